@@ -1,0 +1,81 @@
+cmake_minimum_required(VERSION 3.22)
+project(penstock VERSION 0.1.0 LANGUAGES CXX)
+
+option(PENSTOCK_TESTS "Build the unit tests" OFF)
+option(PENSTOCK_WERROR "Treat warnings as errors" OFF)
+set(PENSTOCK_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER "${CCACHE}")
+endif()
+
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -fstack-protector-strong)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # GCC 12 raises these falsely from within std::string and std::optional.
+  add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+endif()
+if(PENSTOCK_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(PENSTOCK_SANITIZE)
+  add_compile_options(-fsanitize=${PENSTOCK_SANITIZE} -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=${PENSTOCK_SANITIZE})
+endif()
+
+find_package(Boost 1.81 REQUIRED COMPONENTS json)
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(OpenSSL 3 REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(Threads REQUIRED)
+find_package(yaml-cpp REQUIRED)
+find_library(CCTZ cctz REQUIRED)
+pkg_check_modules(c_libraries REQUIRED IMPORTED_TARGET hiredis libsodium libutf8proc)
+
+file(GLOB lua_scripts CONFIGURE_DEPENDS src/store/redis/*.lua)
+add_custom_command(
+  OUTPUT scripts.cpp
+  COMMAND "${CMAKE_COMMAND}" "-DFOLDER=${PROJECT_SOURCE_DIR}/src/store/redis" -DOUTPUT=scripts.cpp
+          -P "${PROJECT_SOURCE_DIR}/cmake/embed_scripts.cmake"
+  DEPENDS ${lua_scripts} cmake/embed_scripts.cmake)
+
+# The library: all that penstock::Limiter needs.
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
+     src/algorithms/*.cpp src/base/*.cpp src/config/*.cpp src/engine/*.cpp src/net/*.cpp src/policy/*.cpp
+     src/store/*.cpp)
+add_library(penstock STATIC ${library_sources} scripts.cpp)
+add_library(penstock::penstock ALIAS penstock)
+target_compile_features(penstock PUBLIC cxx_std_20)
+target_include_directories(penstock PUBLIC include PRIVATE src)
+target_link_libraries(penstock PRIVATE Boost::headers fmt::fmt OpenSSL::SSL spdlog::spdlog Threads::Threads
+                                       yaml-cpp "${CCTZ}" PkgConfig::c_libraries)
+
+# The front ends.
+file(GLOB_RECURSE server_sources CONFIGURE_DEPENDS src/json/*.cpp src/replay/*.cpp src/server/*.cpp)
+add_library(penstock_server STATIC ${server_sources})
+target_include_directories(penstock_server PUBLIC src)
+target_link_libraries(penstock_server PUBLIC penstock fmt::fmt PRIVATE Boost::json)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+add_executable(penstock_cli ${cli_sources})
+set_target_properties(penstock_cli PROPERTIES OUTPUT_NAME penstock)
+set_source_files_properties(src/cli/main.cpp PROPERTIES COMPILE_DEFINITIONS "PENSTOCK_VERSION=\"${PROJECT_VERSION}\""
+                                                        COMPILE_OPTIONS -O0)
+target_link_libraries(penstock_cli PRIVATE penstock_server CLI11::CLI11)
+
+if(PENSTOCK_TESTS)
+  enable_testing()
+  add_subdirectory(tests/unit)
+endif()

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace penstock {
+
+enum class Reason : std::uint8_t {
+  ok,
+  limited,            // Passes after `retry_after`.
+  cost_too_high,      // Can never pass.
+  store_unavailable,  // The store failed, and a policy says `on_store_error: deny`.
+};
+
+// The name that the HTTP API uses.
+std::string_view to_string(Reason reason);
+
+// The HTTP status to relay: 200, 429 or 503.
+int http_status(Reason reason);
+
+// Where one limit stands after a decision.
+struct LimitStatus {
+  std::string policy;
+  std::string name;
+  std::string subject;
+  bool allowed = true;  // This limit's own verdict.
+  bool shadow = false;
+  std::int64_t limit = 0;
+  std::int64_t remaining = 0;
+  std::chrono::microseconds reset_after{};  // Until `remaining` is higher; zero at its ceiling.
+};
+
+struct Decision {
+  bool allowed = true;
+  Reason reason = Reason::ok;
+  // The shortest wait after which the same check passes. Zero when allowed; empty if it never can.
+  std::optional<std::chrono::microseconds> retry_after;
+  // How long to hold an allowed request so that a leaky bucket's pace is kept.
+  std::chrono::microseconds delay{};
+  bool degraded = false;  // The store did not decide this; the failure modes did.
+  std::vector<LimitStatus> limits;
+  std::vector<std::pair<std::string, std::string>> headers;  // To relay to the client.
+};
+
+}  // namespace penstock

@@ -1,0 +1,39 @@
+#include "algorithms/rule.hpp"
+
+namespace penstock::algorithms {
+
+Period period_at(const Rule& rule, Instant now) {
+  if (rule.calendar) {
+    return rule.calendar->period_at(now);
+  }
+  const Instant start = now - now.time_since_epoch() % rule.window;
+  return {.starts_at = start, .ends_at = start + rule.window};
+}
+
+std::int64_t peak_per_window(const Rule& rule) {
+  // What comes back, rounded down, in a window that is `short_by` microseconds short.
+  const auto regained = [&](std::int64_t short_by) {
+    return static_cast<std::int64_t>(Wide{rule.count} * (rule.window.count() - short_by) /
+                                     rule.window.count());
+  };
+  switch (rule.algorithm) {
+    case Algorithm::token_bucket:
+    case Algorithm::leaky_bucket:
+      return rule.capacity + regained(1);
+    case Algorithm::fixed_window:
+      return 2 * rule.count;
+    case Algorithm::sliding_counter:
+      return rule.count + regained(2);
+    case Algorithm::sliding_log:
+      break;
+  }
+  return rule.count;
+}
+
+Rule share_of(Rule rule, std::int64_t instances) {
+  rule.count = divide_up(rule.count, instances);
+  rule.capacity = divide_up(rule.capacity, instances);
+  return rule;
+}
+
+}  // namespace penstock::algorithms

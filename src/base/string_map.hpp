@@ -1,0 +1,21 @@
+#pragma once
+
+#include <boost/unordered/unordered_flat_map.hpp>
+#include <boost/unordered/unordered_flat_set.hpp>
+#include <functional>
+#include <string>
+#include <string_view>
+
+// Tables that are searched by string_view. Their hash has no key, so only the operator may fill them.
+namespace penstock {
+
+struct StringHash {
+  using is_transparent = void;
+  std::size_t operator()(std::string_view text) const { return std::hash<std::string_view>{}(text); }
+};
+
+template <typename Value>
+using StringMap = boost::unordered_flat_map<std::string, Value, StringHash, std::equal_to<>>;
+using StringSet = boost::unordered_flat_set<std::string, StringHash, std::equal_to<>>;
+
+}  // namespace penstock

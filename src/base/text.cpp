@@ -1,0 +1,222 @@
+#include "base/text.hpp"
+
+#include <fmt/core.h>
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstdlib>
+#include <memory>
+#include <numeric>
+#include <vector>
+
+namespace penstock {
+namespace {
+
+constexpr std::size_t max_quoted_bytes = 80;
+constexpr std::size_t max_listed_choices = 20;
+
+const utf8proc_uint8_t* bytes_of(std::string_view text) {
+  return reinterpret_cast<const utf8proc_uint8_t*>(text.data());
+}
+
+std::size_t decode(std::string_view text, utf8proc_int32_t& character) {
+  const auto size = static_cast<utf8proc_ssize_t>(std::min<std::size_t>(text.size(), 4));
+  return static_cast<std::size_t>(
+      std::max<utf8proc_ssize_t>(utf8proc_iterate(bytes_of(text), size, &character), 0));
+}
+
+bool is_blank(utf8proc_int32_t character) {
+  if (character < 0x80) {
+    return character == 0 || character == ' ' || (character >= '\t' && character <= '\r');
+  }
+  const utf8proc_category_t category = utf8proc_category(character);
+  return category == UTF8PROC_CATEGORY_ZS || category == UTF8PROC_CATEGORY_ZL ||
+         category == UTF8PROC_CATEGORY_ZP || character == 0x85 || character == 0x200b || character == 0xfeff;
+}
+
+std::size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), std::size_t{0});
+  for (const char letter : a) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t j = 1; j <= b.size(); ++j) {
+      const std::size_t replaced = diagonal + (to_lower(letter) == to_lower(b[j - 1]) ? 0 : 1);
+      diagonal = row[j];
+      row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+bool is_word(std::string_view text, std::string_view marks) {
+  return !text.empty() && std::ranges::all_of(text, [&](char c) {
+    return is_letter(c) || is_digit(c) || marks.find(c) != std::string_view::npos;
+  });
+}
+
+std::string lowered(std::string_view text) {
+  std::string out(text);
+  std::ranges::transform(out, out.begin(), to_lower);
+  return out;
+}
+
+std::string_view trim(std::string_view text) {
+  const auto blank = [](char c) { return c == ' ' || (c >= '\t' && c <= '\r'); };
+  while (!text.empty() && blank(text.front())) {
+    text.remove_prefix(1);
+  }
+  while (!text.empty() && blank(text.back())) {
+    text.remove_suffix(1);
+  }
+  return text;
+}
+
+std::string_view take_until(std::string_view& text, char separator) {
+  const std::size_t at = text.find(separator);
+  const std::string_view head = text.substr(0, at);
+  text.remove_prefix(at == std::string_view::npos ? text.size() : at + 1);
+  return head;
+}
+
+std::string_view take_last(std::string_view& text, char separator) {
+  const std::size_t at = text.rfind(separator);
+  const std::string_view tail = at == std::string_view::npos ? text : text.substr(at + 1);
+  text = text.substr(0, at == std::string_view::npos ? 0 : at);
+  return tail;
+}
+
+std::optional<std::int64_t> parse_digits(std::string_view text) {
+  std::int64_t number = 0;
+  if (text.empty() || !is_digit(text.front())) {
+    return std::nullopt;
+  }
+  const char* const end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, number);
+  return error == std::errc{} && stop == end ? std::optional{number} : std::nullopt;
+}
+
+void append_number(std::string& out, std::int64_t number) {
+  std::array<char, 20> digits{};
+  const char* const end = std::to_chars(digits.begin(), digits.end(), number).ptr;
+  out.append(digits.data(), static_cast<std::size_t>(end - digits.data()));
+}
+
+std::string with_commas(std::int64_t number) {
+  std::string text = std::to_string(number);
+  for (std::size_t at = text.size(); at > 3 && is_digit(text[at - 4]);) {
+    at -= 3;
+    text.insert(at, 1, ',');
+  }
+  return text;
+}
+
+void append_percent_decoded(std::string& out, std::string_view text) {
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    unsigned char byte = 0;
+    if (text[i] == '%' && i + 2 < text.size() &&
+        std::from_chars(&text[i + 1], &text[i + 1] + 2, byte, 16).ptr == &text[i + 1] + 2) {
+      out += static_cast<char>(byte);
+      i += 2;
+    } else {
+      out += text[i];
+    }
+  }
+}
+
+bool is_ascii(std::string_view text) {
+  return std::ranges::all_of(text, [](char c) { return static_cast<unsigned char>(c) < 0x80; });
+}
+
+std::size_t utf8_length(std::string_view text) {
+  utf8proc_int32_t character = 0;
+  return decode(text, character);
+}
+
+bool is_utf8(std::string_view text) {
+  while (!text.empty()) {
+    const std::size_t length = static_cast<unsigned char>(text.front()) < 0x80 ? 1 : utf8_length(text);
+    if (length == 0) {
+      return false;
+    }
+    text.remove_prefix(length);
+  }
+  return true;
+}
+
+void fold_case(std::string& text) {
+  // Composing sorts combining marks in quadratic time, so a stranger's long text is only folded.
+  constexpr std::size_t max_composed_bytes = 1024;
+  if (!is_ascii(text)) {
+    const int compose = text.size() <= max_composed_bytes ? UTF8PROC_COMPOSE : 0;
+    utf8proc_uint8_t* folded = nullptr;
+    const utf8proc_ssize_t size =
+        utf8proc_map(bytes_of(text), static_cast<utf8proc_ssize_t>(text.size()), &folded,
+                     static_cast<utf8proc_option_t>(UTF8PROC_CASEFOLD | UTF8PROC_STABLE | compose));
+    const std::unique_ptr<utf8proc_uint8_t, decltype(&std::free)> owner(folded, &std::free);
+    if (size >= 0) {
+      text.assign(reinterpret_cast<const char*>(folded), static_cast<std::size_t>(size));
+      return;
+    }
+  }
+  std::ranges::transform(text, text.begin(), to_lower);
+}
+
+std::string_view trim_unicode(std::string_view text) {
+  std::size_t first = text.size();
+  std::size_t end = text.size();
+  for (std::size_t at = 0; at < text.size();) {
+    utf8proc_int32_t character = 0;
+    const std::size_t length = decode(text.substr(at), character);
+    const std::size_t next = at + std::max<std::size_t>(length, 1);
+    if (length == 0 || !is_blank(character)) {
+      first = std::min(first, at);
+      end = next;
+    }
+    at = next;
+  }
+  return text.substr(first, end - first);
+}
+
+std::string quote(std::string_view text) {
+  std::string out = "'";
+  while (!text.empty() && out.size() <= max_quoted_bytes) {
+    utf8proc_int32_t character = 0;
+    const std::size_t length = decode(text, character);
+    const bool hidden = length == 0 || utf8proc_category(character) == UTF8PROC_CATEGORY_CC ||
+                        utf8proc_category(character) == UTF8PROC_CATEGORY_CF;
+    if (hidden) {
+      out += fmt::format("\\x{:02x}", static_cast<unsigned char>(text.front()));
+    } else {
+      out += text.substr(0, length);
+    }
+    text.remove_prefix(hidden ? 1 : length);
+  }
+  return out + (text.empty() ? "'" : "...'");
+}
+
+std::string suggest(std::string_view word, std::span<const std::string_view> choices) {
+  std::string_view nearest;
+  std::size_t least = word.size() < 5 ? 2 : 3;
+  for (const std::string_view choice : choices) {
+    const std::size_t distance = edit_distance(word.substr(0, max_quoted_bytes), choice);
+    if (distance < least && distance < choice.size()) {
+      least = distance;
+      nearest = choice;
+    }
+  }
+  if (!nearest.empty()) {
+    return fmt::format("did you mean '{}'?", nearest);
+  }
+  std::string list;
+  for (const std::string_view choice : choices.first(std::min(choices.size(), max_listed_choices))) {
+    list += list.empty() ? "use one of: " : ", ";
+    list += choice;
+  }
+  return choices.size() > max_listed_choices ? list + ", ..." : list;
+}
+
+}  // namespace penstock

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace penstock {
+
+constexpr char to_lower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c + ('a' - 'A')) : c; }
+constexpr char to_upper(char c) { return c >= 'a' && c <= 'z' ? static_cast<char>(c - ('a' - 'A')) : c; }
+constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
+constexpr bool is_letter(char c) { return to_lower(c) >= 'a' && to_lower(c) <= 'z'; }
+constexpr bool is_control(char c) { return static_cast<unsigned char>(c) < 0x20 || c == 0x7f; }
+
+constexpr bool equal_ignoring_case(std::string_view a, std::string_view b) {
+  if (a.size() != b.size()) {
+    return false;
+  }
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    if (to_lower(a[i]) != to_lower(b[i])) {
+      return false;
+    }
+  }
+  return true;
+}
+
+// Whether `text` is one or more ASCII letters, digits and `marks`.
+bool is_word(std::string_view text, std::string_view marks);
+
+std::string lowered(std::string_view text);
+
+// Drops ASCII white space from both ends.
+std::string_view trim(std::string_view text);
+
+// Returns what precedes the first `separator`, and leaves what follows it in `text`.
+std::string_view take_until(std::string_view& text, char separator);
+
+// Returns what follows the last `separator`, and leaves what precedes it in `text`.
+std::string_view take_last(std::string_view& text, char separator);
+
+// Digits only: no sign, no spaces.
+std::optional<std::int64_t> parse_digits(std::string_view text);
+
+void append_number(std::string& out, std::int64_t number);
+
+// 1234567 as "1,234,567".
+std::string with_commas(std::int64_t number);
+
+// Decodes once. A malformed escape stays as it is.
+void append_percent_decoded(std::string& out, std::string_view text);
+
+bool is_ascii(std::string_view text);
+
+// The length of the well-formed UTF-8 character that starts `text`, or 0.
+std::size_t utf8_length(std::string_view text);
+bool is_utf8(std::string_view text);
+
+// Unicode case folding, composed. Text that is not UTF-8 has its ASCII letters folded.
+void fold_case(std::string& text);
+
+// Drops Unicode white space, and NUL, from both ends.
+std::string_view trim_unicode(std::string_view text);
+
+// A stranger's text for a message: in quotes, cut short, with control and stray bytes as \xNN.
+std::string quote(std::string_view text);
+
+// "did you mean 'x'?" if a choice is close to `word`, else "use one of: ...".
+std::string suggest(std::string_view word, std::span<const std::string_view> choices);
+
+}  // namespace penstock

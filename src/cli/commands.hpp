@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "config/config.hpp"
+
+// What the program does once its arguments are read. Each returns the exit status.
+namespace penstock::cli {
+
+struct Arguments {
+  std::optional<std::string> file;
+  std::optional<std::string> limit;
+  config::Overrides overrides;
+  std::size_t threads = 0;
+  bool decisions = false;
+  std::vector<std::string> logs;
+};
+
+int serve(const Arguments& arguments);
+int check(const Arguments& arguments);
+int replay(Arguments arguments);
+
+}  // namespace penstock::cli

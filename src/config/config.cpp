@@ -1,0 +1,84 @@
+#include "config/config.hpp"
+
+#include <fmt/core.h>
+
+#include "base/file.hpp"
+#include "config/settings.hpp"
+#include "config/traffic.hpp"
+#include "policy/rate.hpp"
+
+namespace penstock::config {
+namespace {
+
+std::string located(const std::string& path, Place place, std::string_view message) {
+  return fmt::format("{}:{}:{}: {}", path, place.line, place.column, message);
+}
+
+Result<Config> read(const Node& root, const std::string& path, const Overrides& overrides) {
+  // Keys that start with `x-` are a place for anchors.
+  root.allow_keys("the file",
+                  {"store", "listen", "server", "gateway", "client_ip", "headers", "attributes", "policies",
+                   "always", "routes"},
+                  "x-");
+  const Context context{.folder = std::filesystem::path(path).parent_path(), .overrides = overrides};
+  Config config;
+  policy::PolicySet set;
+  if (std::optional<Error> error = read_store(root, context, config.store, set.fingerprinter)) {
+    return *std::move(error);
+  }
+  if (std::optional<Error> error = read_server(root, context, config.server)) {
+    return *std::move(error);
+  }
+  if (const Node* section = root.find("client_ip")) {
+    read_client_ip(*section, context.folder, set.client_ip);
+  }
+  if (const Node* section = root.find("headers")) {
+    read_header_styles(*section, set.headers);
+  }
+  if (const Node* section = root.find("attributes")) {
+    read_attributes(*section, set);
+  }
+  const Node* const policies = root.find("policies");
+  if (policies == nullptr || policies->entries("policies").empty()) {
+    root.fail("the file has no policies; add one, such as policies: {api: {limits: {minute: 100/min}}}");
+  }
+  std::vector<Warning> warnings;
+  read_policies(*policies, set, warnings);
+  read_routes(root, set);
+  for (const Warning& warning : warnings) {
+    config.warnings.push_back(located(path, warning.place, "warning: " + warning.message));
+  }
+  config.policies = std::make_shared<const policy::PolicySet>(std::move(set));
+  return config;
+}
+
+}  // namespace
+
+Result<Config> load_text(std::string text, const std::string& path, const Overrides& overrides) {
+  try {
+    return read(Document(std::move(text)).root(), path, overrides);
+  } catch (const Fault& fault) {
+    return Error{"bad_config", located(path, fault.place, fault.what())};
+  }
+}
+
+Result<Config> load_file(const std::string& path, const Overrides& overrides) {
+  Result<std::string> text = read_file(path, max_file_bytes);
+  if (!text) {
+    return text.error();
+  }
+  return load_text(*std::move(text), path, overrides);
+}
+
+Result<Config> load_limit(std::string_view rate, const Overrides& overrides) {
+  const Result<algorithms::Rule> rule = policy::parse_rate(rate, algorithms::Algorithm::token_bucket);
+  if (!rule) {
+    return Error{rule.error().code, "--limit: " + rule.error().message};
+  }
+  return load_text(fmt::format("policies: {{default: {{limits: {{default: {{rate: {}/{}, burst: {}}}}}}}}}\n"
+                               "routes: [{{match: /**, policies: [default]}}]",
+                               rule->count, policy::format_duration(rule->window), rule->capacity),
+                   "--limit", overrides);
+}
+
+}  // namespace penstock::config

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "net/endpoint.hpp"
+#include "net/tls_options.hpp"
+#include "policy/policy.hpp"
+#include "store/options.hpp"
+
+namespace penstock::config {
+
+inline constexpr std::size_t max_file_bytes = 4 << 20;
+inline constexpr std::int64_t max_threads = 1024;
+
+struct Listener {
+  std::optional<net::Endpoint> address;  // Empty: off.
+  std::string token{};
+  std::optional<net::TlsOptions> tls{};
+  bool insecure = false;
+};
+
+struct Server {
+  Listener api{.address = net::Endpoint{.host = "127.0.0.1", .port = 8080}};
+  Listener admin{.address = net::Endpoint{.host = "127.0.0.1", .port = 9080}};
+  std::size_t threads = 0;  // 0: one a core.
+  std::size_t max_connections = 16'000;
+  Micros idle_timeout = std::chrono::seconds{120};
+  Micros request_timeout = std::chrono::seconds{10};
+  Micros drain_timeout = std::chrono::seconds{10};
+  Micros gateway_max_delay{};
+};
+
+struct Config {
+  std::shared_ptr<const policy::PolicySet> policies;
+  store::Options store;
+  Server server;
+  std::vector<std::string> warnings;  // Each reads `file:line:column: warning: cause; remedy`.
+};
+
+// What flags and variables say, which beats the file.
+struct Overrides {
+  std::optional<std::string> store{};
+  std::optional<std::string> api{};
+  std::optional<std::string> admin{};
+  std::optional<std::string> api_token{};
+  std::optional<std::string> admin_token{};
+  std::optional<std::string> store_password{};
+  // Whether the listeners will open. If not, their secrets are not read and their access is not checked.
+  bool listening = true;
+};
+
+// An error in the text reads `file:line:column: cause; remedy`. Paths in it are relative to its folder.
+Result<Config> load_file(const std::string& path, const Overrides& overrides = {});
+Result<Config> load_text(std::string text, const std::string& path, const Overrides& overrides = {});
+
+// One policy, `default`, that holds each address to `rate` on every route.
+Result<Config> load_limit(std::string_view rate, const Overrides& overrides = {});
+
+}  // namespace penstock::config

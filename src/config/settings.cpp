@@ -1,0 +1,276 @@
+#include "config/settings.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/file.hpp"
+#include "base/text.hpp"
+#include "policy/rate.hpp"
+
+namespace penstock::config {
+namespace {
+
+constexpr std::size_t max_secret_bytes = 4096;
+
+const Node& section_of(const Node& parent, std::string_view key) {
+  static const Node none;
+  const Node* const section = parent.find(key);
+  return section != nullptr ? *section : none;
+}
+
+void read_duration(const Node& section, std::string_view key, Micros& span, bool allow_zero = false) {
+  if (const Node* node = section.find(key)) {
+    span = node->require(policy::parse_duration(node->text(key), allow_zero));
+  }
+}
+
+template <typename Number>
+void read_number(const Node& section, std::string_view key, std::int64_t most, Number& number) {
+  if (const Node* node = section.find(key)) {
+    number = static_cast<Number>(node->number(key, 1, most));
+  }
+}
+
+void read_path(const Node& section, std::string_view key, const Context& context, std::string& path) {
+  if (const Node* node = section.find(key)) {
+    if (node->text(key).empty()) {
+      node->fail(fmt::format("{} is empty; give a file's path", key));
+    }
+    path = context.folder / node->text(key);
+  }
+}
+
+// The value of `key`, of the file that `key_file` names, or of the variable that `key_env` names.
+void read_secret(const Node& section, const std::string& key, const Context& context, std::string& secret) {
+  const Node* source = nullptr;
+  for (const std::string_view suffix : {"", "_file", "_env"}) {
+    const std::string name = key + std::string(suffix);
+    const Node* const node = section.find(name);
+    if (node == nullptr) {
+      continue;
+    }
+    if (std::exchange(source, node) != nullptr) {
+      node->fail(fmt::format("{0} is given twice; keep one of {0}, {0}_file and {0}_env", key));
+    }
+    secret = node->text(name);
+    if (suffix == "_file") {
+      secret = std::string(trim_unicode(node->require(read_file(context.folder / secret, max_secret_bytes))));
+    } else if (suffix == "_env") {
+      const char* const value = std::getenv(secret.c_str());
+      if (value == nullptr) {
+        node->fail(fmt::format("the variable {} is not set; set it, or remove {}", quote(secret), name));
+      }
+      secret = value;
+    }
+    if (secret.empty()) {
+      node->fail(fmt::format("{} gives an empty value; give a real one, or remove it", name));
+    }
+  }
+}
+
+net::TlsOptions read_tls(const Node& node, const Context& context) {
+  net::TlsOptions tls;
+  read_path(node, "ca_file", context, tls.ca_file);
+  read_path(node, "cert_file", context, tls.cert_file);
+  read_path(node, "key_file", context, tls.key_file);
+  if (const Node* name = node.find("server_name")) {
+    tls.server_name = name->text("server_name");
+  }
+  if (tls.cert_file.empty() != tls.key_file.empty()) {
+    node.fail("a certificate and its key go together; give both cert_file and key_file");
+  }
+  return tls;
+}
+
+void read_redis(const Node& section, const Context& context, store::redis::Options& redis) {
+  store::redis::Credentials& credentials = redis.location.credentials;
+  read_secret(section, "username", context, credentials.username);
+  if (context.overrides.store_password) {
+    credentials.password = *context.overrides.store_password;
+  } else {
+    read_secret(section, "password", context, credentials.password);
+  }
+  read_secret(section, "sentinel_username", context, redis.sentinel_credentials.username);
+  read_secret(section, "sentinel_password", context, redis.sentinel_credentials.password);
+  if (const Node* tls = section.find("tls");
+      tls != nullptr && !redis.location.tls && !context.overrides.store) {
+    tls->fail("tls is set, but the URL would connect without it; start the URL with rediss");
+  }
+}
+
+std::optional<Error> set_address(std::string_view text, Listener& listener) {
+  if (equal_ignoring_case(text, "off") || equal_ignoring_case(text, "false")) {
+    listener.address.reset();
+    return std::nullopt;
+  }
+  const Result<net::Endpoint> address = net::Endpoint::parse(text);
+  if (!address) {
+    return address.error();
+  }
+  listener.address = *address;
+  return std::nullopt;
+}
+
+void read_listener(const Node& node, const Context& context, bool read_token, Listener& listener) {
+  const Node* address = &node;
+  if (node.kind() == Node::Kind::map) {
+    node.allow_keys("a listener", {"address", "token", "token_file", "token_env", "tls", "insecure"});
+    address = node.find("address");
+  }
+  if (address != nullptr) {
+    if (const std::optional<Error> error = set_address(address->text("a listener's address"), listener)) {
+      address->fail(error->message);
+    }
+  }
+  if (read_token) {
+    read_secret(node, "token", context, listener.token);
+  }
+  if (const Node* insecure = node.find("insecure")) {
+    listener.insecure = insecure->flag("insecure");
+  }
+  if (const Node* tls = node.find("tls")) {
+    tls->allow_keys("a listener's tls", {"cert_file", "key_file", "ca_file"});
+    listener.tls = read_tls(*tls, context);
+    if (listener.tls->cert_file.empty()) {
+      tls->fail("tls has no certificate; give cert_file and key_file");
+    }
+  }
+}
+
+std::optional<std::string> access_fault(std::string_view name, const Listener& listener) {
+  if (trim(listener.token) != listener.token || std::ranges::any_of(listener.token, is_control)) {
+    return fmt::format("the {} token cannot travel in a header; remove its line breaks and outer spaces",
+                       name);
+  }
+  if (!listener.address || listener.address->is_local() || !listener.token.empty() || listener.insecure ||
+      (listener.tls && !listener.tls->ca_file.empty())) {
+    return std::nullopt;
+  }
+  std::string variable(name);
+  std::ranges::transform(variable, variable.begin(), to_upper);
+  return fmt::format(
+      "{0} would listen on {1}, open to anyone who can reach it; set PENSTOCK_{2}_TOKEN, or under "
+      "listen.{0} give a token, tls with a ca_file, or insecure: true",
+      name, listener.address->to_string(), variable);
+}
+
+std::optional<Error> set_up_listener(const Node& listen, std::string_view name, const Context& context,
+                                     const std::optional<std::string>& address,
+                                     const std::optional<std::string>& token, Listener& listener) {
+  const Node* const node = listen.find(name);
+  if (node != nullptr) {
+    read_listener(*node, context, context.overrides.listening && !token, listener);
+  }
+  listener.token = token.value_or(listener.token);
+  if (const std::optional<Error> error = address ? set_address(*address, listener) : std::nullopt) {
+    return Error{error->code, fmt::format("--{}: {}", name, error->message)};
+  }
+  const std::optional<std::string> fault = access_fault(name, listener);
+  if (!fault || !context.overrides.listening) {
+    return std::nullopt;
+  }
+  if (node != nullptr && !address) {
+    node->fail(*fault);
+  }
+  return Error{"bad_config", *fault};
+}
+
+}  // namespace
+
+std::optional<Error> read_store(const Node& root, const Context& context, store::Options& options,
+                                Fingerprinter& fingerprinter) {
+  const Node& section = section_of(root, "store");
+  const Node* url = &section;
+  if (section.kind() != Node::Kind::scalar) {
+    section.allow_keys("store", {"url",
+                                 "timeout",
+                                 "prefix",
+                                 "max_keys",
+                                 "instances",
+                                 "snapshot",
+                                 "snapshot_interval",
+                                 "tls",
+                                 "secret",
+                                 "secret_file",
+                                 "secret_env",
+                                 "username",
+                                 "username_file",
+                                 "username_env",
+                                 "password",
+                                 "password_file",
+                                 "password_env",
+                                 "sentinel_username",
+                                 "sentinel_username_file",
+                                 "sentinel_username_env",
+                                 "sentinel_password",
+                                 "sentinel_password_file",
+                                 "sentinel_password_env"});
+    url = section.find("url");
+  }
+  store::redis::Options redis;
+  read_duration(section, "timeout", redis.timeout);
+  if (const Node* prefix = section.find("prefix")) {
+    redis.prefix = prefix->text("prefix");
+    if (!is_word(redis.prefix, "_-.:") || redis.prefix.size() > 64) {
+      prefix->fail(
+          fmt::format("{} is not a valid prefix; use 1 to 64 ASCII letters, digits, '_', '-', '.' and ':'",
+                      quote(redis.prefix)));
+    }
+  }
+  if (const Node* tls = section.find("tls")) {
+    tls->allow_keys("the store's tls", {"ca_file", "cert_file", "key_file", "server_name"});
+    redis.tls = read_tls(*tls, context);
+  }
+  read_number(section, "max_keys", 4'000'000'000, options.memory.max_keys);
+  read_number(section, "instances", 1'000'000, options.instances);
+  read_path(section, "snapshot", context, options.snapshot);
+  read_duration(section, "snapshot_interval", options.snapshot_interval);
+  std::string secret;
+  read_secret(section, "secret", context, secret);
+  fingerprinter = Fingerprinter(secret);
+
+  const std::optional<std::string>& given = context.overrides.store;
+  const std::string text = given.value_or(url != nullptr ? url->text("url") : "memory");
+  if (equal_ignoring_case(text, "memory")) {
+    return std::nullopt;
+  }
+  Result<store::redis::Location> location = store::redis::Location::parse(text);
+  if (!location && given) {
+    return location.error();
+  }
+  redis.location = (url != nullptr ? *url : section).require(std::move(location));
+  read_redis(section, context, redis);
+  if (const Node* snapshot = section.find("snapshot"); snapshot != nullptr && !given) {
+    snapshot->fail("snapshot belongs to the memory store; remove it, since Redis keeps its own state");
+  }
+  options.snapshot.clear();
+  options.redis = std::move(redis);
+  return std::nullopt;
+}
+
+std::optional<Error> read_server(const Node& root, const Context& context, Server& server) {
+  const Node& section = section_of(root, "server");
+  section.allow_keys("server",
+                     {"threads", "max_connections", "idle_timeout", "request_timeout", "drain_timeout"});
+  read_number(section, "threads", max_threads, server.threads);
+  read_number(section, "max_connections", 10'000'000, server.max_connections);
+  read_duration(section, "idle_timeout", server.idle_timeout);
+  read_duration(section, "request_timeout", server.request_timeout);
+  read_duration(section, "drain_timeout", server.drain_timeout, true);
+
+  const Node& gateway = section_of(root, "gateway");
+  gateway.allow_keys("gateway", {"max_delay"});
+  read_duration(gateway, "max_delay", server.gateway_max_delay, true);
+
+  const Node& listen = section_of(root, "listen");
+  listen.allow_keys("listen", {"api", "admin"});
+  const Overrides& given = context.overrides;
+  const std::optional<Error> error =
+      set_up_listener(listen, "api", context, given.api, given.api_token, server.api);
+  return error ? error
+               : set_up_listener(listen, "admin", context, given.admin, given.admin_token, server.admin);
+}
+
+}  // namespace penstock::config

@@ -1,0 +1,173 @@
+#include "config/traffic.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/file.hpp"
+#include "base/text.hpp"
+#include "policy/path.hpp"
+
+namespace penstock::config {
+namespace {
+
+constexpr std::size_t max_range_file_bytes = 1 << 20;
+
+const std::string& read_header_name(const Node& node) {
+  const std::string& name = node.text("header");
+  if (!is_word(name, "-_.")) {
+    node.fail(fmt::format("{} is not a header's name; write one like X-Tenant-Id", quote(name)));
+  }
+  return name;
+}
+
+// One range a line; `#` starts a comment.
+void read_range_file(const Node& node, const std::filesystem::path& folder,
+                     std::vector<net::IpRange>& ranges) {
+  const std::string path = folder / node.text("file");
+  const std::string text = node.require(read_file(path, max_range_file_bytes));
+  std::string_view rest = text;
+  for (int number = 1; !rest.empty(); ++number) {
+    std::string_view line = take_until(rest, '\n');
+    line = trim_unicode(take_until(line, '#'));
+    if (const std::optional<net::IpRange> range = net::IpRange::parse(line)) {
+      ranges.push_back(*range);
+    } else if (!line.empty()) {
+      node.fail(fmt::format("line {} of {} is {}; put one range on each line, like 10.0.0.0/8", number, path,
+                            quote(line)));
+    }
+  }
+}
+
+std::vector<policy::PolicyId> read_policy_list(const Node& node, std::string_view what,
+                                               const policy::PolicySet& set) {
+  std::vector<policy::PolicyId> ids;
+  for (const Node* name : node.items(what)) {
+    ids.push_back(name->require(set.find_policy(name->text("a policy's name"))));
+  }
+  std::vector<policy::PolicyId> all = ids;
+  all.insert(all.end(), set.always.begin(), set.always.end());
+  std::ranges::sort(all);
+  all.erase(std::unique(all.begin(), all.end()), all.end());
+  std::size_t limits = 0;
+  for (const policy::PolicyId id : all) {
+    limits += set.policies[id].limits.size();
+  }
+  if (limits > store::max_charges) {
+    node.fail(fmt::format("{} limits apply here; use {} at most", limits, store::max_charges));
+  }
+  return ids;
+}
+
+std::string read_host(const Node& node) {
+  std::string host = node.text("host");
+  policy::clean_host(host);
+  const std::string_view name = std::string_view(host).substr(host.starts_with("*.") ? 2 : 0);
+  if (!is_word(name, "-_.[]:") || name.starts_with('.') || node.text("host").find('/') != std::string::npos) {
+    node.fail(fmt::format("{} is not a host; write one like api.example.org or *.example.org, in ASCII",
+                          quote(node.text("host"))));
+  }
+  return host;
+}
+
+void read_route(const Node& node, policy::PolicySet& set) {
+  node.allow_keys("a route", {"match", "host", "policies", "cost"});
+  const Node* const match = node.find("match");
+  const Node* const policies = node.find("policies");
+  if (match == nullptr || policies == nullptr) {
+    node.fail("a route needs match and policies; write it like {match: /**, policies: [api]}");
+  }
+  policy::Route route{.match = match->text("match")};
+  route.policies = read_policy_list(*policies, "policies", set);
+  if (const Node* cost = node.find("cost")) {
+    route.cost = cost->number("cost", 1, algorithms::max_count);
+  }
+  if (const Node* hosts = node.find("host")) {
+    for (const Node* host : hosts->items("host")) {
+      route.hosts.push_back(read_host(*host));
+    }
+  }
+  if (const std::optional<Error> error = set.routes.add(std::move(route))) {
+    match->fail(error->message);
+  }
+}
+
+}  // namespace
+
+void read_attributes(const Node& section, policy::PolicySet& set) {
+  for (const auto& [name, node] : section.entries("attributes")) {
+    const policy::AttributeId id = set.intern(read_name(*name, "attribute"));
+    policy::Attribute& attribute = set.attributes[id];
+    const std::string what = fmt::format("attribute '{}'", attribute.name);
+    if (id < policy::builtin_attributes) {
+      node->allow_keys("the built-in " + what, {"secret"});
+    }
+    node->allow_keys(what, {"header", "trusted", "secret", "fold_case"});
+    if (const Node* header = node->find("header")) {
+      attribute.header = read_header_name(*header);
+      attribute.secret = equal_ignoring_case(attribute.header, "Authorization") ||
+                         equal_ignoring_case(attribute.header, "Cookie");
+    }
+    for (const auto& [key, flag] :
+         {std::pair{"trusted", &attribute.trusted}, std::pair{"secret", &attribute.secret},
+          std::pair{"fold_case", &attribute.fold_case}}) {
+      if (const Node* value = node->find(key)) {
+        *flag = value->flag(key);
+      }
+    }
+  }
+}
+
+void read_client_ip(const Node& section, const std::filesystem::path& folder, policy::ClientIp& client_ip) {
+  section.allow_keys("client_ip", {"trusted_proxies", "header", "ipv6_prefix", "require_trusted"});
+  if (const Node* proxies = section.find("trusted_proxies")) {
+    for (const Node* item : proxies->items("trusted_proxies")) {
+      if (const Node* file = item->find("file")) {
+        item->allow_keys("an entry of trusted_proxies", {"file"});
+        read_range_file(*file, folder, client_ip.trusted_proxies);
+      } else {
+        read_ranges(*item, client_ip.trusted_proxies);
+      }
+    }
+  }
+  if (const Node* header = section.find("header")) {
+    client_ip.header = read_header_name(*header);
+  }
+  if (const Node* prefix = section.find("ipv6_prefix")) {
+    client_ip.ipv6_prefix = static_cast<int>(prefix->number("ipv6_prefix", 1, 128));
+  }
+  if (const Node* required = section.find("require_trusted")) {
+    client_ip.require_trusted = required->flag("require_trusted");
+    if (client_ip.require_trusted && client_ip.trusted_proxies.empty()) {
+      required->fail("require_trusted would refuse every request; list the trusted_proxies");
+    }
+  }
+}
+
+void read_header_styles(const Node& section, policy::HeaderStyles& styles) {
+  styles = {.x_ratelimit = false};
+  for (const Node* item : section.items("headers")) {
+    const std::size_t style = item->choice("header style", Words{"x-ratelimit", "ietf-11", "ietf-12"});
+    const int draft = 10 + static_cast<int>(style);
+    if (style == 0) {
+      styles.x_ratelimit = true;
+    } else if (styles.ietf_draft != 0 && styles.ietf_draft != draft) {
+      item->fail("ietf-11 and ietf-12 both write the header RateLimit; keep one");
+    } else {
+      styles.ietf_draft = draft;
+    }
+  }
+}
+
+void read_routes(const Node& root, policy::PolicySet& set) {
+  if (const Node* always = root.find("always")) {
+    set.always = read_policy_list(*always, "always", set);
+  }
+  if (const Node* routes = root.find("routes")) {
+    for (const Node* route : routes->items("routes")) {
+      read_route(*route, set);
+    }
+  }
+}
+
+}  // namespace penstock::config

@@ -1,0 +1,91 @@
+#include "config/yaml.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/text.hpp"
+#include "policy/rate.hpp"
+
+namespace penstock::config {
+
+void Node::fail_kind(std::string_view what, std::string_view wanted) const {
+  constexpr std::array<std::string_view, 4> kinds{"empty", "a single value", "a list", "a map"};
+  fail(fmt::format("{} is {}; give {}", what, kinds.at(static_cast<std::size_t>(kind_)), wanted));
+}
+
+const std::string& Node::text(std::string_view what) const {
+  if (kind_ != Kind::scalar) {
+    fail_kind(what, "a single value");
+  }
+  return text_;
+}
+
+bool Node::flag(std::string_view what) const {
+  const std::string word = lowered(text(what));
+  const bool yes = word == "true" || word == "yes" || word == "on";
+  if (!yes && word != "false" && word != "no" && word != "off") {
+    fail(fmt::format("{} is {}; use true or false", what, quote(text_)));
+  }
+  return yes;
+}
+
+std::int64_t Node::number(std::string_view what, std::int64_t least, std::int64_t most) const {
+  const Result<std::int64_t> number = policy::parse_count(text(what));
+  if (!number) {
+    fail(fmt::format("{}: {}", what, number.error().message));
+  }
+  if (*number < least || *number > most) {
+    fail(fmt::format("{} is {}; use {} to {}", what, *number, with_commas(least), with_commas(most)));
+  }
+  return *number;
+}
+
+std::size_t Node::choice(std::string_view what, std::span<const std::string_view> choices) const {
+  const auto bare = [](std::string_view word) {
+    std::string letters = lowered(word);
+    std::erase_if(letters, [](char c) { return c == '-' || c == '_' || c == ' '; });
+    return letters;
+  };
+  const auto found = std::ranges::find(choices, bare(text(what)), bare);
+  if (found == choices.end()) {
+    fail(fmt::format("unknown {} {}; {}", what, quote(text_), suggest(text_, choices)));
+  }
+  return static_cast<std::size_t>(found - choices.begin());
+}
+
+std::vector<const Node*> Node::items(std::string_view what) const {
+  if (kind_ == Kind::null) {
+    fail_kind(what, "a list, or [] for none");
+  }
+  return kind_ == Kind::list ? items_ : std::vector{this};
+}
+
+const std::vector<Node::Entry>& Node::entries(std::string_view what) const {
+  if (kind_ != Kind::map && kind_ != Kind::null) {
+    fail_kind(what, "a map of `key: value`, with a space after each colon");
+  }
+  return entries_;
+}
+
+void Node::allow_keys(std::string_view what, Words keys, std::string_view ignored_prefix) const {
+  for (const Entry& entry : entries(what)) {
+    const std::string& key = entry.key->text_;
+    if (std::ranges::find(keys, key) == keys.end() &&
+        (ignored_prefix.empty() || !key.starts_with(ignored_prefix))) {
+      entry.key->fail(fmt::format("unknown key {} in {}; {}", quote(key), what, suggest(key, keys)));
+    }
+  }
+}
+
+const Node* Node::find(std::string_view key) const {
+  for (const Entry& entry : entries_) {
+    if (entry.key->text_ == key) {
+      return entry.value;
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace penstock::config

@@ -1,0 +1,244 @@
+#include <fmt/core.h>
+#include <yaml-cpp/eventhandler.h>
+#include <yaml-cpp/exceptions.h>
+#include <yaml-cpp/mark.h>
+#include <yaml-cpp/parser.h>
+
+#include <algorithm>
+#include <map>
+#include <sstream>
+#include <utility>
+
+#include "base/text.hpp"
+#include "config/yaml.hpp"
+
+namespace penstock::config {
+namespace {
+
+Place place_of(const YAML::Mark& mark) { return {std::max(mark.line, 0) + 1, std::max(mark.column, 0) + 1}; }
+
+Place place_at(std::string_view text, std::size_t offset) {
+  const std::string_view before = text.substr(0, offset);
+  return {static_cast<int>(std::ranges::count(before, '\n')) + 1,
+          static_cast<int>(offset - (before.rfind('\n') + 1)) + 1};
+}
+
+// Mends what editors do and yaml-cpp does not take, and refuses what it would misread.
+void prepare(std::string& text) {
+  if (text.substr(0, 4).find('\0') != std::string::npos) {
+    return;  // UTF-16 or UTF-32, which yaml-cpp decodes.
+  }
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '\r' && text[i + 1] != '\n') {
+      text[i] = '\n';
+    }
+  }
+  if (const std::size_t nul = text.find('\0'); nul != std::string::npos) {
+    throw Fault(place_at(text, nul), "the file holds a NUL byte; save it as UTF-8 text");
+  }
+}
+
+std::string remedy_at(std::string_view text, Place place) {
+  for (int line = 1; line < place.line; ++line) {
+    take_until(text, '\n');
+  }
+  const std::string_view line = take_until(text, '\n');
+  if (line.substr(0, line.find_first_not_of(" \t")).find('\t') != std::string_view::npos) {
+    return "indent with spaces, not tabs";
+  }
+  return "check the indentation and the brackets, and quote any value that holds { } [ ] : # or starts with "
+         "*";
+}
+
+}  // namespace
+
+class TreeBuilder : public YAML::EventHandler {
+ public:
+  explicit TreeBuilder(std::vector<std::unique_ptr<Node>>& nodes) : nodes_(nodes) {}
+
+  [[nodiscard]] const Node* root() { return root_ != nullptr ? root_ : &make(Node::Kind::null, {}); }
+
+  void OnDocumentStart(const YAML::Mark& /*mark*/) override { anchors_.clear(); }
+  void OnDocumentEnd() override {}
+
+  void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override {
+    Node& node = make(Node::Kind::null, mark);
+    // yaml-cpp puts a missing value at the next token, which may be lines away.
+    if (!open_.empty() && open_.back().node->kind_ == Node::Kind::map &&
+        open_.back().node->items_.size() % 2 == 1) {
+      node.place_ = open_.back().node->items_.back()->place_;
+    }
+    finish(node, anchor);
+  }
+
+  void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
+    const auto found = anchors_.find(anchor);
+    if (found == anchors_.end()) {
+      throw Fault(place_of(mark), "an alias stands inside its own anchor; move it out");
+    }
+    attach(*found->second, place_of(mark));
+  }
+
+  void OnScalar(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
+                const std::string& value) override {
+    Node& node = make(Node::Kind::scalar, mark);
+    if (!is_utf8(value)) {
+      node.fail("this value is not UTF-8; save the file as UTF-8");
+    }
+    node.text_ = value;
+    node.bytes_ = value.size();
+    finish(node, anchor);
+  }
+
+  void OnSequenceStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
+                       YAML::EmitterStyle::value /*style*/) override {
+    open(Node::Kind::list, mark, anchor);
+  }
+  void OnSequenceEnd() override { close(); }
+
+  void OnMapStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
+                  YAML::EmitterStyle::value /*style*/) override {
+    open(Node::Kind::map, mark, anchor);
+  }
+  void OnMapEnd() override {
+    rejoin_thousands(*open_.back().node);
+    pair_up(*open_.back().node);
+    close();
+  }
+
+ private:
+  struct Open {
+    Node* node;
+    YAML::anchor_t anchor;
+  };
+
+  Node& make(Node::Kind kind, const YAML::Mark& mark) {
+    Node& node = *nodes_.emplace_back(std::make_unique<Node>());
+    node.kind_ = kind;
+    node.place_ = place_of(mark);
+    check_size(nodes_.size(), 0, node.place_);
+    return node;
+  }
+
+  static void check_size(std::size_t nodes, std::size_t bytes, Place place) {
+    if (nodes > max_yaml_nodes || bytes > max_yaml_bytes) {
+      throw Fault(place, fmt::format("with its aliases written out, the file passes {} values or {} MiB; "
+                                     "make it smaller",
+                                     with_commas(max_yaml_nodes), max_yaml_bytes >> 20));
+    }
+  }
+
+  void open(Node::Kind kind, const YAML::Mark& mark, YAML::anchor_t anchor) {
+    if (open_.size() == max_yaml_depth) {
+      throw Fault(place_of(mark),
+                  fmt::format("the file nests too deeply; use {} levels at most", max_yaml_depth));
+    }
+    open_.push_back({.node = &make(kind, mark), .anchor = anchor});
+  }
+
+  void close() {
+    const Open closed = open_.back();
+    open_.pop_back();
+    finish(*closed.node, closed.anchor);
+  }
+
+  void finish(const Node& node, YAML::anchor_t anchor) {
+    if (anchor != YAML::NullAnchor) {
+      anchors_[anchor] = &node;
+    }
+    attach(node, node.place_);
+  }
+
+  void attach(const Node& node, Place place) {
+    if (!open_.empty()) {
+      Node& parent = *open_.back().node;
+      parent.items_.push_back(&node);
+      parent.nodes_ += node.nodes_;
+      parent.bytes_ += node.bytes_;
+      check_size(parent.nodes_, parent.bytes_, place);
+    } else if (node.kind_ != Node::Kind::null) {
+      if (root_ != nullptr) {
+        throw Fault(place, "a second YAML document starts here; remove the '---' before it");
+      }
+      root_ = &node;
+    }
+  }
+
+  // YAML reads `{rate: 5,000/day}` as `rate: 5` and a key `000/day` with no value. Where only a comma
+  // lies between such digits, this puts the number together again.
+  void rejoin_thousands(Node& map) {
+    constexpr std::size_t longest_number = 32;
+    std::vector<const Node*> kept;
+    for (std::size_t i = 0; i + 1 < map.items_.size(); i += 2) {
+      const Node& key = *map.items_[i];
+      const Node* const before = kept.empty() ? nullptr : kept.back();
+      if (before != nullptr && map.items_[i + 1]->kind_ == Node::Kind::null && !key.text_.empty() &&
+          !before->text_.empty() && before->text_.size() < longest_number && is_digit(key.text_.front()) &&
+          is_digit(before->text_.back()) && key.place_.line == before->place_.line &&
+          key.place_.column > before->place_.column) {
+        Node& joined = *nodes_.emplace_back(std::make_unique<Node>(*before));
+        joined.text_ += "," + key.text_;
+        kept.back() = &joined;
+      } else {
+        kept.insert(kept.end(), {&key, map.items_[i + 1]});
+      }
+    }
+    map.items_ = std::move(kept);
+  }
+
+  // Turns a map's alternating keys and values into entries. Its own keys beat merged ones.
+  static void pair_up(Node& map) {
+    const std::vector<const Node*> items = std::exchange(map.items_, {});
+    std::map<std::string_view, Place> seen;
+    for (std::size_t i = 0; i < items.size(); i += 2) {
+      const Node& key = *items[i];
+      if (key.kind_ != Node::Kind::scalar) {
+        key.fail("this key is not a name; quote any value that holds { } [ ] or is called null");
+      }
+      if (const auto [first, added] = seen.emplace(key.text_, key.place_); !added) {
+        key.fail(fmt::format("key {} is repeated, first on line {}; keep one", quote(key.text_),
+                             first->second.line));
+      }
+    }
+    for (std::size_t i = 0; i < items.size(); i += 2) {
+      if (items[i]->text_ != "<<") {
+        map.entries_.push_back({.key = items[i], .value = items[i + 1]});
+        continue;
+      }
+      for (const Node* source : items[i + 1]->items("what << merges")) {
+        for (const Node::Entry& entry : source->entries("what << merges")) {
+          if (seen.emplace(entry.key->text_, entry.key->place_).second) {
+            map.entries_.push_back(entry);
+          }
+        }
+      }
+    }
+  }
+
+  std::vector<std::unique_ptr<Node>>& nodes_;
+  std::vector<Open> open_;
+  std::map<YAML::anchor_t, const Node*> anchors_;
+  const Node* root_ = nullptr;
+};
+
+Document::Document(std::string text) {
+  prepare(text);
+  std::istringstream stream(text);
+  TreeBuilder builder(nodes_);
+  try {
+    YAML::Parser parser(stream);
+    // yaml-cpp finds empty documents without end at a stray comma.
+    constexpr int max_documents = 16;
+    for (int documents = 0; parser.HandleNextDocument(builder); ++documents) {
+      if (documents == max_documents) {
+        throw Fault(nodes_.back()->place(), "this is not YAML; look for a stray comma or '---'");
+      }
+    }
+  } catch (const YAML::Exception& error) {
+    const Place place = place_of(error.mark);
+    throw Fault(place, fmt::format("this is not YAML: {}; {}", quote(error.msg), remedy_at(text, place)));
+  }
+  root_ = builder.root();
+}
+
+}  // namespace penstock::config

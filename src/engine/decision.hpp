@@ -1,0 +1,12 @@
+#pragma once
+
+#include "engine/worker.hpp"
+#include "penstock/decision.hpp"
+#include "policy/policy.hpp"
+
+namespace penstock::engine {
+
+// A copy of a decided job's verdict that owns its text.
+Decision to_decision(const Job& job, policy::HeaderStyles styles);
+
+}  // namespace penstock::engine

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <thread>
+
+#include "store/memory/snapshot.hpp"
+#include "store/options.hpp"
+
+namespace penstock::store::redis {
+struct Context;
+}
+
+namespace penstock::engine {
+
+// The stores that a process's threads share. Thread-safe. Each thread decides through its own Worker,
+// and the engine must outlive them.
+class Engine {
+ public:
+  // Fails if TLS files or the snapshot cannot be used. A Redis that is down is no failure.
+  static Result<std::unique_ptr<Engine>> open(store::Options options);
+
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  ~Engine();
+
+  // Starts a thread that drops expired keys and writes snapshots. A replay, whose bills bring their own
+  // time, goes without.
+  void start_upkeep();
+
+  // Stops that thread, and writes the last snapshot. The destructor does it otherwise.
+  std::optional<Error> close();
+
+  // Why checks are degraded, if they are.
+  [[nodiscard]] std::optional<std::string> trouble() const;
+
+  [[nodiscard]] const store::Options& options() const { return options_; }
+
+ private:
+  friend class Worker;
+
+  explicit Engine(store::Options options);
+  void keep_up(const std::stop_token& stop);
+  void note_no_room();
+
+  store::Options options_;
+  store::memory::MemoryStore memory_;  // With Redis, it holds the limits that fall back to this process.
+  std::unique_ptr<store::redis::Context> redis_;
+  std::optional<store::memory::Snapshot> snapshot_;
+  std::atomic<Deadline> last_without_room_{Deadline::min()};
+  std::jthread upkeep_;
+};
+
+}  // namespace penstock::engine

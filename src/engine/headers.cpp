@@ -1,0 +1,80 @@
+#include "engine/headers.hpp"
+
+#include <algorithm>
+
+namespace penstock::engine {
+namespace {
+
+using Line = Verdict::Line;
+
+void append_field(std::string& out, std::string_view label, std::int64_t number) {
+  out += label;
+  append_number(out, number);
+}
+
+// The limit's name, after its policy's where another enforced limit has the same.
+void append_name(std::string& out, const Verdict& verdict, const Line& line) {
+  const bool ambiguous = std::ranges::any_of(verdict.lines, [&](const Line& other) {
+    return &other != &line && other.charge->group == 0 &&
+           equal_ignoring_case(other.charge->name, line.charge->name);
+  });
+  out += '"';
+  if (ambiguous) {
+    out += line.charge->policy;
+    out += '/';
+  }
+  out += line.charge->name;
+  out += '"';
+}
+
+void append_ietf(std::string& out, const Verdict& verdict, int draft) {
+  std::string_view separator = "RateLimit-Policy: ";
+  for (const Line& line : verdict.lines) {
+    if (line.charge->group != 0) {
+      continue;
+    }
+    const algorithms::Rule& rule = line.charge->rule;
+    out += std::exchange(separator, ", ");
+    append_name(out, verdict, line);
+    append_field(out, ";q=", rule.count);
+    const algorithms::Period period = rule.calendar ? period_at(rule, time_of(line.charge->seen))
+                                                    : algorithms::Period{{}, Instant{rule.window}};
+    const Micros window = period.ends_at - period.starts_at;
+    if (window % std::chrono::seconds{1} == Micros::zero()) {
+      append_field(out, ";w=", ceil_seconds(window));
+    }
+  }
+  out += "\r\nRateLimit: ";
+  append_name(out, verdict, *verdict.binding);
+  append_field(out, draft == 11 ? ";r=" : ";a=", verdict.binding->standing.remaining);
+  append_field(out, draft == 11 ? ";t=" : ";w=", ceil_seconds(verdict.binding->standing.reset_after));
+  out += "\r\n";
+}
+
+}  // namespace
+
+void append_headers(std::string& out, const Verdict& verdict, policy::HeaderStyles styles) {
+  if (!verdict.allowed()) {
+    if (verdict.retry_after) {
+      append_field(out, "Retry-After: ", ceil_seconds(*verdict.retry_after));
+      out += "\r\n";
+    }
+    out += "Cache-Control: no-store\r\n";
+  }
+  if (verdict.binding == nullptr) {
+    return;
+  }
+  if (styles.x_ratelimit) {
+    const Line& line = *verdict.binding;
+    const Instant reset = time_of(line.charge->seen) + line.standing.reset_after;
+    append_field(out, "X-RateLimit-Limit: ", line.charge->rule.capacity);
+    append_field(out, "\r\nX-RateLimit-Remaining: ", line.standing.remaining);
+    append_field(out, "\r\nX-RateLimit-Reset: ", ceil_seconds(reset.time_since_epoch()));
+    out += "\r\n";
+  }
+  if (styles.ietf_draft != 0) {
+    append_ietf(out, verdict, styles.ietf_draft);
+  }
+}
+
+}  // namespace penstock::engine

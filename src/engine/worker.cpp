@@ -1,0 +1,89 @@
+#include "engine/worker.hpp"
+
+#include "store/redis/redis_store.hpp"
+
+namespace penstock::engine {
+
+using store::Bill;
+using store::Charge;
+using store::Failure;
+using store::FailureMode;
+
+Worker::Worker(Engine& engine, net::Loop& loop)
+    : engine_(engine),
+      redis_(engine.redis_ ? std::make_unique<store::redis::RedisStore>(loop, *engine.redis_) : nullptr) {}
+
+Worker::~Worker() = default;
+
+void Worker::decide_in_memory(Engine& engine, Job& job) {
+  engine.memory_.apply(job.bill);
+  if (job.bill.failure != Failure::none) {
+    engine.note_no_room();
+  }
+  job.verdict.reach(job.bill);
+}
+
+bool Worker::decide(Job& job) {
+  if (!redis_ || job.bill.charges.empty()) {
+    decide_in_memory(engine_, job);
+    return true;
+  }
+  job.bill.on_answer = [this, &job] {
+    conclude(job);
+    job.on_decided();
+  };
+  if (!redis_->submit(job.bill)) {
+    return false;
+  }
+  conclude(job);
+  return true;
+}
+
+void Worker::conclude(Job& job) {
+  if (job.bill.failure != Failure::none) {
+    count_locally(job.bill);
+  }
+  job.verdict.reach(job.bill);
+}
+
+void Worker::count_locally(Bill& bill) {
+  const auto falls_back = [&](const Charge& charge) {
+    return !charge.counted &&
+           (charge.on_store_error == FailureMode::local ||
+            (charge.on_store_error == FailureMode::allow && bill.failure == Failure::overloaded));
+  };
+  local_.clear();
+  for (const Charge& charge : bill.charges) {
+    if (!charge.counted && charge.on_store_error == FailureMode::deny) {
+      bill.judge();
+      return;
+    }
+    if (falls_back(charge)) {
+      local_.copy_charge(bill, charge).rule = share_of(charge.rule, engine_.options_.instances);
+    }
+  }
+  // On a cluster, the slots that did answer may have refused.
+  local_.dry_run = !bill.judge() || bill.dry_run;
+  local_.max_delay = bill.max_delay;
+  local_.time = bill.time;
+  engine_.memory_.apply(local_);
+  auto counted = local_.charges.begin();
+  for (Charge& charge : bill.charges) {
+    if (falls_back(charge)) {
+      charge.rule = counted->rule;
+      charge.seen = counted->seen;
+      charge.counted = counted++->counted;
+    }
+  }
+  bill.judge();
+}
+
+void Worker::await_store(Micros patience) {
+  if (redis_) {
+    redis_->await_connection(patience);
+  }
+}
+
+std::optional<Error> Worker::remove_all_keys() { return redis_ ? redis_->remove_all_keys() : std::nullopt; }
+
+}  // namespace penstock::engine

@@ -1,0 +1,345 @@
+#include "json/read.hpp"
+
+#include <cctz/time_zone.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <boost/json/basic_parser_impl.hpp>
+#include <charconv>
+#include <utility>
+
+#include "base/text.hpp"
+
+namespace penstock::json {
+namespace {
+
+using boost::json::error_code;
+using Text = boost::json::string_view;
+
+enum class Field : std::uint8_t {
+  policies,
+  request,
+  attributes,
+  cost,
+  dry_run,
+  max_delay_ms,
+  time,
+  method,
+  path,
+  host
+};
+
+constexpr std::array<std::string_view, 10> field_names{
+    "policies", "request", "attributes", "cost", "dry_run", "max_delay_ms", "time", "method", "path", "host"};
+constexpr std::array<std::string_view, 10> field_forms{
+    "a list of names",
+    "an object with method, path and host",
+    "an object",
+    "a whole number from 1 to 10^12",
+    "true or false",
+    "a whole number from 0",
+    "a time like 2026-01-31T23:59:59.5Z, from 1970 to 2199",
+    "a string",
+    "a string",
+    "a string"};
+constexpr std::size_t body_fields = 6;
+constexpr std::size_t record_fields = 7;
+
+// The digits of a JSON number that is whole, however it is written: 5, 5.0 or 0.5e1.
+std::optional<std::string> whole_digits(std::string_view number) {
+  constexpr std::int64_t max_exponent = 400;
+  const bool negative = number.starts_with('-');
+  number.remove_prefix(negative ? 1 : 0);
+  const std::size_t mark = std::min(number.find_first_of("eE"), number.size());
+  std::string_view exponent_text = number.substr(std::min(mark + 1, number.size()));
+  const std::int64_t sign = exponent_text.starts_with('-') ? -1 : 1;
+  exponent_text.remove_prefix(exponent_text.starts_with('-') || exponent_text.starts_with('+') ? 1 : 0);
+  const std::int64_t exponent =
+      mark == number.size() ? 0 : parse_digits(exponent_text).value_or(max_exponent + 1);
+  if (exponent > max_exponent) {
+    return std::nullopt;
+  }
+  std::string_view decimals = number.substr(0, mark);
+  std::string digits(take_until(decimals, '.'));
+  digits += decimals;
+  std::int64_t zeros = sign * exponent - static_cast<std::int64_t>(decimals.size());
+  digits.erase(0, digits.find_first_not_of('0'));
+  if (digits.empty()) {
+    return "0";
+  }
+  for (; zeros < 0 && digits.ends_with('0'); ++zeros) {
+    digits.pop_back();
+  }
+  if (zeros < 0) {
+    return std::nullopt;
+  }
+  return (negative ? "-" : "") + digits + std::string(static_cast<std::size_t>(zeros), '0');
+}
+
+std::optional<Instant> parse_time(std::string text) {
+  if (text.size() > 10 && text[10] == ' ') {
+    text[10] = 'T';
+  }
+  std::ranges::transform(text, text.begin(), to_upper);
+  // cctz would overflow on a far year.
+  Instant time;
+  if (text.find('-') != 4 || !cctz::parse("%Y-%m-%dT%H:%M:%E*S%Ez", text, cctz::utc_time_zone(), &time) ||
+      time < Instant{} || time >= latest_instant) {
+    return std::nullopt;
+  }
+  return time;
+}
+
+// Boost.JSON refuses an escaped surrogate without its pair, which JavaScript and Python write freely.
+// As the three bytes that it stands for it is merely not UTF-8, and a subject hashes it.
+std::string with_lone_surrogates_unescaped(std::string_view text) {
+  const auto unit_at = [&](std::size_t at) {
+    unsigned unit = 0;
+    const std::string_view escape = text.substr(std::min(at, text.size()), 6);
+    const bool whole = escape.size() == 6 && escape.starts_with("\\u") &&
+                       std::from_chars(&escape[2], &escape[2] + 4, unit, 16).ptr == &escape[2] + 4;
+    return whole ? unit : 0;
+  };
+  std::string out;
+  for (std::size_t at = 0; at < text.size();) {
+    const unsigned unit = unit_at(at);
+    const bool paired = unit >> 10 == 0x36 && unit_at(at + 6) >> 10 == 0x37;
+    if (unit >> 11 == 0x1b && !paired) {
+      out += {'\xed', static_cast<char>(0x80 | (unit >> 6 & 0x3f)), static_cast<char>(0x80 | (unit & 0x3f))};
+      at += 6;
+      continue;
+    }
+    const std::size_t plain = text[at] == '\\' ? 2 : 1;
+    out += text.substr(at, paired ? 12 : plain);
+    at += paired ? 12 : plain;
+  }
+  return out;
+}
+
+// Fills a check straight from the parser's events.
+class Handler {
+ public:
+  static constexpr std::size_t max_object_size = SIZE_MAX;
+  static constexpr std::size_t max_array_size = SIZE_MAX;
+  static constexpr std::size_t max_key_size = SIZE_MAX;
+  static constexpr std::size_t max_string_size = SIZE_MAX;
+
+  void start(Check& check, Instant* time) {
+    check.policies.clear();
+    check.request.reset();
+    check.attributes.clear();
+    check.cost.reset();
+    check.dry_run = false;
+    check.max_delay.reset();
+    check_ = &check;
+    time_ = time;
+    depth_ = 0;
+    named_ = given_ = 0;
+    token_.clear();
+    error.reset();
+  }
+
+  bool on_document_begin(error_code& /*code*/) { return true; }
+  bool on_comment_part(Text /*text*/, error_code& /*code*/) { return true; }
+  bool on_comment(Text /*text*/, error_code& /*code*/) { return true; }
+  bool on_key_part(Text text, std::size_t /*size*/, error_code& /*code*/) { return gather(text); }
+  bool on_string_part(Text text, std::size_t /*size*/, error_code& /*code*/) { return gather(text); }
+  bool on_number_part(Text text, error_code& /*code*/) { return gather(text); }
+  bool on_int64(std::int64_t /*number*/, Text text, error_code& code) { return on_number(text, code); }
+  bool on_uint64(std::uint64_t /*number*/, Text text, error_code& code) { return on_number(text, code); }
+  bool on_double(double /*number*/, Text text, error_code& code) { return on_number(text, code); }
+  bool on_object_end(std::size_t /*size*/, error_code& /*code*/) { return leave(); }
+  bool on_array_end(std::size_t /*size*/, error_code& /*code*/) { return leave(); }
+
+  bool on_document_end(error_code& code) {
+    if (has(Field::policies) == has(Field::request)) {
+      return fail(code, "bad_request",
+                  has(Field::policies) ? "both 'policies' and 'request' are given; give one of them"
+                                       : "neither 'policies' nor 'request' is given; give one of them");
+    }
+    return time_ == nullptr || has(Field::time) ||
+           fail(code, "bad_request", "the record has no 'time'; add one");
+  }
+
+  bool on_object_begin(error_code& code) {
+    if (depth_ > 0 && !at_top(Field::request) && !at_top(Field::attributes)) {
+      return misfit(code, "an object");
+    }
+    if (at_top(Field::request)) {
+      check_->request.emplace();
+    }
+    return enter();
+  }
+
+  // PHP writes an empty map as [], so that passes for attributes; any item in it is a misfit.
+  bool on_array_begin(error_code& code) {
+    name_.clear();
+    in_list_ = true;
+    return at_top(Field::policies) || at_top(Field::attributes) ? enter() : misfit(code, "a list");
+  }
+
+  bool on_key(Text text, std::size_t /*size*/, error_code& code) {
+    gather(text);
+    name_.swap(token_);
+    token_.clear();
+    in_list_ = false;
+    if (depth_ == 2 && field_ == Field::attributes) {
+      return true;
+    }
+    const std::span<const std::string_view> names = field_names;
+    const auto known = depth_ == 1 ? names.first(time_ != nullptr ? record_fields : body_fields)
+                                   : names.subspan(record_fields);
+    const auto found = std::ranges::find(known, name_);
+    if (found == known.end()) {
+      return fail(code, "unknown_field",
+                  fmt::format("unknown field {}; {}", quote(name_), suggest(name_, known)));
+    }
+    field_ = static_cast<Field>(&*found - names.data());
+    if ((std::exchange(named_, named_ | bit(field_)) & bit(field_)) != 0) {
+      return fail(code, "bad_request", fmt::format("field {} is given twice; give it once", quote(name_)));
+    }
+    return true;
+  }
+
+  bool on_string(Text text, std::size_t /*size*/, error_code& code) {
+    gather(text);
+    std::string value = std::exchange(token_, {});
+    if (in_attributes()) {
+      check_->attributes.emplace_back(name_, std::move(value));
+    } else if (depth_ == 2 && field_ == Field::policies) {
+      check_->policies.push_back(std::move(value));
+    } else if (depth_ == 2 && field_ >= Field::method && check_->request) {
+      Request& request = *check_->request;
+      *std::array{&request.method, &request.path, &request.host}.at(static_cast<std::size_t>(field_) -
+                                                                    record_fields) = std::move(value);
+    } else if (const std::optional<Instant> time = at_top(Field::time) ? parse_time(value) : std::nullopt) {
+      *time_ = *time;
+      given_ |= bit(field_);
+    } else {
+      return misfit(code, "the string " + quote(value));
+    }
+    return true;
+  }
+
+  bool on_bool(bool value, error_code& code) {
+    check_->dry_run = value;
+    return at_top(Field::dry_run) || misfit(code, value ? "true" : "false");
+  }
+
+  bool on_null(error_code& code) {
+    return (depth_ > 0 && !(depth_ == 2 && in_list_)) || misfit(code, "null");
+  }
+
+  std::optional<Error> error;
+
+ private:
+  static unsigned bit(Field field) { return 1U << static_cast<unsigned>(field); }
+  [[nodiscard]] bool has(Field field) const { return (given_ & bit(field)) != 0; }
+  [[nodiscard]] bool at_top(Field field) const { return depth_ == 1 && field_ == field; }
+  [[nodiscard]] bool in_attributes() const { return depth_ == 2 && field_ == Field::attributes && !in_list_; }
+
+  bool gather(Text text) {
+    token_.append(text.data(), text.size());
+    return true;
+  }
+
+  bool enter() {
+    given_ |= depth_++ > 0 ? bit(field_) : 0;
+    return true;
+  }
+
+  bool leave() {
+    --depth_;
+    return true;
+  }
+
+  bool on_number(Text text, error_code& code) {
+    constexpr std::int64_t longest_delay_ms = std::int64_t{1} << 52;  // Beyond any bucket's backlog.
+    gather(text);
+    const std::string written = std::exchange(token_, {});
+    const std::optional<std::string> digits = whole_digits(written);
+    const std::optional<std::int64_t> number = digits ? parse_digits(*digits) : std::nullopt;
+    if (in_attributes() && digits) {
+      check_->attributes.emplace_back(name_, *digits);
+    } else if (at_top(Field::cost) && number) {
+      check_->cost = number;
+    } else if (at_top(Field::max_delay_ms) && digits && !digits->starts_with('-')) {
+      check_->max_delay =
+          std::chrono::milliseconds{std::min(number.value_or(longest_delay_ms), longest_delay_ms)};
+    } else {
+      return misfit(code, quote(written));
+    }
+    return true;
+  }
+
+  bool misfit(error_code& code, std::string_view found) {
+    if (depth_ == 0) {
+      return fail(code, "bad_json", fmt::format("the check is {}; send a JSON object", found));
+    }
+    if (depth_ == 2 && field_ == Field::attributes && !name_.empty()) {
+      return fail(code, "bad_attribute",
+                  fmt::format("attribute {} is {}; use a string or a whole number", quote(name_), found));
+    }
+    const auto index = static_cast<std::size_t>(field_);
+    return fail(
+        code, field_ == Field::cost ? "bad_cost" : "bad_request",
+        fmt::format("'{}' {} {}; use {}", field_names.at(index),
+                    depth_ == 2 && field_ < Field::method ? "holds" : "is", found, field_forms.at(index)));
+  }
+
+  bool fail(error_code& code, std::string name, std::string message) {
+    error = Error{std::move(name), std::move(message)};
+    code = boost::json::error::syntax;
+    return false;
+  }
+
+  Check* check_ = nullptr;
+  Instant* time_ = nullptr;
+  int depth_ = 0;
+  Field field_ = Field::policies;
+  bool in_list_ = false;
+  unsigned named_ = 0;  // Sets of fields.
+  unsigned given_ = 0;
+  std::string name_;
+  std::string token_;
+};
+
+boost::json::parse_options parse_options() {
+  boost::json::parse_options options;
+  options.allow_invalid_utf8 = true;
+  return options;
+}
+
+}  // namespace
+
+struct CheckReader::Impl {
+  boost::json::basic_parser<Handler> parser{parse_options()};
+};
+
+CheckReader::CheckReader() : impl_(std::make_unique<Impl>()) {}
+CheckReader::~CheckReader() = default;
+
+std::optional<Error> CheckReader::read(std::string_view text, Check& check, Instant* time) {
+  text.remove_prefix(text.starts_with("\xef\xbb\xbf") ? 3 : 0);
+  std::string mended;
+  if (text.find("\\ud") != std::string_view::npos || text.find("\\uD") != std::string_view::npos) {
+    mended = with_lone_surrogates_unescaped(text);
+    text = mended;
+  }
+  auto& parser = impl_->parser;
+  parser.reset();
+  parser.handler().start(check, time);
+  error_code code;
+  const std::size_t used = parser.write_some(false, text.data(), text.size(), code);
+  if (parser.handler().error) {
+    return parser.handler().error;
+  }
+  if (code || used < text.size()) {
+    return Error{"bad_json", fmt::format("the check is not JSON: {} at byte {}; send one object, in UTF-8",
+                                         code ? code.message() : "extra text", used)};
+  }
+  return std::nullopt;
+}
+
+}  // namespace penstock::json

@@ -1,0 +1,128 @@
+#include "json/write.hpp"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "engine/headers.hpp"
+
+namespace penstock::json {
+namespace {
+
+void append_field(std::string& out, std::string_view label, std::optional<std::int64_t> number) {
+  out += label;
+  if (number) {
+    append_number(out, *number);
+  } else {
+    out += "null";
+  }
+}
+
+void append_flag(std::string& out, std::string_view label, bool flag) {
+  out += label;
+  out += flag ? std::string_view("true") : std::string_view("false");
+}
+
+void append_line(std::string& out, const store::Bill& bill, const engine::Verdict::Line& line) {
+  const store::Charge& charge = *line.charge;
+  out += R"({"policy":)";
+  append_string(out, charge.policy);
+  out += R"(,"name":)";
+  append_string(out, charge.name);
+  out += R"(,"subject":)";
+  append_string(out, bill.subject(charge));
+  append_flag(out, R"(,"allowed":)", charge.fits);
+  append_field(out, R"(,"limit":)", charge.rule.capacity);
+  append_field(out, R"(,"remaining":)", line.standing.remaining);
+  append_field(out, R"(,"reset_after_ms":)", ceil_millis(line.standing.reset_after));
+  out += charge.group != 0 ? R"(,"shadow":true})" : "}";
+}
+
+}  // namespace
+
+void append_string(std::string& out, std::string_view text) {
+  out += '"';
+  while (true) {
+    std::size_t plain = 0;
+    while (plain < text.size() && text[plain] >= ' ' && text[plain] <= '~' && text[plain] != '"' &&
+           text[plain] != '\\') {
+      ++plain;
+    }
+    out += text.substr(0, plain);
+    text.remove_prefix(plain);
+    if (text.empty()) {
+      break;
+    }
+    const std::size_t length = utf8_length(text);
+    // These three end a line for some readers of JSON Lines.
+    if (text.starts_with("\u2028") || text.starts_with("\u2029")) {
+      out += text[2] == '\xa8' ? "\\u2028" : "\\u2029";
+    } else if (text.starts_with("\xc2\x85")) {
+      out += "\\u0085";
+    } else if (length != 1) {
+      out += length == 0 ? "\ufffd" : text.substr(0, length);
+    } else if (is_control(text.front())) {
+      out += fmt::format("\\u{:04x}", static_cast<int>(text.front()));
+    } else {
+      out += {'\\', text.front()};
+    }
+    text.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  out += '"';
+}
+
+void append_decision(std::string& out, const engine::Job& job, policy::HeaderStyles styles) {
+  const engine::Verdict& verdict = job.verdict;
+  append_flag(out, R"({"allowed":)", verdict.allowed());
+  out += R"(,"reason":)";
+  append_string(out, to_string(verdict.reason));
+  append_field(out, R"(,"status":)", http_status(verdict.reason));
+  append_field(out, R"(,"retry_after_ms":)",
+               verdict.retry_after ? std::optional{ceil_millis(*verdict.retry_after)} : std::nullopt);
+  append_field(out, R"(,"delay_ms":)", ceil_millis(verdict.delay));
+  append_flag(out, R"(,"degraded":)", verdict.degraded);
+  out += R"(,"limits":[)";
+  std::string_view separator;
+  for (const engine::Verdict::Line& line : verdict.lines) {
+    out += std::exchange(separator, ",");
+    append_line(out, job.bill, line);
+  }
+  out += R"(],"headers":{)";
+  separator = {};
+  for_each_header(verdict, styles, [&](std::string_view name, std::string_view value) {
+    out += std::exchange(separator, ",");
+    append_string(out, name);
+    out += ':';
+    append_string(out, value);
+  });
+  out += "}}";
+}
+
+void append_refusal(std::string& out, const engine::Verdict& verdict) {
+  if (!verdict.retry_after) {
+    out += R"({"error":"rate_limited","message":"This request costs more than its limit allows.",)"
+           R"("retry_after_seconds":null})";
+    return;
+  }
+  const std::int64_t seconds = ceil_seconds(*verdict.retry_after);
+  append_field(
+      out,
+      verdict.reason == Reason::store_unavailable
+          ? R"({"error":"store_unavailable","message":"The rate limiter cannot count requests now. Try again in )"
+          : R"({"error":"rate_limited","message":"Too many requests. Try again in )",
+      seconds);
+  append_field(out,
+               seconds == 1 ? R"( second.","retry_after_seconds":)" : R"( seconds.","retry_after_seconds":)",
+               seconds);
+  out += '}';
+}
+
+void append_error(std::string& out, const Error& error) {
+  out += R"({"error":)";
+  append_string(out, error.code);
+  out += R"(,"message":)";
+  append_string(out, error.message);
+  out += '}';
+}
+
+}  // namespace penstock::json

@@ -1,0 +1,345 @@
+#include "net/stream.hpp"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#include <boost/asio/generic/stream_protocol.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/local/stream_protocol.hpp>
+#include <cstring>
+#include <deque>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "base/file.hpp"
+#include "net/loop_impl.hpp"
+
+namespace penstock::net {
+namespace {
+
+using Protocol = asio::generic::stream_protocol;
+using Resolver = asio::ip::basic_resolver<asio::ip::tcp, Executor>;
+
+constexpr std::size_t least_buffer = 4096;
+constexpr std::size_t greatest_idle_buffer = 65536;
+
+// Bytes that have arrived. A read may be filling the spare room while the front is consumed.
+class InputBuffer {
+ public:
+  [[nodiscard]] std::string_view view() const { return {bytes_.data() + begin_, end_ - begin_}; }
+  void consume(std::size_t size) { begin_ += size; }
+
+  void commit(std::size_t size) {
+    end_ += size;
+    was_filled_ = end_ == bytes_.size();
+  }
+
+  // Room for `wanted` bytes or more. May move what is held.
+  asio::mutable_buffer spare(std::size_t wanted) {
+    const std::size_t held = end_ - begin_;
+    if (begin_ > 0 && (held == 0 || bytes_.size() - end_ < wanted)) {
+      std::memmove(bytes_.data(), bytes_.data() + begin_, held);
+      begin_ = 0;
+      end_ = held;
+    }
+    if (bytes_.size() - end_ < wanted || (was_filled_ && bytes_.size() < greatest_idle_buffer)) {
+      bytes_.resize(std::max({least_buffer, 2 * bytes_.size(), end_ + wanted}));
+    } else if (held == 0 && bytes_.size() > greatest_idle_buffer) {
+      bytes_ = std::vector<char>(std::max(least_buffer, wanted));
+    }
+    was_filled_ = false;
+    return asio::buffer(bytes_) + end_;
+  }
+
+ private:
+  std::vector<char> bytes_;
+  std::size_t begin_ = 0;
+  std::size_t end_ = 0;
+  bool was_filled_ = false;
+};
+
+void send_without_delay(int socket) {
+  const int on = 1;
+  ::setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);  // A Unix socket has no such option.
+}
+
+}  // namespace
+
+class Stream::Impl : public std::enable_shared_from_this<Impl> {
+ public:
+  Impl(Loop& loop, Events& events, std::size_t input_limit)
+      : socket_(loop.impl().context), events_(&events), input_limit_(input_limit) {}
+
+  void adopt(Descriptor accepted, const TlsContext* tls) {
+    ErrorCode error;
+    socket_.assign(Protocol(AF_INET, 0), accepted.get(), error);
+    if (error) {
+      fail_later(error.message());
+      return;
+    }
+    send_without_delay(accepted.release());
+    if (tls != nullptr) {
+      tls_.emplace(*tls, "");
+    }
+    connected_ = true;
+    read();
+  }
+
+  void dial(Loop& loop, const Endpoint& to, Micros patience, const TlsContext* tls) {
+    if (tls != nullptr) {
+      tls_.emplace(*tls, to.host);
+    }
+    dialing_ = std::make_unique<Dialing>(loop, *this, patience);
+    ErrorCode not_an_address;
+    const asio::ip::address address = asio::ip::make_address(to.host, not_an_address);
+    if (to.is_unix()) {
+      dialing_->addresses.emplace_back(asio::local::stream_protocol::endpoint(to.path));
+    } else if (!not_an_address) {
+      dialing_->addresses.emplace_back(asio::ip::tcp::endpoint(address, to.port));
+    } else {
+      resolve(to);
+      return;
+    }
+    try_next_address();
+  }
+
+  void close() {
+    events_ = nullptr;
+    dialing_.reset();
+    ErrorCode ignored;
+    socket_.close(ignored);
+  }
+
+  void consume(std::size_t size) {
+    input.consume(size);
+    if (paused_ && input.view().size() < input_limit_) {
+      paused_ = false;
+      asio::post(socket_.get_executor(), [self = shared_from_this()] { self->read(); });
+    }
+  }
+
+  void flush() {
+    if (tls_ && tls_->established() && !output.empty()) {
+      tls_->send(output, encrypted_);
+      output.clear();
+    }
+    if (connected_ && !blocked_) {
+      write();
+    }
+  }
+
+  void finish() {
+    flush();
+    if (tls_ && tls_->established()) {
+      tls_->shut_down(encrypted_);
+    }
+    finishing_ = true;
+    flush();
+  }
+
+  [[nodiscard]] std::size_t unsent() const { return output.size() + encrypted_.size() - sent_; }
+
+  InputBuffer input;
+  std::string output;
+  bool ended = false;
+
+ private:
+  struct Dialing {
+    Dialing(Loop& loop, Impl& stream, Micros each)
+        : resolver(loop.impl().context), patience(each), timer(loop, [&stream] {
+            ErrorCode ignored;
+            stream.socket_.close(ignored);
+          }) {}
+
+    Resolver resolver;
+    Micros patience;
+    Timer timer;
+    std::deque<Protocol::endpoint> addresses;
+  };
+
+  void resolve(const Endpoint& to) {
+    dialing_->resolver.async_resolve(
+        to.host, std::to_string(to.port), Resolver::numeric_service,
+        [self = shared_from_this()](const ErrorCode& error, const Resolver::results_type& results) {
+          if (self->events_ == nullptr || error || results.empty()) {
+            self->fail("its name does not resolve: " + error.message());
+            return;
+          }
+          for (const auto& result : results) {
+            self->dialing_->addresses.emplace_back(result.endpoint());
+          }
+          self->try_next_address();
+        });
+  }
+
+  void try_next_address() {
+    dialing_->timer.start_in(dialing_->patience);
+    socket_.async_connect(dialing_->addresses.front(),
+                          [self = shared_from_this()](const ErrorCode& error) { self->on_connect(error); });
+    dialing_->addresses.pop_front();
+  }
+
+  void on_connect(const ErrorCode& error) {
+    if (events_ == nullptr) {
+      return;
+    }
+    if (error || !socket_.is_open()) {
+      if (dialing_->addresses.empty()) {
+        fail(error && error != asio::error::operation_aborted ? error.message() : "connecting timed out");
+        return;
+      }
+      ErrorCode ignored;
+      socket_.close(ignored);
+      try_next_address();
+      return;
+    }
+    dialing_.reset();
+    send_without_delay(socket_.native_handle());
+    connected_ = true;
+    if (tls_) {
+      decrypt(0);
+    } else {
+      flush();
+    }
+    read();
+    if (events_ != nullptr) {
+      events_->on_open();
+    }
+  }
+
+  void read() {
+    paused_ = input.view().size() >= input_limit_;
+    if (events_ == nullptr || ended || paused_) {
+      return;
+    }
+    socket_.async_read_some((tls_ ? undecrypted_ : input).spare(least_buffer / 2),
+                            [self = shared_from_this()](const ErrorCode& error, std::size_t size) {
+                              self->on_read(error, size);
+                            });
+  }
+
+  void on_read(const ErrorCode& error, std::size_t size) {
+    if (events_ == nullptr || (error && (error != asio::error::eof || (tls_ && !tls_->established())))) {
+      fail(error == asio::error::eof ? "it closed the connection during the TLS handshake" : error.message());
+      return;
+    }
+    ended = error.failed();
+    if (tls_) {
+      decrypt(size);
+    } else {
+      input.commit(size);
+    }
+    if (events_ != nullptr) {
+      events_->on_input();
+    }
+    read();
+  }
+
+  void decrypt(std::size_t arrived) {
+    undecrypted_.commit(arrived);
+    std::string plain;
+    const std::optional<std::string> failure = tls_->receive(undecrypted_.view(), plain, encrypted_);
+    undecrypted_.consume(arrived);
+    flush();
+    if (failure) {
+      fail(*failure);
+      return;
+    }
+    input.commit(asio::buffer_copy(input.spare(plain.size()), asio::buffer(plain)));
+    ended = ended || tls_->ended();
+  }
+
+  // Sends straight from the caller's buffer, and involves the loop only if the socket is full.
+  void write() {
+    std::string& wire = tls_ ? encrypted_ : output;
+    while (sent_ < wire.size()) {
+      const ssize_t size =
+          ::send(socket_.native_handle(), &wire[sent_], wire.size() - sent_, MSG_NOSIGNAL | MSG_DONTWAIT);
+      if (size >= 0) {
+        sent_ += static_cast<std::size_t>(size);
+      } else if (errno == EAGAIN) {
+        wire.erase(0, std::exchange(sent_, 0));
+        await_room();
+        return;
+      } else if (errno != EINTR) {
+        blocked_ = true;
+        fail_later(describe_errno(errno));
+        return;
+      }
+    }
+    sent_ = 0;
+    wire.clear();
+    if (wire.capacity() > 4 * greatest_idle_buffer) {
+      wire.shrink_to_fit();
+    }
+    if (finishing_) {
+      ::shutdown(socket_.native_handle(), SHUT_WR);
+    }
+  }
+
+  void await_room() {
+    blocked_ = true;
+    socket_.async_wait(asio::socket_base::wait_write, [self = shared_from_this()](const ErrorCode& error) {
+      if (error || self->events_ == nullptr) {
+        self->fail(error.message());
+        return;
+      }
+      self->blocked_ = false;
+      self->flush();
+      if (!self->blocked_) {
+        self->events_->on_drained();
+      }
+    });
+  }
+
+  void fail(const std::string& why) {
+    if (Events* const events = events_) {
+      close();
+      events->on_close(why);
+    }
+  }
+
+  void fail_later(std::string why) {
+    asio::post(socket_.get_executor(),
+               [self = shared_from_this(), why = std::move(why)] { self->fail(why); });
+  }
+
+  asio::basic_stream_socket<Protocol, Executor> socket_;
+  Events* events_;  // Null once closed.
+  std::size_t input_limit_;
+  std::unique_ptr<Dialing> dialing_;
+  std::optional<TlsSession> tls_;
+  InputBuffer undecrypted_;
+  std::string encrypted_;
+  std::size_t sent_ = 0;
+  bool connected_ = false;
+  bool paused_ = false;
+  bool blocked_ = false;
+  bool finishing_ = false;
+};
+
+Stream::Stream(Loop& loop, Events& events, Descriptor accepted, const TlsContext* tls,
+               std::size_t input_limit)
+    : impl_(std::make_shared<Impl>(loop, events, input_limit)) {
+  impl_->adopt(std::move(accepted), tls);
+}
+
+Stream::Stream(Loop& loop, Events& events, const Endpoint& to, Micros patience, const TlsContext* tls,
+               std::size_t input_limit)
+    : impl_(std::make_shared<Impl>(loop, events, input_limit)) {
+  impl_->dial(loop, to, patience, tls);
+}
+
+Stream::~Stream() { impl_->close(); }
+
+std::string_view Stream::input() const { return impl_->input.view(); }
+void Stream::consume(std::size_t size) { impl_->consume(size); }
+bool Stream::ended() const { return impl_->ended; }
+std::string& Stream::output() { return impl_->output; }
+void Stream::flush() { impl_->flush(); }
+std::size_t Stream::unsent() const { return impl_->unsent(); }
+void Stream::finish() { impl_->finish(); }
+
+}  // namespace penstock::net

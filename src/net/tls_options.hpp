@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+namespace penstock::net {
+
+// Paths of PEM files. Any may be empty.
+struct TlsOptions {
+  // Whom to believe. For a client, in place of the system's authorities; for a server, it makes client
+  // certificates required.
+  std::string ca_file;
+  std::string cert_file;
+  std::string key_file;
+  std::string server_name;  // For a client: the name to verify, in place of the host that it dials.
+};
+
+}  // namespace penstock::net

@@ -1,0 +1,52 @@
+#include "policy/attribute.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "policy/path.hpp"
+
+namespace penstock::policy {
+
+void clean_value(AttributeId id, const Attribute& attribute, std::string& value) {
+  if (value.empty()) {
+    return;
+  }
+  if (id == method_attribute) {
+    std::ranges::transform(value, value.begin(), to_upper);
+  } else if (id == host_attribute) {
+    clean_host(value);
+  } else if (id == path_attribute) {
+    std::string cleaned;
+    clean_path(path_of(value), cleaned);
+    value = std::move(cleaned);
+  }
+  if (attribute.fold_case) {
+    value = std::string(trim_unicode(value));
+    fold_case(value);
+  }
+}
+
+void append_subject_part(std::string& out, const Attribute& attribute, std::string_view value,
+                         const Fingerprinter& fingerprinter) {
+  out += attribute.name;
+  out += '=';
+  if (attribute.secret || value.size() > max_plain_value_bytes || !is_utf8(value)) {
+    out += '#';
+    fingerprinter.append(out, value);
+    return;
+  }
+  constexpr std::string_view hex = "0123456789ABCDEF";
+  bool first = true;
+  for (const char c : value) {
+    if (c == '%' || c == ',' || c == '{' || c == '}' || is_control(c) || (first && c == '#')) {
+      out += '%';
+      out += hex[static_cast<unsigned char>(c) >> 4];
+      out += hex[static_cast<unsigned char>(c) & 15];
+    } else {
+      out += c;
+    }
+    first = false;
+  }
+}
+
+}  // namespace penstock::policy

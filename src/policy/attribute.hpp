@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/crypto.hpp"
+#include "net/ip_address.hpp"
+
+namespace penstock::policy {
+
+// An index into a policy set's attributes. The built-in ones come first.
+using AttributeId = std::size_t;
+inline constexpr AttributeId ip_attribute = 0;
+inline constexpr AttributeId method_attribute = 1;
+inline constexpr AttributeId host_attribute = 2;
+inline constexpr AttributeId path_attribute = 3;
+inline constexpr AttributeId route_attribute = 4;
+inline constexpr std::size_t builtin_attributes = 5;
+
+// Longer values are hashed in a subject.
+inline constexpr std::size_t max_plain_value_bytes = 128;
+
+struct Attribute {
+  std::string name;
+  std::string header{};  // Where HTTP traffic carries it, if anywhere.
+  bool trusted = false;
+  bool secret = false;
+  bool fold_case = false;
+};
+
+// The spelling of `value` that is counted and compared. Not for `ip`.
+void clean_value(AttributeId id, const Attribute& attribute, std::string& value);
+
+// Appends `name=value`, such that no two values read alike and none holds a comma or a brace.
+void append_subject_part(std::string& out, const Attribute& attribute, std::string_view value,
+                         const Fingerprinter& fingerprinter);
+
+// The attribute values of one request. Meant to be reset and filled again, which allocates nothing.
+struct Facts {
+  std::vector<std::string> values;  // By id; empty is absent. That of `ip` is not used.
+  std::optional<net::IpAddress> ip;
+
+  void reset(std::size_t attributes) {
+    values.resize(attributes);
+    for (std::string& value : values) {
+      value.clear();
+    }
+    ip.reset();
+  }
+
+  [[nodiscard]] bool has(AttributeId id) const {
+    return id == ip_attribute ? ip.has_value() : !values[id].empty();
+  }
+};
+
+}  // namespace penstock::policy

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "net/ip_address.hpp"
+
+namespace penstock::policy {
+
+// How to find a client's address behind proxies.
+struct ClientIp {
+  std::vector<net::IpRange> trusted_proxies;
+  std::string header = "X-Forwarded-For";
+  int ipv6_prefix = 64;
+  bool require_trusted = false;
+
+  [[nodiscard]] bool trusts(const net::IpAddress& address) const;
+
+  // The first address that is not trusted, going from `peer` leftwards through the lines of `header`.
+  // At an unreadable entry, or with none left, it is the last good one.
+  [[nodiscard]] net::IpAddress walk(net::IpAddress peer, std::span<const std::string_view> lines) const;
+};
+
+// The ranges called `cloudflare` or `private`; empty for any other name.
+std::vector<net::IpRange> named_ranges(std::string_view name);
+
+}  // namespace penstock::policy

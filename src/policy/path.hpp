@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace penstock::policy {
+
+// The path of a request's target as it was sent: no scheme, authority, query or fragment.
+std::string_view path_of(std::string_view target);
+
+// The authority of an absolute-form target, or nothing.
+std::string_view authority_of(std::string_view target);
+
+// Sets `out` to `path` percent-decoded once, without dot segments, repeated and trailing slashes or a
+// leading /index.php. Letter case is kept.
+void normalize_path(std::string_view path, std::string& out);
+
+// The same, case-folded.
+void clean_path(std::string_view path, std::string& out);
+
+// Lower case, without a port or a final dot.
+void clean_host(std::string& host);
+
+}  // namespace penstock::policy

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/string_map.hpp"
+#include "penstock/result.hpp"
+
+namespace penstock::policy {
+
+// An index into a policy set's policies.
+using PolicyId = std::size_t;
+
+struct Route {
+  std::string match;                 // As written: `[METHOD[,METHOD...] ]/path`.
+  std::vector<std::string> hosts{};  // Cleaned; `*.example.org` is any host below. Empty: any.
+  std::vector<PolicyId> policies{};
+  std::int64_t cost = 1;
+};
+
+// What is matched. The method and the host are cleaned.
+struct Target {
+  std::string_view method;
+  std::string_view host;
+  std::string_view sent_path;
+  std::string_view cleaned_path;
+};
+
+// The routes that a request meets. `second` is set only where its two paths meet different ones.
+struct Matches {
+  const Route* first = nullptr;
+  const Route* second = nullptr;
+};
+
+// Routes in a tree of path segments, so that a match does not take longer as they grow in number.
+class RouteTable {
+ public:
+  // Earlier routes win. The error's message reads `cause; remedy`.
+  std::optional<Error> add(Route route);
+
+  [[nodiscard]] Matches match(const Target& target) const;
+  [[nodiscard]] const std::vector<Route>& all() const { return routes_; }
+
+ private:
+  struct Node {
+    StringMap<std::uint32_t> literals;
+    std::uint32_t any_one = 0;  // Each is a node's index, or 0, the root's, for none.
+    std::uint32_t any_many = 0;
+    bool repeats = false;                           // This node stands for `**`.
+    std::vector<std::uint32_t> for_any_host;        // The routes that end here, in order.
+    StringMap<std::vector<std::uint32_t>> by_host;  // Those that name hosts.
+  };
+  using Tree = std::vector<Node>;
+
+  static void insert(Tree& tree, std::string_view pattern, const Route& route, std::uint32_t index);
+  [[nodiscard]] const Route* find(const Tree& tree, std::string_view path, const Target& target) const;
+  [[nodiscard]] std::size_t first_at(const Node& node, const Target& target) const;
+
+  std::vector<Route> routes_;
+  std::vector<std::vector<std::string>> methods_;  // By route. Empty: any.
+  Tree as_sent_ = Tree(1);
+  Tree cleaned_ = Tree(1);
+  bool trees_differ_ = false;
+};
+
+}  // namespace penstock::policy

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <optional>
+
+#include "base/crypto.hpp"
+#include "config/config.hpp"
+#include "server/http/parser.hpp"
+
+namespace penstock::server {
+
+// Why the request may not use this listener, if it may not.
+inline std::optional<http::Fault> check_token(const config::Listener& listener, const http::Head& head) {
+  if (listener.token.empty() || equal_secrets(listener.token, head.value("X-Penstock-Token"))) {
+    return std::nullopt;
+  }
+  return http::Fault{401, {"unauthorized", "the token is missing or wrong; send it in X-Penstock-Token"}};
+}
+
+}  // namespace penstock::server

@@ -1,0 +1,146 @@
+#include "server/api.hpp"
+
+#include <fmt/core.h>
+
+#include "engine/headers.hpp"
+#include "json/write.hpp"
+#include "policy/path.hpp"
+#include "server/access.hpp"
+#include "server/identity.hpp"
+
+namespace penstock::server {
+namespace {
+
+class ApiConnection final : public http::Connection {
+ public:
+  ApiConnection(Site& site, http::Arrival arrival) : http::Connection(site, std::move(arrival)) {
+    job_.on_decided = [this] { on_decided(); };
+  }
+
+ private:
+  enum class Endpoint : std::uint8_t { check, auth, auth_nginx };
+
+  void on_request(const http::Head& head, std::string_view body) override {
+    const std::string_view path = policy::path_of(head.target);
+    if (path == "/v1/auth") {
+      endpoint_ = Endpoint::auth;
+    } else if (path == "/v1/auth/nginx") {
+      endpoint_ = Endpoint::auth_nginx;
+    } else if (path == "/v1/check") {
+      endpoint_ = Endpoint::check;
+    } else if (path == "/healthz") {
+      start_response(200);
+      finish_response(R"({"status":"ok"})");
+      return;
+    } else {
+      respond_with(404, {"not_found",
+                         fmt::format("there is no {}; use /v1/check, /v1/auth, /v1/auth/nginx or /healthz",
+                                     quote(path))});
+      return;
+    }
+    std::optional<http::Fault> fault = check_token(site().config().server.api, head);
+    if (!fault) {
+      fault = endpoint_ == Endpoint::check ? prepare_check(head, body) : prepare_auth(head);
+    }
+    if (fault) {
+      reject(*fault);
+    } else if (site().worker().decide(job_)) {
+      on_decided();
+    }
+  }
+
+  std::optional<http::Fault> prepare_check(const http::Head& head, std::string_view body) {
+    if (head.method != "POST") {
+      return http::Fault{405, {"method_not_allowed", "/v1/check takes a JSON body; use POST"}};
+    }
+    Site::Scratch& scratch = site().scratch();
+    std::optional<Error> error = scratch.reader.read(body, scratch.check);
+    if (!error) {
+      error = scratch.query.resolve(site().policies(), scratch.check, job_.bill);
+    }
+    return error ? std::optional{http::Fault{400, *std::move(error)}} : std::nullopt;
+  }
+
+  std::optional<http::Fault> prepare_auth(const http::Head& head) {
+    policy::Query& query = site().scratch().query;
+    query.start(site().policies());
+    if (std::optional<http::Fault> fault = describe_forwarded(head, site().policies(), query)) {
+      return fault;
+    }
+    if (std::optional<Error> error = query.write(job_.bill)) {
+      return http::Fault{400, *std::move(error)};
+    }
+    job_.bill.max_delay = site().config().server.gateway_max_delay;
+    return std::nullopt;
+  }
+
+  // nginx turns any status but 2xx, 401 and 403 into a 500, and closes the connection after a body.
+  std::string& start_nginx_refusal(int status, std::string_view code) {
+    std::string& out = start_response(403);
+    out += "X-Penstock-Status: ";
+    append_number(out, status);
+    out += "\r\nX-Penstock-Error: ";
+    out += code;
+    out += "\r\n";
+    return out;
+  }
+
+  void reject(const http::Fault& fault) {
+    if (endpoint_ == Endpoint::auth_nginx) {
+      start_nginx_refusal(fault.status, fault.error.code);
+      finish_response({});
+    } else {
+      respond_with(fault.status, fault.error, fault.status == 405 ? "Allow: POST\r\n" : "");
+    }
+  }
+
+  void on_decided() {
+    if (endpoint_ == Endpoint::check) {
+      std::string& body = site().scratch().body;
+      body.clear();
+      json::append_decision(body, job_, site().policies().headers);
+      start_response(200);
+      finish_response(body);
+    } else if (job_.verdict.delay > Micros::zero()) {
+      pacer_ = std::make_unique<net::Timer>(site().loop(), [this] { answer_gateway(); });
+      pacer_->start_in(job_.verdict.delay);
+    } else {
+      answer_gateway();
+    }
+  }
+
+  void on_abandoned() override {
+    if (pacer_) {
+      answer_gateway();
+    }
+  }
+
+  void answer_gateway() {
+    pacer_.reset();
+    const engine::Verdict& verdict = job_.verdict;
+    const int status = http_status(verdict.reason);
+    const bool for_nginx = endpoint_ == Endpoint::auth_nginx && !verdict.allowed();
+    append_headers(for_nginx
+                       ? start_nginx_refusal(status, status == 503 ? "store_unavailable" : "rate_limited")
+                       : start_response(status),
+                   verdict, site().policies().headers);
+    std::string& body = site().scratch().body;
+    body.clear();
+    if (!verdict.allowed() && !for_nginx) {
+      json::append_refusal(body, verdict);
+    }
+    finish_response(body);
+  }
+
+  Endpoint endpoint_ = Endpoint::check;
+  engine::Job job_;
+  std::unique_ptr<net::Timer> pacer_;  // While an answer waits out a leaky bucket's delay.
+};
+
+}  // namespace
+
+std::unique_ptr<Connection> make_api_connection(Site& site, http::Arrival arrival) {
+  return std::make_unique<ApiConnection>(site, std::move(arrival));
+}
+
+}  // namespace penstock::server

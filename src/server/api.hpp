@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+
+#include "server/http/connection.hpp"
+
+namespace penstock::server {
+
+// /v1/check, /v1/auth, /v1/auth/nginx and /healthz.
+std::unique_ptr<Connection> make_api_connection(Site& site, http::Arrival arrival);
+
+// /healthz and /readyz.
+std::unique_ptr<Connection> make_admin_connection(Site& site, http::Arrival arrival);
+
+}  // namespace penstock::server

@@ -1,0 +1,60 @@
+#include "server/http/response.hpp"
+
+#include <fmt/chrono.h>
+
+#include <ctime>
+#include <string_view>
+
+#include "base/text.hpp"
+
+namespace penstock::server::http {
+namespace {
+
+std::string_view reason_of(int status) {
+  switch (status) {
+    case 200:
+      return "OK";
+    case 400:
+      return "Bad Request";
+    case 401:
+      return "Unauthorized";
+    case 403:
+      return "Forbidden";
+    case 404:
+      return "Not Found";
+    case 405:
+      return "Method Not Allowed";
+    case 408:
+      return "Request Timeout";
+    case 413:
+      return "Content Too Large";
+    case 414:
+      return "URI Too Long";
+    case 429:
+      return "Too Many Requests";
+    case 431:
+      return "Request Header Fields Too Large";
+    case 503:
+      return "Service Unavailable";
+    default:
+      return "";
+  }
+}
+
+}  // namespace
+
+void append_status(std::string& out, int status) {
+  thread_local std::time_t dated = 0;
+  thread_local std::string date;
+  if (const std::time_t now = std::time(nullptr); now != dated) {
+    dated = now;
+    date = fmt::format("\r\nDate: {:%a, %d %b %Y %H:%M:%S} GMT\r\n", fmt::gmtime(now));
+  }
+  out += "HTTP/1.1 ";
+  append_number(out, status);
+  out += ' ';
+  out += reason_of(status);
+  out += date;
+}
+
+}  // namespace penstock::server::http

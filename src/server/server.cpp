@@ -1,0 +1,210 @@
+#include "server/server.hpp"
+
+#include <fmt/core.h>
+#include <sched.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <latch>
+#include <thread>
+#include <utility>
+
+#include "base/log.hpp"
+#include "net/listener.hpp"
+#include "server/api.hpp"
+
+namespace penstock::server {
+namespace {
+
+constexpr Micros store_patience = std::chrono::seconds{1};
+
+// Past the cap, this many more are kept just long enough to be told so; any others are closed unread.
+constexpr std::size_t max_turned_away = 128;
+// The admin port has this many beyond the cap, so that a full server still answers its probes.
+constexpr std::size_t admin_reserve = 32;
+// For listeners, files and, on each thread, the loop and connections to Redis.
+constexpr std::size_t spare_descriptors = 32;
+constexpr std::size_t spare_descriptors_per_thread = 16;
+
+std::size_t usable_cores() {
+  cpu_set_t cores;
+  return ::sched_getaffinity(0, sizeof cores, &cores) == 0 ? static_cast<std::size_t>(CPU_COUNT(&cores)) : 1;
+}
+
+// Raises the limit on open files, and returns how many connections fit within it.
+std::size_t connection_cap(std::size_t wanted, std::size_t threads) {
+  rlimit files{};
+  ::getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &files);
+  ::getrlimit(RLIMIT_NOFILE, &files);
+  const std::size_t kept =
+      max_turned_away + 2 * admin_reserve + spare_descriptors + threads * spare_descriptors_per_thread;
+  const std::size_t possible = files.rlim_cur - std::min(kept, files.rlim_cur / 2);
+  if (possible < wanted) {
+    log::warn(fmt::format("the limit on open files allows {} connections, fewer than server.max_connections",
+                          possible));
+  }
+  return std::min(wanted, possible);
+}
+
+class Server {
+ public:
+  Server(const config::Config& config, engine::Engine& engine) : config_(config) {
+    const std::size_t threads = config.server.threads > 0 ? config.server.threads : usable_cores();
+    max_connections_ = connection_cap(config.server.max_connections, threads);
+    for (std::size_t i = 0; i < threads; ++i) {
+      sites_.push_back(std::make_unique<Site>(config, engine, open_connections_));
+    }
+  }
+
+  std::optional<Error> run() {
+    std::optional<Error> error = open("api", config_.server.api, make_api_connection, 0);
+    error = error ? error : open("admin", config_.server.admin, make_admin_connection, admin_reserve);
+    if (error) {
+      return error;
+    }
+    if (ports_.empty()) {
+      return Error{"bad_config", "every listener is off; turn on api"};
+    }
+    first().loop().on_termination([this] { terminate(); });
+
+    // Connections wait in the kernel's queue until each thread has tried the store.
+    std::latch tried(static_cast<std::ptrdiff_t>(sites_.size() - 1));
+    std::vector<std::jthread> threads;
+    for (std::size_t i = 1; i < sites_.size(); ++i) {
+      threads.emplace_back([&tried, &site = *sites_[i]] {
+        site.worker().await_store(store_patience);
+        tried.count_down();
+        site.loop().run();
+      });
+    }
+    first().worker().await_store(store_patience);
+    tried.wait();
+    for (const std::unique_ptr<Port>& port : ports_) {
+      if (port->listener) {
+        port->listener->start([this, &port = *port](Descriptor socket, std::optional<net::IpAddress> peer) {
+          admit(port, {.socket = std::move(socket), .peer = peer, .tls = port.tls.get()});
+        });
+        log::info(fmt::format("{} listening on {}", port->name, port->listener->address().to_string()));
+      }
+    }
+    accepting_ = true;
+    log::info(fmt::format("ready, with {} thread{}", sites_.size(), sites_.size() == 1 ? "" : "s"));
+    first().loop().run();
+    return std::nullopt;
+  }
+
+ private:
+  using Make = std::unique_ptr<Connection> (*)(Site&, http::Arrival);
+
+  struct Port {
+    std::string_view name;
+    Make make;
+    std::size_t reserve;
+    std::unique_ptr<net::TlsContext> tls{};
+    std::unique_ptr<net::Listener> listener{};
+  };
+
+  Site& first() { return *sites_.front(); }
+
+  std::optional<Error> open(std::string_view name, const config::Listener& settings, Make make,
+                            std::size_t reserve) {
+    if (!settings.address) {
+      return std::nullopt;
+    }
+    Port& port =
+        *ports_.emplace_back(std::make_unique<Port>(Port{.name = name, .make = make, .reserve = reserve}));
+    if (settings.tls) {
+      Result<net::TlsContext> tls = net::TlsContext::load(net::TlsContext::Role::server, *settings.tls);
+      if (!tls) {
+        return tls.error();
+      }
+      port.tls = std::make_unique<net::TlsContext>(*std::move(tls));
+    }
+    Result<std::unique_ptr<net::Listener>> listener = net::Listener::open(first().loop(), *settings.address);
+    if (!listener) {
+      return Error{listener.error().code, fmt::format("{} with --{}", listener.error().message, name)};
+    }
+    port.listener = *std::move(listener);
+    return std::nullopt;
+  }
+
+  // In turn, so that a gateway's few long-lived connections spread evenly.
+  void admit(const Port& port, http::Arrival arrival) {
+    const std::size_t open = open_connections_.load(std::memory_order_relaxed);
+    const std::size_t cap = max_connections_ + (port.reserve > 0 ? max_turned_away + port.reserve : 0);
+    arrival.over_capacity = open >= cap;
+    if (open >= cap + (port.reserve > 0 ? port.reserve : max_turned_away)) {
+      return;
+    }
+    open_connections_.fetch_add(1, std::memory_order_relaxed);
+    Site& site = *sites_[next_site_++ % sites_.size()];
+    site.loop().post(
+        [&site, make = port.make, arrival = std::make_shared<http::Arrival>(std::move(arrival))] {
+          site.adopt(make(site, std::move(*arrival)));
+        });
+  }
+
+  void terminate() {
+    if (std::exchange(terminating_, true)) {
+      stop();
+      return;
+    }
+    log::info("draining");
+    for (const std::unique_ptr<Port>& port : ports_) {
+      if (accepting_) {
+        port->listener->accept_waiting();
+      }
+      port->listener.reset();
+    }
+    for (const std::unique_ptr<Site>& site : sites_) {
+      site->loop().post([this, &site = *site] {
+        site.drain([this] {
+          if (++drained_ == sites_.size()) {
+            stop();
+          }
+        });
+      });
+    }
+  }
+
+  void stop() {
+    for (const std::unique_ptr<Site>& site : sites_) {
+      site->loop().stop();
+    }
+  }
+
+  const config::Config& config_;
+  std::size_t max_connections_ = 0;
+  std::atomic<std::size_t> open_connections_ = 0;
+  std::atomic<std::size_t> drained_ = 0;
+  std::vector<std::unique_ptr<Site>> sites_;
+  std::vector<std::unique_ptr<Port>> ports_;
+  std::size_t next_site_ = 0;
+  bool accepting_ = false;
+  bool terminating_ = false;
+};
+
+}  // namespace
+
+std::optional<Error> serve(const config::Config& config) {
+  const Result<std::unique_ptr<engine::Engine>> engine = engine::Engine::open(config.store);
+  if (!engine) {
+    return engine.error();
+  }
+  if (config.store.redis) {
+    log::info(fmt::format("store: {}", config.store.redis->location.to_string()));
+  } else {
+    log::info("store: memory; limits are per process, so several instances need store.url to share them");
+  }
+  (*engine)->start_upkeep();
+  std::optional<Error> error = Server(config, **engine).run();
+  error = error ? error : (*engine)->close();
+  if (!error) {
+    log::info("stopped");
+  }
+  return error;
+}
+
+}  // namespace penstock::server

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <optional>
+
+#include "config/config.hpp"
+
+namespace penstock::server {
+
+// Serves until SIGTERM or SIGINT, and then drains. A second signal cuts the drain short.
+std::optional<Error> serve(const config::Config& config);
+
+}  // namespace penstock::server

@@ -1,0 +1,61 @@
+#include "server/site.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace penstock::server {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Micros shortest_tick = 20ms;
+constexpr Micros longest_tick = 500ms;
+
+}  // namespace
+
+void Connection::release() {
+  site_.released_.splice(site_.released_.end(), site_.connections_, place_);
+  site_.burial_.soon();
+}
+
+Site::Site(const config::Config& config, engine::Engine& engine, std::atomic<std::size_t>& open_connections)
+    : config_(config),
+      engine_(engine),
+      open_connections_(open_connections),
+      worker_(engine, loop_),
+      ticker_(loop_, [this] { tick(); }),
+      burial_(loop_, [this] { bury(); }) {
+  ticker_.soon();
+}
+
+void Site::adopt(std::unique_ptr<Connection> connection) {
+  const auto place = connections_.insert(connections_.end(), std::move(connection));
+  (*place)->place_ = place;
+}
+
+void Site::bury() {
+  open_connections_.fetch_sub(released_.size(), std::memory_order_relaxed);
+  released_.clear();
+}
+
+void Site::drain(std::function<void()> on_drained) {
+  draining_since_ = Monotonic::now();
+  on_drained_ = std::move(on_drained);
+  tick();
+}
+
+void Site::tick() {
+  const Deadline now = Monotonic::now();
+  for (auto next = connections_.begin(); next != connections_.end();) {
+    (*next++)->tick(now);
+  }
+  const config::Server& limits = config_.server;
+  const Micros usual =
+      std::clamp(std::min(limits.idle_timeout, limits.request_timeout) / 4, shortest_tick, longest_tick);
+  ticker_.start(now + (draining() ? shortest_tick : usual));
+  if (on_drained_ && (connections_.empty() || now - draining_since_ >= limits.drain_timeout)) {
+    std::exchange(on_drained_, nullptr)();
+  }
+}
+
+}  // namespace penstock::server

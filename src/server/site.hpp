@@ -1,0 +1,92 @@
+#pragma once
+
+#include <atomic>
+#include <list>
+#include <memory>
+
+#include "config/config.hpp"
+#include "engine/worker.hpp"
+#include "json/read.hpp"
+#include "net/loop.hpp"
+#include "policy/query.hpp"
+
+namespace penstock::server {
+
+class Site;
+
+// A client's connection, in any protocol. Its site owns it.
+class Connection {
+ public:
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
+  virtual ~Connection() = default;
+
+  // Called several times a second, to enforce its timeouts.
+  virtual void tick(Deadline now) = 0;
+
+ protected:
+  explicit Connection(Site& site) : site_(site) {}
+
+  // The site destroys it soon, from the loop. Call it once.
+  void release();
+
+  [[nodiscard]] Site& site() const { return site_; }
+
+ private:
+  friend class Site;
+
+  Site& site_;
+  std::list<std::unique_ptr<Connection>>::iterator place_;
+};
+
+// One thread's share of the server: its loop, its way to the store, and its connections.
+class Site {
+ public:
+  // `open_connections` counts those of all sites. It is raised before adopt(), and lowered here.
+  Site(const config::Config& config, engine::Engine& engine, std::atomic<std::size_t>& open_connections);
+
+  void adopt(std::unique_ptr<Connection> connection);
+
+  // From now on each connection closes after its next answer, or once it is idle. When none is left,
+  // or the drain timeout passes, `on_drained` is called.
+  void drain(std::function<void()> on_drained);
+
+  [[nodiscard]] bool draining() const { return draining_since_ != Deadline::max(); }
+  [[nodiscard]] Deadline draining_since() const { return draining_since_; }
+
+  [[nodiscard]] const config::Config& config() const { return config_; }
+  [[nodiscard]] const policy::PolicySet& policies() const { return *config_.policies; }
+  [[nodiscard]] engine::Engine& engine() const { return engine_; }
+  [[nodiscard]] net::Loop& loop() { return loop_; }
+  [[nodiscard]] engine::Worker& worker() { return worker_; }
+
+  // For use between two turns of the loop, so that connections need none of their own.
+  struct Scratch {
+    policy::Query query;
+    Check check;
+    json::CheckReader reader;
+    std::string body;
+  };
+  [[nodiscard]] Scratch& scratch() { return scratch_; }
+
+ private:
+  friend class Connection;
+
+  void tick();
+  void bury();
+
+  const config::Config& config_;
+  engine::Engine& engine_;
+  std::atomic<std::size_t>& open_connections_;
+  net::Loop loop_;
+  engine::Worker worker_;
+  Scratch scratch_;
+  std::list<std::unique_ptr<Connection>> connections_;
+  std::list<std::unique_ptr<Connection>> released_;
+  Deadline draining_since_ = Deadline::max();
+  std::function<void()> on_drained_;
+  net::Timer ticker_;
+  net::Timer burial_;
+};
+
+}  // namespace penstock::server

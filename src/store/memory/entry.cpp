@@ -1,0 +1,64 @@
+#include "store/memory/entry.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace penstock::store::memory {
+namespace {
+
+using algorithms::BucketState;
+using algorithms::CounterState;
+using algorithms::WindowState;
+
+double ratio(std::int64_t part, std::int64_t whole) {
+  return whole <= 0 ? 0 : std::clamp(static_cast<double>(part) / static_cast<double>(whole), 0.0, 1.0);
+}
+
+}  // namespace
+
+algorithms::State Entry::read(const Charge& charge, Instant now) const {
+  if (const auto* bucket = std::get_if<BucketState>(&held)) {
+    return advance(charge.rule, *bucket, now);
+  }
+  if (const auto* window = std::get_if<WindowState>(&held)) {
+    return advance(charge.rule, *window, now);
+  }
+  if (const auto* counter = std::get_if<Counter>(&held)) {
+    return advance(charge.rule, counter->state, now);
+  }
+  return std::get<Log>(held)->read(charge.rule.capacity, now, charge.cost);
+}
+
+void Entry::write(const Charge& charge, std::size_t max_log_entries) {
+  const algorithms::Rule& rule = charge.rule;
+  const algorithms::State next = add(rule, charge.seen, charge.cost);
+  if (const auto* bucket = std::get_if<BucketState>(&next)) {
+    held = *bucket;
+  } else if (const auto* window = std::get_if<WindowState>(&next)) {
+    held = *window;
+  } else if (const auto* counter = std::get_if<CounterState>(&next)) {
+    held = Counter{.state = *counter, .window = rule.window};
+  } else {
+    if (!std::holds_alternative<Log>(held)) {
+      held = std::make_unique<algorithms::SlidingLog>(rule.window);
+    }
+    std::get<Log>(held)->append(time_of(next), charge.cost, max_log_entries);
+  }
+  expires_at_ms = static_cast<std::uint64_t>(ceil_millis(expiry(rule, next).time_since_epoch())) & latest_ms;
+  fullness = static_cast<std::uint32_t>(std::ceil(ratio(load(rule, next), rule.capacity) * full)) & full;
+}
+
+double Entry::used_share(Instant now) const {
+  double left = now < expires_at() ? 1 : 0;
+  if (const auto* bucket = std::get_if<BucketState>(&held)) {
+    left = ratio((expires_at() - now).count(), (expires_at() - bucket->at).count());
+  } else if (const auto* counter = std::get_if<Counter>(&held)) {
+    const algorithms::Rule rule{.window = counter->window};
+    left = ratio(load(rule, advance(rule, counter->state, now)), load(rule, counter->state));
+  } else if (const auto* log = std::get_if<Log>(&held)) {
+    left = ratio((*log)->used_at(now), (*log)->used_at((*log)->entries().back().at));
+  }
+  return left * ratio(fullness, full);
+}
+
+}  // namespace penstock::store::memory

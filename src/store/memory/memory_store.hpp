@@ -1,0 +1,80 @@
+#pragma once
+
+#include <atomic>
+#include <span>
+#include <vector>
+
+#include "base/crypto.hpp"
+#include "store/bill.hpp"
+
+namespace penstock::store::memory {
+
+struct Entry;
+struct Shard;
+
+// The policy that an entry belongs to.
+struct Owner {
+  std::uint64_t policy = 0;  // stable_hash of its name.
+  bool pinned = false;
+};
+
+inline constexpr std::size_t default_max_keys = 1'000'000;
+
+struct Options {
+  std::size_t max_keys = default_max_keys;
+  std::size_t max_log_entries = algorithms::default_max_log_entries;
+  // How long an expired key is kept below the cap, for a clock that steps back as a replayed log's does.
+  Micros linger{};
+  Clock clock{};  // Default: the system's.
+};
+
+// Limits counted in this process. Thread-safe and exact: a decision holds the locks of all its keys.
+class MemoryStore {
+ public:
+  explicit MemoryStore(Options options);
+  ~MemoryStore();
+
+  // Decides `bill` at once. It fails only when a new key finds no room.
+  void apply(Bill& bill);
+
+  // Drops a bounded slice of the expired keys. New keys do some of this too, so calling it only
+  // returns memory sooner.
+  void sweep();
+
+  // Visits every live entry, some perhaps twice, a slice at a time under that slice's lock. After each
+  // slice it calls `between` with no lock held, and gives up if that returns false.
+  bool walk(const std::function<void(const Owner&, const Entry&)>& visit,
+            const std::function<bool()>& between);
+
+  // To restore what walk() saw, before any decision: first the seed, then the entries, even past the cap.
+  [[nodiscard]] const KeyedHasher::Seed& seed() const { return hasher_.seed(); }
+  void adopt_seed(const KeyedHasher::Seed& seed) { hasher_ = KeyedHasher(seed); }
+  void adopt(const Owner& owner, Entry entry);
+
+  [[nodiscard]] std::size_t size() const { return size_.load(std::memory_order_relaxed); }
+  [[nodiscard]] std::uint64_t evictions() const { return evictions_.load(std::memory_order_relaxed); }
+
+ private:
+  class Decision;
+
+  [[nodiscard]] Instant now() const { return options_.clock ? options_.clock() : system_now(); }
+  [[nodiscard]] std::size_t shard_index(const Hash128& key) const;
+
+  // Counts `keys` against the cap, if they fit.
+  bool reserve(std::size_t keys);
+
+  // Removes entries for the sake of `bill`, and returns how many. They stay counted against the cap,
+  // so that no other thread takes their places. Call it with no lock held.
+  std::size_t make_room(const Bill& bill, std::span<const Hash128> keys,
+                        std::span<const std::uint64_t> pinned);
+
+  Options options_;
+  KeyedHasher hasher_;
+  std::vector<Shard> shards_;
+  alignas(64) std::atomic<std::size_t> size_ = 0;
+  std::atomic<std::uint64_t> evictions_ = 0;
+  std::atomic<std::size_t> next_swept_ = 0;
+  std::atomic<std::size_t> next_thinned_ = 0;
+};
+
+}  // namespace penstock::store::memory

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <boost/unordered/unordered_flat_map.hpp>
+#include <memory>
+#include <mutex>
+
+#include "store/memory/table.hpp"
+
+namespace penstock::store::memory {
+
+// The keys whose hashes fall in one range: a fair sample of the whole store.
+struct alignas(64) Shard {
+  std::mutex mutex;
+  boost::unordered_flat_map<std::uint64_t, std::unique_ptr<Table>> tables;  // By stable_hash(policy).
+
+  Table& table(std::uint64_t policy) {
+    std::unique_ptr<Table>& found = tables[policy];
+    if (!found) {
+      found = std::make_unique<Table>();
+    }
+    return *found;
+  }
+};
+
+}  // namespace penstock::store::memory

@@ -1,0 +1,309 @@
+#include "store/redis/call.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "store/redis/link.hpp"
+#include "store/redis/scripts.hpp"
+#include "store/state_codec.hpp"
+
+namespace penstock::store::redis {
+namespace {
+
+using algorithms::Algorithm;
+using algorithms::Rule;
+
+// These bounds keep every index and count within the byte that carries it.
+constexpr std::size_t max_steps = 128;
+constexpr std::size_t max_tasks = 1024;
+constexpr std::int64_t max_repeats = 250;
+
+constexpr Micros endless_delay = latest_instant.time_since_epoch();  // No backlog lasts this long.
+
+// As in decide.lua.
+constexpr std::int64_t status_damaged = 251;
+constexpr std::int64_t status_write_refused = 252;
+constexpr std::int64_t status_off_calendar = 253;
+constexpr char mode_charges = 0;
+constexpr char mode_peeks = 1;
+constexpr char mode_follows = 2;
+
+char letter_of(Algorithm algorithm) { return std::string_view("bwlcb")[static_cast<std::size_t>(algorithm)]; }
+
+bool same_shape(const Bill& a, const Bill& b, std::uint8_t group) {
+  const auto alike = [&](const Charge& x, const Charge& y) {
+    return x.group == y.group && (x.group != group || (x.cost == y.cost && x.rule == y.rule));
+  };
+  return a.dry_run == b.dry_run && a.max_delay == b.max_delay &&
+         std::ranges::equal(a.charges, b.charges, alike);
+}
+
+// The bounds of the periods before, at and after `now`.
+std::array<std::int64_t, 4> periods_around(const algorithms::Calendar& calendar, Instant now) {
+  const algorithms::Period period = calendar.period_at(now);
+  const Instant before = calendar.period_at(period.starts_at - Micros{1}).starts_at;
+  return {std::max<std::int64_t>(unix_micros(before), 0),
+          std::max<std::int64_t>(unix_micros(period.starts_at), 0), unix_micros(period.ends_at),
+          unix_micros(calendar.period_at(period.ends_at).ends_at)};
+}
+
+void append_limit(std::string& out, const Bill& bill, const Charge& charge, Instant now) {
+  const Rule& rule = charge.rule;
+  std::array<std::int64_t, 4> extra{};
+  if (rule.calendar) {
+    extra = periods_around(*rule.calendar, now);
+  } else if (rule.algorithm == Algorithm::leaky_bucket && bill.max_delay && *bill.max_delay < endless_delay) {
+    extra[0] = bill.max_delay->count() + 1;
+  }
+  out += letter_of(rule.algorithm);
+  append_big_endian(out, charge.cost, 5);
+  append_big_endian(out, rule.capacity, 5);
+  append_big_endian(out, rule.count, 5);
+  append_big_endian(out, rule.window.count(), 6);
+  for (const std::int64_t number : extra) {
+    append_big_endian(out, number, 7);
+  }
+}
+
+void append_head(std::string& out, const Script& script, std::size_t keys, std::size_t arguments) {
+  append_array(out, 3 + keys + arguments);
+  append_bulk(out, "EVALSHA");
+  append_bulk(out, script.sha1);
+  append_bulk(out, std::to_string(keys));
+}
+
+Call::Outcome outcome_of(std::int64_t status) {
+  switch (status) {
+    case status_damaged:
+      return Call::Outcome::damaged;
+    case status_write_refused:
+      return Call::Outcome::write_refused;
+    case status_off_calendar:
+      return Call::Outcome::off_calendar;
+    default:
+      return status <= max_repeats ? Call::Outcome::decided : Call::Outcome::garbled;
+  }
+}
+
+// Gives a group's charges the states that were read, plus what the `ahead` identical checks before this
+// one were charged. Returns whether they all fit, or nothing if a state is of the wrong kind.
+std::optional<bool> show_states(Bill& bill, std::uint8_t group,
+                                std::span<const std::optional<algorithms::State>> states, Instant now,
+                                std::int64_t ahead) {
+  bool all_fit = true;
+  auto state = states.begin();
+  for (Charge& charge : bill.charges) {
+    if (charge.group != group) {
+      continue;
+    }
+    const std::optional<algorithms::State>& stored = *state++;
+    if (stored && std::string_view("bwcl")[stored->index()] != letter_of(charge.rule.algorithm)) {
+      return std::nullopt;
+    }
+    charge.seen = stored ? advance(charge.rule, *stored, now) : fresh(charge.rule, now);
+    if (ahead > 0) {
+      charge.seen = add(charge.rule, charge.seen, ahead * charge.cost);
+    }
+    charge.counted = true;
+    all_fit = all_fit && fits(charge.rule, charge.seen, bill.demand(charge));
+  }
+  return all_fit;
+}
+
+}  // namespace
+
+void Call::clear() {
+  tasks_.clear();
+  next_task_.clear();
+  keys_.clear();
+  shapes_.clear();
+  steps_.clear();
+  step_keys_.clear();
+}
+
+std::size_t Call::find_key(std::string_view text, std::size_t hash) const {
+  const auto found =
+      std::ranges::find_if(keys_, [&](const Key& key) { return key.hash == hash && key.text == text; });
+  return static_cast<std::size_t>(found - keys_.begin());
+}
+
+std::uint8_t Call::shape_for(const Bill& bill, std::uint8_t group) {
+  for (std::size_t i = 0; i < shapes_.size(); ++i) {
+    if (shapes_[i].group == group && same_shape(*shapes_[i].bill, bill, group)) {
+      return static_cast<std::uint8_t>(i);
+    }
+  }
+  const auto limits = static_cast<std::uint8_t>(std::ranges::count(bill.charges, group, &Charge::group));
+  shapes_.push_back({.bill = &bill, .group = group, .limits = limits});
+  return static_cast<std::uint8_t>(shapes_.size() - 1);
+}
+
+// A check may join an identical one only if no step between them touches their keys.
+bool Call::join(const Bill& bill, std::span<const std::uint8_t> keys) {
+  const std::size_t index = keys_[keys.front()].last_step;
+  Step& step = steps_[index];
+  if (!step.shareable || step.repeats == max_repeats || !same_shape(*shapes_[step.shape].bill, bill, 0) ||
+      !std::ranges::equal(keys, std::span(step_keys_).subspan(step.first_key, step.limits)) ||
+      std::ranges::any_of(keys, [&](std::uint8_t key) { return keys_[key].last_step != index; })) {
+    return false;
+  }
+  ++step.repeats;
+  next_task_[step.last_task] = tasks_.size() - 1;
+  step.last_task = tasks_.size() - 1;
+  return true;
+}
+
+bool Call::add(const Task& task) {
+  const Bill& bill = *task.bill;
+  if (!tasks_.empty() && (task.alone || tasks_.front().alone || bill.time != time_ ||
+                          tasks_.size() == max_tasks || steps_.size() >= max_steps)) {
+    return false;
+  }
+  const std::size_t known_keys = keys_.size();
+  std::array<std::uint8_t, max_charges> keys{};
+  std::uint8_t last_group = 0;
+  for (std::size_t i = 0; i < bill.charges.size(); ++i) {
+    const Charge& charge = bill.charges[i];
+    const std::string_view text = bill.key(charge);
+    const std::size_t hash = std::hash<std::string_view>{}(text);
+    keys[i] = static_cast<std::uint8_t>(find_key(text, hash));
+    if (keys[i] == keys_.size()) {
+      keys_.push_back({text, hash, charge.rule.algorithm == Algorithm::sliding_log, 0, 0});
+    }
+    last_group = std::max(last_group, charge.group);
+  }
+  if (keys_.size() > max_keys) {
+    keys_.resize(known_keys);
+    return false;
+  }
+  time_ = bill.time;
+  tasks_.push_back(task);
+  next_task_.push_back(0);
+  const bool shareable = last_group == 0 && !bill.dry_run;
+  if (shareable && keys_.size() == known_keys && join(bill, std::span(keys).first(bill.charges.size()))) {
+    return true;
+  }
+  for (std::uint8_t group = 0; group <= last_group; ++group) {
+    const std::uint8_t shape = shape_for(bill, group);
+    steps_.push_back({shape, group, shapes_[shape].limits, 1, shareable, step_keys_.size(), tasks_.size() - 1,
+                      tasks_.size() - 1});
+    for (std::size_t i = 0; i < bill.charges.size(); ++i) {
+      if (bill.charges[i].group == group) {
+        step_keys_.push_back(keys[i]);
+        keys_[keys[i]].last_step = steps_.size() - 1;
+      }
+    }
+  }
+  return true;
+}
+
+void Call::write_refund(std::string& out, const Options& options) const {
+  const Bill& bill = *tasks_.front().bill;
+  append_head(out, refund_script, bill.charges.size(), bill.charges.size());
+  for (const Charge& charge : bill.charges) {
+    append_bulk(out, options.prefix + ":", bill.key(charge));
+  }
+  for (const Charge& charge : bill.charges) {
+    std::string argument;
+    append_big_endian(argument, charge.cost, 5);
+    append_big_endian(argument, charge.rule.count, 5);
+    append_big_endian(argument, charge.rule.window.count(), 6);
+    append_state(argument, charge.seen);
+    append_bulk(out, argument);
+  }
+}
+
+void Call::write(std::string& out, const Options& options, const Times& times) {
+  if (tasks_.front().refund) {
+    write_refund(out, options);
+    return;
+  }
+  append_head(out, decide_script, keys_.size(), 1);
+  const std::string prefix = options.prefix + ":";
+  std::uint8_t numbered = 0;
+  for (const bool logs : {false, true}) {
+    for (Key& key : keys_) {
+      if (key.is_log == logs) {
+        key.number = ++numbered;
+        append_bulk(out, prefix, key.text);
+      }
+    }
+  }
+  request_.clear();
+  append_big_endian(request_, times.deadline ? unix_micros(*times.deadline) : 0, 7);
+  append_big_endian(request_, time_ ? unix_micros(*time_) + 1 : 0, 7);
+  request_ += static_cast<char>(std::ranges::count(keys_, false, &Key::is_log));
+  request_ += static_cast<char>(shapes_.size());
+  append_big_endian(request_, static_cast<std::int64_t>(options.max_log_entries), 4);
+  for (const Shape& shape : shapes_) {
+    const char mode = shape.group == 0 ? mode_charges : mode_follows;
+    request_ += shape.bill->dry_run ? mode_peeks : mode;
+    request_ += static_cast<char>(shape.limits);
+    for (const Charge& charge : shape.bill->charges) {
+      if (charge.group == shape.group) {
+        append_limit(request_, *shape.bill, charge, time_.value_or(times.now));
+      }
+    }
+  }
+  for (const Step& step : steps_) {
+    request_ += static_cast<char>(step.shape + 1);
+    request_ += static_cast<char>(step.repeats);
+    for (const std::uint8_t key : std::span(step_keys_).subspan(step.first_key, step.limits)) {
+      request_ += static_cast<char>(keys_[key].number);
+    }
+  }
+  append_bulk(out, request_);
+}
+
+void Call::read_step(const Step& step, Instant now, ByteReader& bytes) {
+  std::size_t task = step.first_task;
+  for (std::int64_t left = step.repeats; left > 0;) {
+    const std::int64_t admitted = bytes.big_endian(1);
+    Outcome outcome = outcome_of(admitted);
+    states_.clear();
+    for (std::size_t i = 0; outcome == Outcome::decided && i < step.limits; ++i) {
+      if (bytes.rest().starts_with('\0')) {
+        bytes.take(1);
+        states_.emplace_back();
+      } else if (!states_.emplace_back(read_state(bytes))) {
+        bytes.take(bytes.rest().size() + 1);  // Nothing after this can be placed.
+      }
+    }
+    outcome =
+        bytes.overrun() || (outcome == Outcome::decided && admitted > left) ? Outcome::garbled : outcome;
+    const bool charged = outcome == Outcome::decided && admitted > 0;
+    const std::int64_t covered = charged ? admitted : left;
+    for (std::int64_t ahead = 0; ahead < covered; ++ahead, task = next_task_[task]) {
+      Bill* const bill = tasks_[task].bill;
+      Outcome own = outcome;
+      if (bill != nullptr && outcome == Outcome::decided) {
+        const std::optional<bool> all_fit = show_states(*bill, step.group, states_, now, charged ? ahead : 0);
+        own = !all_fit || (step.group == 0 && !bill->dry_run && *all_fit != charged) ? Outcome::garbled : own;
+      }
+      // A shadow group that fails is only left uncounted.
+      if (step.group == 0) {
+        outcomes_[task] = own;
+      }
+    }
+    left -= covered;
+  }
+}
+
+std::span<const Call::Outcome> Call::read(Instant redis_now, std::string_view steps) {
+  outcomes_.assign(tasks_.size(), Outcome::decided);
+  if (tasks_.front().refund) {
+    return outcomes_;
+  }
+  for (const Task& task : tasks_) {
+    if (task.bill != nullptr) {
+      task.bill->fail(Failure::none);
+    }
+  }
+  ByteReader bytes(steps);
+  for (const Step& step : steps_) {
+    read_step(step, time_.value_or(redis_now), bytes);
+  }
+  return outcomes_;
+}
+
+}  // namespace penstock::store::redis

@@ -1,0 +1,79 @@
+#include "store/redis/health.hpp"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "base/log.hpp"
+
+namespace penstock::store::redis {
+namespace {
+
+// A Redis at the edge of its memory takes some writes and refuses others, which is one spell of trouble.
+constexpr Micros quiet_after_refusal = std::chrono::seconds{1};
+constexpr Micros between_warnings = std::chrono::minutes{1};
+
+}  // namespace
+
+void Health::down(const std::string& server, const std::string& why) {
+  const std::scoped_lock lock(mutex_);
+  Outage& outage = outages_[server];
+  if (outage.connections++ == 0) {
+    outage.why = why;
+    log::error(
+        fmt::format("store unavailable: Redis at {}: {}; each policy's on_store_error applies", server, why));
+  }
+}
+
+void Health::restate(const std::string& server, const std::string& why) {
+  const std::scoped_lock lock(mutex_);
+  if (std::exchange(outages_[server].why, why) != why) {
+    log::error(fmt::format("store still unavailable: Redis at {}: {}", server, why));
+  }
+}
+
+void Health::up(const std::string& server, std::string_view news) {
+  const std::scoped_lock lock(mutex_);
+  if (--outages_[server].connections == 0) {
+    outages_.erase(server);
+    if (!news.empty()) {
+      log::info(fmt::format("store available: Redis at {} {}", server, news));
+    }
+  }
+}
+
+void Health::refused(const std::string& server, const std::string& why) {
+  const std::scoped_lock lock(mutex_);
+  last_refusal_ = Monotonic::now();
+  if (!refusing_.exchange(true)) {
+    refusal_ = fmt::format("Redis at {}: {}", server, why);
+    log::error(fmt::format("store refuses checks: {}; each policy's on_store_error applies", refusal_));
+  }
+}
+
+void Health::end_refusal() {
+  const std::scoped_lock lock(mutex_);
+  if (Monotonic::now() - last_refusal_ > quiet_after_refusal && refusing_.exchange(false)) {
+    log::info("store accepts checks again");
+  }
+}
+
+void Health::warn(const std::string& topic, const std::string& line) {
+  const std::scoped_lock lock(mutex_);
+  const Deadline now = Monotonic::now();
+  const auto [last, first] = warned_.try_emplace(topic, now);
+  if (first || now - last->second >= between_warnings) {
+    last->second = now;
+    log::warn(line);
+  }
+}
+
+std::optional<std::string> Health::trouble() const {
+  const std::scoped_lock lock(mutex_);
+  if (!outages_.empty()) {
+    return fmt::format("Redis at {}: {}", outages_.begin()->first, outages_.begin()->second.why);
+  }
+  return refusing_ ? std::optional{refusal_} : std::nullopt;
+}
+
+}  // namespace penstock::store::redis

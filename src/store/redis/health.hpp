@@ -1,0 +1,51 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "base/time.hpp"
+
+namespace penstock::store::redis {
+
+// What all threads' connections have seen, so that the log says each thing once. Thread-safe.
+class Health {
+ public:
+  // Each connection pairs a `down` with an `up`. The first and the last of a server's are logged.
+  void down(const std::string& server, const std::string& why);
+  void restate(const std::string& server, const std::string& why);  // Logs it if it is news.
+  void up(const std::string& server, std::string_view news);
+
+  // A server answers, but refuses checks: it is full, say, or lacks a grant.
+  void refused(const std::string& server, const std::string& why);
+  void charged() {
+    if (refusing_.load(std::memory_order_relaxed)) {
+      end_refusal();
+    }
+  }
+
+  // Logs `line` unless this topic was logged in the last minute. Topics are few.
+  void warn(const std::string& topic, const std::string& line);
+
+  // Why checks are degraded, if they are.
+  [[nodiscard]] std::optional<std::string> trouble() const;
+
+ private:
+  struct Outage {
+    int connections = 0;
+    std::string why;
+  };
+
+  void end_refusal();
+
+  mutable std::mutex mutex_;
+  std::map<std::string, Outage> outages_;
+  std::map<std::string, Deadline> warned_;
+  std::atomic<bool> refusing_ = false;
+  std::string refusal_;
+  Deadline last_refusal_;
+};
+
+}  // namespace penstock::store::redis

@@ -1,0 +1,160 @@
+#include "store/redis/link.hpp"
+
+#include <hiredis/hiredis.h>
+
+#include <algorithm>
+
+#include "base/text.hpp"
+
+namespace penstock::store::redis {
+namespace {
+
+constexpr std::size_t input_limit = 1 << 20;
+constexpr std::size_t max_partial_reply = 64 << 20;
+constexpr std::size_t max_logged_error = 240;
+
+}  // namespace
+
+bool Reply::is_error() const { return reply_ != nullptr && reply_->type == REDIS_REPLY_ERROR; }
+
+std::string_view Reply::text() const {
+  return reply_ != nullptr && reply_->str != nullptr ? std::string_view(reply_->str, reply_->len) : "";
+}
+
+std::optional<std::int64_t> Reply::integer() const {
+  return reply_ != nullptr && reply_->type == REDIS_REPLY_INTEGER ? reply_->integer : parse_digits(text());
+}
+
+std::size_t Reply::size() const {
+  return reply_ != nullptr && reply_->type == REDIS_REPLY_ARRAY ? reply_->elements : 0;
+}
+
+Reply Reply::operator[](std::size_t index) const {
+  return Reply(index < size() ? reply_->element[index] : nullptr);
+}
+
+std::string explain(std::string_view error) {
+  std::string text(error.substr(0, max_logged_error));
+  std::ranges::replace_if(text, [](char c) { return c < ' ' || c > '~'; }, '?');
+  const auto mentions = [&](std::string_view words) { return error.find(words) != std::string_view::npos; };
+  if (mentions("NOAUTH")) {
+    return "it wants a password; give one in the URL, or as store.password_file or store.password_env";
+  }
+  if (mentions("NOPERM") || mentions("can't run this command") || mentions("ACL failure") ||
+      mentions("can't access at least one")) {
+    return "its ACL lacks a grant that Penstock needs (" + text + ")";
+  }
+  if (mentions("OOM ")) {
+    return "it is out of memory; raise maxmemory (" + text + ")";
+  }
+  if (error.starts_with("MOVED") || error.starts_with("CROSSSLOT")) {
+    return "it is part of a cluster; start the URL with redis+cluster://";
+  }
+  return "it answered: " + text;
+}
+
+void append_array(std::string& out, std::size_t size) {
+  out += '*';
+  append_number(out, static_cast<std::int64_t>(size));
+  out += "\r\n";
+}
+
+void append_bulk(std::string& out, std::string_view text, std::string_view more) {
+  out += '$';
+  append_number(out, static_cast<std::int64_t>(text.size() + more.size()));
+  out += "\r\n";
+  out += text;
+  out += more;
+  out += "\r\n";
+}
+
+Link::Link(net::Loop& loop, const net::TlsContext* tls, std::function<void(const std::string&)> on_lost)
+    : loop_(loop), tls_(tls), on_lost_(std::move(on_lost)), reader_(nullptr, redisReaderFree) {}
+
+Link::~Link() = default;
+
+void Link::open(const net::Endpoint& to, const Credentials& credentials, Micros patience) {
+  close();
+  reader_.reset(redisReaderCreate());
+  stream_ =
+      std::make_unique<net::Stream>(loop_, static_cast<Events&>(*this), to, patience, tls_, input_limit);
+  if (credentials.username.empty() && credentials.password.empty()) {
+    return;
+  }
+  // The error's own text is never shown, since some repeat the command's arguments.
+  const OnReply check = [this](const Reply& reply) {
+    if (reply.is_error()) {
+      on_close(reply.text().starts_with("WRONGPASS")
+                   ? "it refused the user name or the password"
+                   : "it refused AUTH; it may have no password set, or be full or in protected mode");
+    }
+  };
+  if (credentials.username.empty()) {
+    send({"AUTH", credentials.password}, check);
+  } else {
+    send({"AUTH", credentials.username, credentials.password}, check);
+  }
+}
+
+void Link::close() {
+  ++generation_;
+  stream_.reset();
+  connected_ = false;
+  waiting_.clear();
+}
+
+void Link::send(std::initializer_list<std::string_view> words, OnReply on_reply) {
+  append_array(buffer(), words.size());
+  for (const std::string_view word : words) {
+    append_bulk(buffer(), word);
+  }
+  expect(std::move(on_reply));
+  flush();
+}
+
+void Link::expect(OnReply on_reply) {
+  if (waiting_.empty()) {
+    silent_since_ = Monotonic::now();
+  }
+  waiting_.push_back(std::move(on_reply));
+}
+
+void Link::on_open() {
+  connected_ = true;
+  silent_since_ = Monotonic::now();
+}
+
+void Link::on_input() {
+  const std::string_view input = stream_->input();
+  redisReaderFeed(reader_.get(), input.data(), input.size());
+  stream_->consume(input.size());
+  for (const std::uint64_t generation = generation_; generation == generation_;) {
+    void* parsed = nullptr;
+    const bool sound = redisReaderGetReply(reader_.get(), &parsed) == REDIS_OK;
+    const std::unique_ptr<void, void (*)(void*)> owner(parsed, freeReplyObject);
+    const Reply reply(static_cast<const redisReply*>(parsed));
+    if (!sound || reader_->len > max_partial_reply) {
+      on_close("it does not speak the Redis protocol; check the port, and whether it wants TLS");
+    } else if (parsed == nullptr) {
+      if (stream_->ended()) {
+        on_close("it closed the connection");
+      }
+      return;
+    } else if (waiting_.empty()) {
+      on_close(explain(reply.text()));
+    } else {
+      const OnReply on_reply = std::move(waiting_.front());
+      waiting_.pop_front();
+      silent_since_ = last_reply_ = Monotonic::now();
+      on_reply(reply);
+    }
+  }
+}
+
+void Link::on_close(std::string_view why) {
+  const std::string reason(why);
+  close();
+  on_lost_(reason);
+}
+
+}  // namespace penstock::store::redis

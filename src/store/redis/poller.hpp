@@ -1,0 +1,54 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "store/redis/context.hpp"
+#include "store/redis/link.hpp"
+
+namespace penstock::store::redis {
+
+// Asks one of several servers the same question from time to time: who is master, or who serves which
+// slots. It keeps to a server that answers, and passes on to the next otherwise.
+class Poller {
+ public:
+  struct Plan {
+    std::vector<net::Endpoint> servers;
+    Credentials credentials;
+    std::vector<std::string> question;
+    Micros interval;  // While all is well.
+    // Returns why the answer is of no use, if it is not.
+    std::function<std::optional<std::string>(const Reply&, const net::Endpoint& from)> on_answer;
+    std::function<void(const std::string& why)> on_nobody;  // Every server has failed in turn.
+    std::function<bool()> all_well;
+  };
+
+  Poller(net::Loop& loop, Context& context, Plan plan);
+
+  // Asks again soon.
+  void hurry();
+
+  // Also asks these from now on, in place of those that were added before.
+  void add_servers(const std::vector<net::Endpoint>& servers);
+
+ private:
+  void on_timer();
+  void on_reply(const Reply& reply);
+  void pass_on(const std::string& why);
+
+  Plan plan_;
+  std::size_t seeds_;
+  Micros patience_;
+  Link link_;
+  net::Endpoint asked_;
+  std::size_t next_ = 0;
+  std::size_t failures_ = 0;
+  std::string worst_failure_;
+  bool waiting_ = false;
+  Deadline last_asked_;
+  net::Timer timer_;
+};
+
+}  // namespace penstock::store::redis

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "net/loop.hpp"
+#include "store/bill.hpp"
+#include "store/redis/context.hpp"
+
+namespace penstock::store::redis {
+
+class Router;
+
+// One thread's way to Redis. It starts to connect at once, and keeps trying.
+class RedisStore {
+ public:
+  RedisStore(net::Loop& loop, Context& context);
+  ~RedisStore();
+
+  // Returns true if the bill has its answer already. Otherwise its `on_answer` is called from the
+  // loop within the timeout, and until then it must stay as it is. Requires at least one charge.
+  bool submit(Bill& bill);
+
+  // Runs the loop until the first attempt to connect has ended, for `patience` at most.
+  void await_connection(Micros patience);
+
+  // Runs the loop until every key under the prefix has been removed.
+  std::optional<Error> remove_all_keys();
+
+ private:
+  net::Loop& loop_;
+  Context& context_;
+  Refusals refusals_;
+  std::unique_ptr<Router> router_;
+};
+
+}  // namespace penstock::store::redis

@@ -1,0 +1,218 @@
+#include "store/redis/session.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/text.hpp"
+#include "store/redis/scripts.hpp"
+
+namespace penstock::store::redis {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Micros least_patience = 1s;    // For a connection and its handshake.
+constexpr Micros longest_attempt = 10s;  // Resolving and trying several addresses included.
+constexpr Micros heartbeat = 1s;
+constexpr Micros least_backoff = 50ms;
+constexpr Micros greatest_backoff = 400ms;
+
+std::string_view info_field(std::string_view info, std::string_view name) {
+  while (!info.empty()) {
+    std::string_view line = take_until(info, '\n');
+    if (take_until(line, ':') == name) {
+      return trim(line);
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Session::Session(net::Loop& loop, Context& context, std::string name, Events events)
+    : context_(context),
+      name_(std::move(name)),
+      events_(std::move(events)),
+      link_(loop, context.tls.get(), [this](const std::string& why) { lost(why); }),
+      since_(Monotonic::now()),
+      // If this process was the one that stalled, the replies are waiting. Two turns of the loop read them.
+      timer_(loop, [this] { second_look_.soon(); }),
+      second_look_(loop, [this] { judge_.soon(); }),
+      judge_(loop, [this] { tick(); }) {}
+
+Session::~Session() {
+  if (state_ == State::down) {
+    context_.health.up(name_, "");
+  }
+}
+
+Micros Session::patience() const { return std::max(least_patience, context_.longest_silence()); }
+
+void Session::point_at(const net::Endpoint& address) {
+  if (address_ == address) {
+    return;
+  }
+  address_ = address;
+  state_ = state_ == State::ready ? State::connecting : state_;
+  connect();
+  events_.on_lost();
+}
+
+void Session::retire() {
+  if (std::exchange(state_, State::connecting) == State::down) {
+    context_.health.up(name_, "has handed its slots to another node");
+  }
+}
+
+void Session::connect() {
+  if (address_) {
+    since_ = Monotonic::now();
+    link_.open(*address_, context_.options.location.credentials, patience());
+    shake_hands();
+    timer_.start_by(since_ + context_.longest_silence());
+  }
+}
+
+void Session::load_scripts() {
+  const auto check = [this](const Reply& reply) {
+    if (reply.is_error()) {
+      fail(explain(reply.text()));
+    }
+  };
+  link_.send({"SCRIPT", "LOAD", decide_script.source}, check);
+  if (context_.options.location.topology == Topology::cluster) {
+    link_.send({"SCRIPT", "LOAD", refund_script.source}, check);
+  }
+}
+
+void Session::shake_hands() {
+  // These two come first: before AUTH, a server drops a client that sends something as long as a script.
+  // A managed service may forbid them, and nothing depends on them.
+  link_.send({"ROLE"}, [this](const Reply& reply) {
+    if (reply.text().starts_with("NOAUTH") || reply.text().starts_with("DENIED")) {
+      fail(explain(reply.text()));
+    } else if (reply.size() > 0 && reply[0].text() != "master") {
+      fail(reply[0].text() == "sentinel" ? "it is a sentinel; start the URL with redis+sentinel://"
+                                         : "it is a replica, which takes no writes");
+    }
+  });
+  link_.send({"INFO", "memory"}, [this](const Reply& reply) {
+    check_memory_policy(reply.text());
+    if (const int database = context_.options.location.database; database != 0) {
+      link_.send({"SELECT", std::to_string(database)}, [this](const Reply& selected) {
+        if (selected.is_error()) {
+          fail(explain(selected.text()));
+        }
+      });
+    }
+    load_scripts();
+    ask_time();
+  });
+}
+
+void Session::check_memory_policy(std::string_view info) {
+  const std::string_view policy = info_field(info, "maxmemory_policy");
+  if (!policy.empty() && policy != "noeviction") {
+    context_.health.warn(
+        "eviction " + name_,
+        fmt::format("Redis at {} has maxmemory-policy {}, so when full it evicts counters and "
+                    "silently resets their limits; set it to noeviction",
+                    name_, quote(policy)));
+  }
+}
+
+void Session::ask_time() {
+  link_.send({"TIME"}, [this, sent = Monotonic::now()](const Reply& reply) {
+    const std::optional<std::int64_t> seconds = reply[0].integer();
+    if (!seconds || *seconds < 0 || *seconds > ceil_seconds(latest_instant.time_since_epoch())) {
+      fail(explain(reply.text()));
+      return;
+    }
+    note_time(from_unix_micros(*seconds * 1'000'000 + reply[1].integer().value_or(0) % 1'000'000), sent);
+    const State before = std::exchange(state_, State::ready);
+    if (before == State::down) {
+      context_.health.up(name_, "answers again");
+    }
+    if (before != State::ready) {
+      since_ = link_.last_reply();
+      timer_.start_by(since_ + heartbeat);
+      events_.on_ready();
+    }
+  });
+}
+
+void Session::note_time(Instant redis_now, Deadline sent) {
+  const auto offset_if_read_at = [&](Deadline when) {
+    return redis_now.time_since_epoch() - std::chrono::floor<Micros>(when.time_since_epoch());
+  };
+  const Micros least = offset_if_read_at(link_.last_reply());
+  clock_offset_ = std::clamp(clock_offset_, least, std::max(least, offset_if_read_at(sent)));
+}
+
+void Session::mark_down(const std::string& why) {
+  if (std::exchange(state_, State::down) != State::down) {
+    context_.health.down(name_, why);
+  } else if (why.find("password") != std::string::npos || why.find("ACL") != std::string::npos ||
+             why.find("TLS") != std::string::npos) {
+    // What began as an outage may by now be a mistake that needs a person.
+    context_.health.restate(name_, why);
+  }
+}
+
+void Session::fail(const std::string& why) {
+  link_.close();
+  mark_down(why);
+  backoff_ = std::clamp(2 * backoff_, least_backoff, greatest_backoff);
+  since_ = Monotonic::now();
+  timer_.start(since_ + backoff_);
+  events_.on_lost();
+}
+
+void Session::lost(const std::string& why) {
+  // A connection that had settled gets one new try before this counts as an outage.
+  if (state_ != State::ready || Monotonic::now() - since_ < least_backoff) {
+    fail(why);
+    return;
+  }
+  state_ = State::connecting;
+  backoff_ = {};
+  connect();
+  events_.on_lost();
+}
+
+void Session::tick() {
+  const Deadline now = Monotonic::now();
+  const Micros longest_silence = context_.longest_silence();
+  const auto silent_for = [&](Micros span) { return link_.silent_since() <= now - span; };
+  const auto silence = [&] { return fmt::format("no reply for {} ms", ceil_millis(longest_silence)); };
+  if (!link_.is_open()) {
+    if (now >= since_ + backoff_) {
+      connect();
+    } else {
+      timer_.start_by(since_ + backoff_);
+    }
+  } else if (state_ == State::ready) {
+    if (silent_for(longest_silence)) {
+      backoff_ = {};
+      fail(silence());
+      return;
+    }
+    if (link_.silent_since() == Deadline::max() && now >= link_.last_reply() + heartbeat) {
+      ask_time();
+    }
+    timer_.start_by(link_.silent_since() == Deadline::max() ? link_.last_reply() + heartbeat
+                                                            : link_.silent_since() + longest_silence);
+  } else if (silent_for(link_.is_connected() ? patience() : longest_attempt + patience())) {
+    fail(silence());
+  } else {
+    if (state_ == State::connecting && silent_for(longest_silence)) {
+      mark_down(silence());
+      events_.on_lost();
+    }
+    timer_.start_by(now + std::min(longest_silence / 8, least_backoff));
+  }
+}
+
+}  // namespace penstock::store::redis

@@ -1,0 +1,129 @@
+#include "store/redis/spread.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "store/redis/slot.hpp"
+
+namespace penstock::store::redis {
+namespace {
+
+// Nobody waits for a refund, so it may take longer than a check.
+constexpr Micros refund_timeout = std::chrono::seconds{1};
+
+}  // namespace
+
+Spread::Spread(const Task& task, Cut cut, Hooks hooks) : task_(task), cut_(cut), hooks_(std::move(hooks)) {
+  const Bill& whole = *task.bill;
+  for (std::size_t i = 0; i < whole.charges.size(); ++i) {
+    const Charge& charge = whole.charges[i];
+    const std::uint16_t slot = slot_of(whole.subject(charge));
+    const auto shared = std::ranges::find_if(
+        parts_, [&](const Part& part) { return part.slot == slot && part.group == charge.group; });
+    Part& part = cut == Cut::by_slot && shared != parts_.end() ? *shared : parts_.emplace_back();
+    part.group = charge.group;
+    part.slot = slot;
+    part.origins.push_back(i);
+    part.bill.copy_charge(whole, charge).group = 0;
+  }
+  for (Part& part : parts_) {
+    part.bill.max_delay = whole.max_delay;
+    part.bill.time = whole.time;
+    part.bill.dry_run = !task.refund;
+    part.bill.on_answer = [this] { answered(); };
+    order_.push_back(&part);
+  }
+  // One order for all, so that two checks that race for the last place do not both lose.
+  std::ranges::stable_sort(order_, {}, [](const Part* part) { return std::pair(part->group, part->slot); });
+}
+
+void Spread::start() { send(order_, task_.refund ? &Spread::after_refunding : &Spread::after_looking); }
+
+void Spread::send(const std::vector<Part*>& parts, void (Spread::*then)()) {
+  then_ = then;
+  unanswered_ = parts.size() + 1;
+  for (Part* part : parts) {
+    const Task task{.bill = &part->bill,
+                    .deadline = task_.deadline,
+                    .slot = part->slot,
+                    .whole = false,
+                    .alone = cut_ == Cut::by_key || task_.refund,
+                    .refund = task_.refund};
+    if (!hooks_.send(task)) {
+      --unanswered_;
+    }
+  }
+  answered();
+}
+
+void Spread::answered() {
+  if (--unanswered_ == 0) {
+    (this->*then_)();
+  }
+}
+
+void Spread::gather() {
+  Bill& whole = *task_.bill;
+  whole.failure = Failure::none;
+  for (const Part& part : parts_) {
+    for (std::size_t i = 0; i < part.origins.size(); ++i) {
+      Charge& charge = whole.charges[part.origins[i]];
+      charge.counted = part.bill.charges[i].counted;
+      charge.seen = part.bill.charges[i].seen;
+    }
+    if (part.group == 0) {
+      whole.failure = std::max(whole.failure, part.bill.failure);
+    }
+  }
+  whole.judge();
+}
+
+void Spread::after_looking() {
+  gather();
+  next_ = task_.bill->dry_run ? order_.size() : 0;
+  charge_next();
+}
+
+void Spread::charge_next() {
+  const Bill& whole = *task_.bill;
+  while (next_ < order_.size() && !whole.charges[order_[next_]->origins.front()].taken) {
+    ++next_;
+  }
+  if (next_ == order_.size()) {
+    refund_the_refused();
+    return;
+  }
+  order_[next_]->bill.dry_run = false;
+  send({order_[next_]}, &Spread::after_charging);
+}
+
+void Spread::after_charging() {
+  Part& part = *order_[next_++];
+  part.charged = std::ranges::all_of(part.bill.charges, &Charge::taken);
+  gather();
+  charge_next();
+}
+
+void Spread::refund_the_refused() {
+  std::vector<Part*> owed;
+  for (Part& part : parts_) {
+    if (part.charged && !task_.bill->charges[part.origins.front()].taken) {
+      owed.push_back(&part);
+    }
+  }
+  Bill* const whole = std::exchange(task_.bill, nullptr);
+  task_.refund = true;
+  task_.deadline = Monotonic::now() + refund_timeout;
+  // The refunds are queued first, so that the caller's next check comes after them.
+  send(owed, &Spread::after_refunding);
+  whole->on_answer();
+}
+
+void Spread::after_refunding() {
+  if (task_.bill != nullptr) {
+    task_.bill->on_answer();
+  }
+  hooks_.on_spent();
+}
+
+}  // namespace penstock::store::redis

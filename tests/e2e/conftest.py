@@ -1,0 +1,23 @@
+import contextlib
+
+import pytest
+
+from parts.penstock import Penstock
+from parts.redis_server import RedisServer
+
+
+@pytest.fixture
+def running():
+    """Enters a process, and stops it when the test ends: `running(RedisServer(tmp_path))`."""
+    with contextlib.ExitStack() as stack:
+        yield stack.enter_context
+
+
+@pytest.fixture
+def serve(running, tmp_path):
+    return lambda policy, *flags, **options: running(Penstock(tmp_path, policy, *flags, **options))
+
+
+@pytest.fixture(params=["memory", "redis"])
+def store_url(request, running, tmp_path):
+    return "memory" if request.param == "memory" else running(RedisServer(tmp_path)).url
