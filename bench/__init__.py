@@ -1,0 +1,1 @@
+"""Benchmarks that measure Penstock beside its rivals. Run them with scripts/bench."""

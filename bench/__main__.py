@@ -1,0 +1,53 @@
+"""The command line: chooses benchmarks, and runs each in a scratch folder."""
+import argparse
+import signal
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from . import auth, machine, outage, redis_cost, refused
+from .method import Plan, WrongAnswer
+
+BENCHMARKS: dict[str, Callable[[Plan], None]] = {
+    "auth": auth.run,
+    "redis": redis_cost.run,
+    "outage": outage.run,
+    "refused": refused.run,
+}
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="scripts/bench", description="Prints Markdown tables. A wrong answer fails; a missed target does not.")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(BENCHMARKS)}; default: all")
+    parser.add_argument("--seconds", type=positive, default=4, metavar="S", help="of one run; default: %(default)s")
+    parser.add_argument("--runs", type=positive, default=3, metavar="N", help="of each contender; default: %(default)s")
+    arguments = parser.parse_intermixed_args()
+    for name in arguments.names:
+        if name not in BENCHMARKS:
+            parser.error(f"unknown benchmark '{name}'; use {', '.join(BENCHMARKS)}")
+
+    # An exit unwinds the `with` blocks that stop the servers; the default action would leave them running.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    print(machine.describe())
+    print(f"Medians (least to most) of {arguments.runs} × {arguments.seconds} s, after a warm-up.", flush=True)
+    status = 0
+    for name in arguments.names or BENCHMARKS:
+        with tempfile.TemporaryDirectory(prefix="penstock-bench-") as folder, machine.pinned(machine.LOAD_CORE):
+            try:
+                BENCHMARKS[name](Plan(Path(folder), arguments.seconds, arguments.runs))
+            except WrongAnswer as wrong:
+                print(f"{name} failed: {wrong}", file=sys.stderr)
+                status = 1
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,35 @@
+"""What every benchmark shares: the plan, the taking of turns, and the failure on a wrong answer."""
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+SUBJECTS = 100_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    folder: Path
+    seconds: int
+    runs: int
+
+
+class WrongAnswer(Exception):
+    """The figures would mean nothing."""
+
+
+def require(condition: bool, otherwise: str) -> None:
+    if not condition:
+        raise WrongAnswer(otherwise)
+
+
+def alternate(plan: Plan, *contenders: Callable[[int], T]) -> list[list[T]]:
+    """Each contender's results. They take turns, in reverse every other round, so that drift favours none."""
+    results: list[list[T]] = [[] for _ in contenders]
+    turns = list(zip(contenders, results))
+    for _ in range(plan.runs):
+        for measure, own in turns:
+            own.append(measure(plan.seconds))
+        turns.reverse()
+    return results
