@@ -1,0 +1,176 @@
+"""examples/nginx under real nginx."""
+import json
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from parts.nginx import Nginx
+from parts.process import ROOT, free_port
+from parts.wire import Wire
+
+EXAMPLE = ROOT / "examples/nginx"
+POLICY = (EXAMPLE / "policy.yaml").read_text() + "\nstore: {timeout: 10s}\n"
+KEY = {"X-Api-Key": "demo-key"}
+FAIL_CLOSED = {"set $penstock_fail open;\n": "set $penstock_fail closed;\n"}
+
+
+@pytest.fixture
+def gateway(running, tmp_path):
+    """Starts nginx before Penstock's port. Unless a test is about timeouts, a busy machine must not trip them."""
+    def start(port, replacements=None, patient=True):
+        changes = {"127.0.0.1:8080": f"127.0.0.1:{port}", "127.0.0.1:8001": f"127.0.0.1:{free_port()}"}
+        changes |= {"_timeout 250ms": "_timeout 20s"} if patient else {}
+        return running(Nginx(tmp_path, EXAMPLE, changes | (replacements or {})))
+    return start
+
+
+@pytest.fixture
+def site(serve, gateway, store_url, running):
+    nginx = gateway(serve(POLICY, "--store", store_url).port())
+    yield running(closing(nginx.client()))
+    assert nginx.log() == ""
+
+
+def remaining(client, path="/hello", headers=None):
+    status, answer, _ = client.request("GET", path, headers=headers)
+    assert status == 200
+    return int(answer["X-RateLimit-Remaining"])
+
+
+def test_the_client_sees_its_allowance_and_then_a_real_429(site):
+    for left in (4, 3, 2, 1, 0):
+        status, headers, body = site.request("GET", "/hello")
+        assert (status, body) == (200, b"Hello from the app. Tenant: \n")
+        assert headers.get_all("X-RateLimit-Limit") == ["5"]
+        assert headers.get_all("X-RateLimit-Remaining") == [str(left)]
+        assert headers["X-RateLimit-Reset"].isdigit()
+        assert headers["RateLimit-Policy"] == '"hour";q=5;w=3600'
+        assert headers["RateLimit"].startswith(f'"hour";a={left};w=')
+        assert "Retry-After" not in headers and "Cache-Control" not in headers
+
+    for method, path, sent in [("GET", "/hello", None), ("GET", "/index.html", None), ("POST", "/hello", "a=1")]:
+        status, headers, body = site.request(method, path, sent)
+        wait = int(headers["Retry-After"])
+        assert status == 429 and 1 < wait <= 3600
+        assert (headers["Cache-Control"], headers["Content-Type"]) == ("no-store", "application/json")
+        assert (headers["X-RateLimit-Limit"], headers["X-RateLimit-Remaining"]) == ("5", "0")
+        assert headers["RateLimit"].startswith('"hour";a=0;w=')
+        assert json.loads(body) == {"error": "rate_limited", "retry_after_seconds": wait,
+                                    "message": f"Too many requests. Try again in {wait} seconds."}
+        assert not [name for name in headers if name.lower().startswith("x-penstock")]
+
+
+def test_an_internal_redirect_counts_once(site):
+    assert b"A static page" in site.request("GET", "/ui/settings")[2]
+    assert [remaining(site, path) for path in ("/index.html", "/ui/settings", "/hello", "/index.html")] == [3, 2, 1, 0]
+
+
+def test_the_method_and_path_choose_the_route(site):
+    status, headers, _ = site.request("POST", "/exports?format=csv", "year=2020", KEY)
+    assert (status, headers["X-RateLimit-Remaining"]) == (200, "10")
+    assert remaining(site, "/exports", KEY) == 9
+    status, headers, _ = site.request("GET", "/health")
+    assert status == 200 and "X-RateLimit-Limit" not in headers
+
+
+def test_a_cost_that_never_fits_has_no_wait(site):
+    status, headers, body = site.request("POST", "/exports")
+    assert status == 429 and "Retry-After" not in headers
+    assert json.loads(body)["retry_after_seconds"] is None
+
+
+def test_the_apps_own_403_is_left_alone(site):
+    status, headers, body = site.request("GET", "/private")
+    assert (status, body, headers["X-RateLimit-Remaining"]) == (403, b"The app says no.\n", "4")
+    assert "Cache-Control" not in headers
+
+
+def test_nginxs_own_403_is_left_alone(serve, gateway):
+    nginx = gateway(serve(POLICY).port(), {"try_files $uri /index.html;": "deny all;"})
+    status, headers, _ = nginx.client().request("GET", "/ui/")
+    assert (status, headers["Content-Type"]) == (403, "text/html")
+    assert "Cache-Control" not in headers
+
+
+def test_a_clients_headers_cannot_pick_the_subject(site):
+    claims = [{"X-Forwarded-For": "203.0.113.7", "X-Real-IP": "203.0.113.8", "Forwarded": "for=203.0.113.9"},
+              {"X-Forwarded-Uri": "/health", "X-Forwarded-Host": "example.org"},
+              {"X-Forwarded-Method": "POST"}, {"X-Tenant-Id": "acme"}, {"X_Tenant_Id": "acme"}]
+    assert [remaining(site, "/exports", claim) for claim in claims] == [4, 3, 2, 1, 0]
+    _, headers, body = site.request("GET", "/hello", headers=KEY | {"X-Tenant-Id": "globex"})
+    assert (headers["X-RateLimit-Remaining"], body) == ("19", b"Hello from the app. Tenant: acme\n")
+    assert remaining(site, headers=KEY) == 18
+
+
+def test_the_check_location_is_not_public(site):
+    assert site.request("GET", "/_penstock")[0] == 404
+
+
+def test_one_connection_carries_every_check(serve, gateway):
+    port = serve(POLICY).port()
+    client = gateway(port).client()
+
+    def connections():
+        rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+        return {row[1] for row in rows if row[2].endswith(f":{port:04X}") and row[3] == "01"}
+
+    assert remaining(client) == 4
+    first = connections()
+    assert [client.request("GET", "/hello")[0] for _ in range(8)] == [200] * 4 + [429] * 4
+    assert len(first) == 1 and connections() == first
+
+
+@pytest.mark.parametrize("settings, policy, status, error", [
+    ({}, {"per": "tenant"}, 400, "missing_attribute"),
+    ({"client_ip": {"trusted_proxies": ["192.0.2.0/24"], "require_trusted": True}}, {}, 403, "untrusted_peer"),
+    ({"listen": {"api": {"token": "sesame"}}}, {}, 500, "unauthorized"),
+])
+def test_other_refusals_get_their_own_status(serve, gateway, settings, policy, status, error):
+    penstock = serve({"attributes": {"tenant": {"header": "X-Tenant-Id", "trusted": True}}, "always": ["api"],
+                      "policies": {"api": {"limits": {"day": "5/day"}, **policy}}, **settings})
+    got, headers, body = gateway(penstock.port()).client().request("GET", "/hello")
+    assert (got, json.loads(body)["error"], headers["Cache-Control"]) == (status, error, "no-store")
+    assert "Retry-After" not in headers
+
+
+def test_the_token_line_works(serve, gateway):
+    penstock = serve(POLICY, env={"PENSTOCK_API_TOKEN": "sesame"})
+    nginx = gateway(penstock.port(), {'# proxy_set_header X-Penstock-Token "..."':
+                                      'proxy_set_header X-Penstock-Token "sesame"'})
+    assert remaining(nginx.client()) == 4
+
+
+def assert_unavailable(client):
+    status, headers, body = client.request("GET", "/hello")
+    assert (status, headers["Retry-After"], headers["Cache-Control"]) == (503, "1", "no-store")
+    assert (json.loads(body)["error"], json.loads(body)["retry_after_seconds"]) == ("store_unavailable", 1)
+
+
+def test_a_deny_policy_without_its_store_is_a_503(serve, gateway):
+    penstock = serve({"store": f"redis://127.0.0.1:{free_port()}", "always": ["api"],
+                      "policies": {"api": {"on_store_error": "deny", "limits": {"day": "5/day"}}}})
+    assert_unavailable(gateway(penstock.port()).client())
+
+
+def test_a_penstock_that_is_full_does_not_fail_open(serve, gateway):
+    penstock = serve(POLICY + "server: {max_connections: 1}\n")
+    with Wire(penstock.port()) as only:
+        assert only.ask(b"GET /healthz HTTP/1.1\r\n\r\n").status == 200
+        nginx = gateway(penstock.port())
+        # On a busy machine Penstock may drop the surplus connection before nginx has written to it.
+        nginx.wait_until(lambda: nginx.client().request("GET", "/hello")[0] == 503, "a 503")
+        assert only.ask(b"GET /healthz HTTP/1.1\r\n\r\n").status == 200
+
+
+@pytest.mark.parametrize("mishap", ["kill", "pause"])
+def test_it_fails_open_or_by_one_line_closed(serve, gateway, mishap):
+    penstock = serve(POLICY)
+    open_site = gateway(penstock.port(), patient=False).client()
+    closed_site = gateway(penstock.port(), FAIL_CLOSED, patient=False).client()
+    getattr(penstock, mishap)()
+    for method, body in [("GET", None), ("POST", "a=1")]:
+        status, headers, answer = open_site.request(method, "/hello", body)
+        assert (status, answer) == (200, b"Hello from the app. Tenant: \n")
+        assert "X-RateLimit-Limit" not in headers
+    assert_unavailable(closed_site)
