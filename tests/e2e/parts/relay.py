@@ -1,0 +1,74 @@
+"""A TCP relay on loopback that can delay or lose a server's replies."""
+import asyncio
+import contextlib
+import socket
+import threading
+import time
+
+
+class Relay:
+    """Requests always pass at once. Leaving a `with` block stops it."""
+
+    def __init__(self, server_port: int) -> None:
+        self.delay_seconds = 0.0
+        self.lose_replies_from: bytes | None = None  # Once a request holds this, its connection gets no reply.
+        self._server_port = server_port
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port: int = self._listener.getsockname()[1]
+        self._writers: list[asyncio.StreamWriter] = []
+        self._loop = asyncio.new_event_loop()
+        self._server = self._loop.run_until_complete(asyncio.start_server(self._carry, sock=self._listener))
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+
+    async def _carry(self, requests: asyncio.StreamReader, client: asyncio.StreamWriter) -> None:
+        replies, server = await asyncio.open_connection("127.0.0.1", self._server_port)
+        self._writers += [client, server]
+        held: asyncio.Queue[tuple[float, bytes]] = asyncio.Queue()
+        losing = False
+
+        async def pass_requests() -> None:
+            nonlocal losing
+            with contextlib.suppress(ConnectionError), contextlib.closing(server):
+                while data := await requests.read(1 << 16):
+                    losing = losing or (self.lose_replies_from is not None and self.lose_replies_from in data)
+                    server.write(data)
+
+        async def hold_replies() -> None:
+            with contextlib.suppress(ConnectionError):
+                while data := await replies.read(1 << 16):
+                    if not losing:
+                        held.put_nowait((time.monotonic() + self.delay_seconds, data))
+            held.put_nowait((0, b""))
+
+        async def pass_replies() -> None:
+            with contextlib.closing(client):
+                while (reply := await held.get())[1]:
+                    await asyncio.sleep(reply[0] - time.monotonic())
+                    client.write(reply[1])
+
+        await asyncio.gather(pass_requests(), hold_replies(), pass_replies())
+
+    async def _cut(self) -> None:
+        while self._writers:
+            self._writers.pop().close()
+
+    def cut(self) -> None:
+        """Closes every connection. New ones lose nothing."""
+        self.lose_replies_from = None
+        asyncio.run_coroutine_threadsafe(self._cut(), self._loop).result()
+
+    async def _close(self) -> None:
+        self._server.close()
+        while others := asyncio.all_tasks() - {asyncio.current_task()}:
+            await self._cut()
+            await asyncio.wait(others, timeout=0.1)
+
+    def __enter__(self) -> "Relay":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        asyncio.run_coroutine_threadsafe(self._close(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()

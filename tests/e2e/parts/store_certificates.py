@@ -1,0 +1,24 @@
+"""A throwaway certificate authority, for a Redis that speaks TLS."""
+import subprocess
+import tempfile
+from pathlib import Path
+
+from .process import program
+
+
+class Authority:
+    def __init__(self, folder: Path) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="authority-", dir=folder))
+        self.certificate, self._key = self._make(self.folder.name)
+
+    def issue(self, host: str) -> tuple[str, str]:
+        """The paths of a certificate for this host name, and of its key."""
+        return self._make(host, "-CA", self.certificate, "-CAkey", self._key,
+                          "-addext", f"subjectAltName=DNS:{host}", "-addext", "basicConstraints=CA:FALSE")
+
+    def _make(self, name: str, *options: str) -> tuple[str, str]:
+        certificate, key = str(self.folder / f"{name}.crt"), str(self.folder / f"{name}.key")
+        subprocess.run([program("openssl"), "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256",
+                        "-nodes", "-days", "2", "-subj", f"/CN={name}", "-out", certificate, "-keyout", key, *options],
+                       check=True, capture_output=True)
+        return certificate, key
