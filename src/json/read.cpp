@@ -174,9 +174,11 @@ class Handler {
 
   // PHP writes an empty map as [], so that passes for attributes; any item in it is a misfit.
   bool on_array_begin(error_code& code) {
-    name_.clear();
+    if (!at_top(Field::policies) && !at_top(Field::attributes)) {
+      return misfit(code, "a list");
+    }
     in_list_ = true;
-    return at_top(Field::policies) || at_top(Field::attributes) ? enter() : misfit(code, "a list");
+    return enter();
   }
 
   bool on_key(Text text, std::size_t /*size*/, error_code& code) {
@@ -277,7 +279,7 @@ class Handler {
     if (depth_ == 0) {
       return fail(code, "bad_json", fmt::format("the check is {}; send a JSON object", found));
     }
-    if (depth_ == 2 && field_ == Field::attributes && !name_.empty()) {
+    if (in_attributes()) {
       return fail(code, "bad_attribute",
                   fmt::format("attribute {} is {}; use a string or a whole number", quote(name_), found));
     }

@@ -1,0 +1,188 @@
+#include <deque>
+
+#include "base/text.hpp"
+#include "store/redis/refusals.hpp"
+#include "store/redis/slot.hpp"
+#include "support.hpp"
+
+namespace penstock::test {
+namespace {
+
+using namespace std::string_literals;
+
+class Redis : public testing::Test {
+ protected:
+  // Decides one check for each subject, all together.
+  std::deque<engine::Job> check(const std::vector<std::string>& subjects, const Rule& rule, Micros at = {},
+                                std::int64_t cost = 1) {
+    std::deque<engine::Job> jobs;
+    std::vector<engine::Job*> submitted;
+    for (const std::string& subject : subjects) {
+      engine::Job& job = jobs.emplace_back();
+      add_charge(job.bill, "p", subject, rule, cost);
+      job.bill.time = new_year + at;
+      submitted.push_back(&job);
+    }
+    rig.decide(submitted);
+    return jobs;
+  }
+
+  std::string ask(std::initializer_list<std::string_view> words) { return rig.redis->ask(words); }
+
+  // Calls of one command, or of all, since the statistics were reset.
+  std::int64_t calls(const std::string& command = "") {
+    const std::string statistics = ask({"INFO", "commandstats"});
+    std::int64_t sum = 0;
+    for (std::string_view rest = statistics; !rest.empty();) {
+      std::string_view line = take_until(rest, '\n');
+      if (take_until(line, '=').starts_with("cmdstat_" + command)) {
+        sum += parse_digits(take_until(line, ',')).value_or(0);
+      }
+    }
+    return sum;
+  }
+
+  Rig rig{StoreKind::redis};
+};
+
+TEST_F(Redis, ChecksThatWaitTogetherShareCallsOf64Keys) {
+  std::vector<std::string> subjects(200);
+  std::ranges::generate(subjects, [i = 0]() mutable { return std::to_string(i++); });
+  for (const engine::Job& job : check(subjects, rule_of("5/min"))) {
+    EXPECT_EQ(job.verdict.lines.at(0).standing.remaining, 4);
+  }
+  EXPECT_EQ(calls("evalsha"), 4);
+}
+
+TEST_F(Redis, IdenticalChecksCoalesceAndKeepTheirOrder) {
+  std::int64_t remaining = 300;
+  for (const engine::Job& job : check(std::vector<std::string>(600, "hot"), rule_of("300/min"))) {
+    EXPECT_EQ(job.verdict.allowed(), remaining > 0);
+    EXPECT_EQ(job.verdict.lines.at(0).standing.remaining, std::max<std::int64_t>(--remaining, 0));
+  }
+  EXPECT_EQ(calls("evalsha"), 1);
+  EXPECT_EQ(calls("setex"), 2);
+}
+
+TEST_F(Redis, ALogsDecisionTakesNoMoreCommandsAsItGrows) {
+  std::vector<std::int64_t> commands;
+  for (const int entries : {20, 2000}) {
+    const Rule rule =
+        rule_of(std::to_string(entries) + "/" + std::to_string(entries) + "ms", Algorithm::sliding_log);
+    for (int i = 0; i < entries; ++i) {
+      check({"s"}, rule, i * 1ms);
+    }
+    const auto list_calls = [&] { return calls("l") + calls("rpush"); };
+    const std::int64_t before = list_calls();
+    EXPECT_TRUE(check({"s"}, rule, entries * 1ms)[0].verdict.allowed());
+    EXPECT_FALSE(check({"s"}, rule, entries * 1ms)[0].verdict.allowed());
+    commands.push_back(list_calls() - before);
+    EXPECT_EQ(ask({"LLEN", "rl:p:{s}:limit:sl" + std::to_string(entries) + ":v1"}),
+              std::to_string(entries + 1));
+  }
+  EXPECT_EQ(commands[0], commands[1]);
+}
+
+// What a release has stored must open in every later one.
+TEST_F(Redis, StoredValuesKeepTheirLayout) {
+  const std::string at = "\x06\x47\x48\x46\x20\x40\x00"s;  // new_year
+  const std::string three = "\0\0\0\0\0\0\3"s;
+  for (const Algorithm algorithm : {Algorithm::token_bucket, Algorithm::fixed_window, Algorithm::sliding_log,
+                                    Algorithm::sliding_counter}) {
+    check({"s"}, rule_of("5/min", algorithm), {}, 3);
+  }
+  EXPECT_EQ(ask({"GET", "rl:p:{s}:limit:tb60000:v1"}), "b" + at + three + "\0\0\0\0\0\0\0\0\0\0\5"s);
+  EXPECT_EQ(ask({"GET", "rl:p:{s}:limit:fw60000:v1"}), "w" + at + three + "\x06\x47\x48\x49\xb3\xc7\x00"s);
+  EXPECT_EQ(ask({"GET", "rl:p:{s}:limit:sc60000:v1"}), "c" + at + three + std::string(7, '\0'));
+  EXPECT_EQ(ask({"LRANGE", "rl:p:{s}:limit:sl60000:v1", "0", "-1"}),
+            std::string(13, '\0') + " " + at + three.substr(1));
+}
+
+TEST_F(Redis, ADamagedKeyFailsOnlyItsOwnChecksAndIsLeftAlone) {
+  for (const Algorithm algorithm : {Algorithm::token_bucket, Algorithm::fixed_window, Algorithm::sliding_log,
+                                    Algorithm::sliding_counter}) {
+    const Rule rule = rule_of("5/min", algorithm);
+    const auto key = [&](const std::string& subject) {
+      return "rl:p:{" + subject + policy::key_suffix("limit", rule);
+    };
+    ask({"SET", key("text"), "hello"});
+    ask({"SET", key("empty"), ""});
+    ask({"SET", key("long"), std::string(26, 'b')});
+    ask({"SET", key("short"), std::string(22, algorithm == Algorithm::fixed_window ? 'w' : 'c')});
+    ask({"HSET", key("hash"), "a", "b"});
+    ask({"RPUSH", key("list"), "a", "b"});
+    const auto jobs = check({"good", "text", "text", "empty", "long", "short", "hash", "list", "good"}, rule);
+    for (std::size_t i = 1; i + 1 < jobs.size(); ++i) {
+      EXPECT_TRUE(jobs[i].verdict.degraded) << to_string(algorithm) << ' ' << i;
+    }
+    EXPECT_EQ(jobs.back().verdict.lines.at(0).standing.remaining, 3);
+    EXPECT_EQ(ask({"HGET", key("hash"), "a"}) + ask({"GET", key("text")}) + ask({"LLEN", key("list")}),
+              "bhello2");
+  }
+}
+
+TEST_F(Redis, AFlushedScriptIsLoadedAgainAndChargesOnce) {
+  check({"s"}, rule_of("5/min"));
+  ask({"SCRIPT", "FLUSH"});
+  EXPECT_EQ(check({"s"}, rule_of("5/min"))[0].verdict.lines.at(0).standing.remaining, 3);
+}
+
+TEST(Slot, MatchesTheClusterSpecification) {
+  EXPECT_EQ(store::redis::slot_of("123456789"), 12739);
+  EXPECT_EQ(store::redis::slot_of("foo"), 12182);
+}
+
+class Remembered : public testing::Test {
+ protected:
+  static store::Bill bill_of(std::string_view rate, std::int64_t cost = 1) {
+    store::Bill bill;
+    add_charge(bill, "p", "s", rule_of(rate), cost);
+    return bill;
+  }
+
+  // A refusal of an empty bucket, sent at 0 and received at 10 ms.
+  void remember(std::string_view rate) {
+    store::Bill bill = bill_of(rate);
+    store::Charge& charge = bill.charges[0];
+    charge.counted = true;
+    charge.seen = add(charge.rule, fresh(charge.rule, new_year), charge.rule.capacity);
+    ASSERT_FALSE(bill.judge());
+    refusals.remember(bill, start, start + 10ms);
+  }
+
+  bool answers(store::Bill bill, Micros at) { return refusals.answer(bill, start + at); }
+
+  Deadline start = Monotonic::now();
+  store::redis::KeyVersions versions;
+  store::redis::Refusals refusals{versions};
+};
+
+TEST_F(Remembered, ARefusalEndsAtItsRetryTimeAndNeverAdvisesTooShortAWait) {
+  remember("4/s");
+  store::Bill bill = bill_of("4/s");
+  ASSERT_TRUE(refusals.answer(bill, start + 110ms));
+  EXPECT_EQ(retry_after(bill.charges[0].rule, bill.charges[0].seen, {}), 150ms);
+  EXPECT_TRUE(answers(bill_of("4/s"), 250ms - 1us));
+  EXPECT_FALSE(answers(bill_of("4/s"), 250ms));
+}
+
+TEST_F(Remembered, ARefusalLastsASecondAtMost) {
+  remember("1/h");
+  EXPECT_TRUE(answers(bill_of("1/h"), 1s - 1us));
+  EXPECT_FALSE(answers(bill_of("1/h"), 1s));
+}
+
+TEST_F(Remembered, OnlyTheSameCheckIsAnsweredAndACountedChargeEndsThat) {
+  remember("4/h");
+  EXPECT_FALSE(answers(bill_of("4/h", 2), 20ms));
+  EXPECT_FALSE(answers(bill_of("3/h"), 20ms));
+  store::Bill dry = bill_of("4/h");
+  dry.dry_run = true;
+  EXPECT_FALSE(answers(dry, 20ms));
+  EXPECT_TRUE(answers(bill_of("4/h"), 20ms));
+  versions.touch(dry.text);
+  EXPECT_FALSE(answers(bill_of("4/h"), 20ms));
+}
+
+}  // namespace
+}  // namespace penstock::test
