@@ -50,7 +50,7 @@ class Limiter {
 
   // Blocks for about `store.timeout` at most. A refusal and a store failure are both decisions; an
   // error means that the check was malformed, and that nothing was charged.
-  Result<Decision> check(const Check& check) const;
+  [[nodiscard]] Result<Decision> check(const Check& check) const;
 
  private:
   class Impl;

@@ -61,11 +61,11 @@ int serve(const Arguments& arguments) {
   if (!config) {
     return fail(config.error().message);
   }
-  for (const std::string& warning : config->warnings) {
-    log::warn(warning);
+  for (const config::Advice& warning : config->warnings) {
+    log::warn(warning.place + ": " + warning.message);
   }
-  if (arguments.threads > 0) {
-    config->server.threads = arguments.threads;
+  if (const std::optional<std::int64_t> threads = parse_digits(arguments.threads.value_or(""))) {
+    config->server.threads = static_cast<std::size_t>(*threads);
   }
   const std::optional<Error> error = server::serve(*config);
   return error ? fail(error->message) : 0;
@@ -78,8 +78,8 @@ int check(const Arguments& arguments) {
   }
   print(stdout, trim(describe(*config->policies)));
   const int status = finish_output();
-  for (const std::string& warning : config->warnings) {
-    print(stderr, warning);
+  for (const config::Advice& warning : config->warnings) {
+    print(stderr, warning.place + ": warning: " + warning.message);
   }
   return status;
 }

@@ -13,7 +13,7 @@ struct Arguments {
   std::optional<std::string> file;
   std::optional<std::string> limit;
   config::Overrides overrides;
-  std::size_t threads = 0;
+  std::optional<std::string> threads;
   bool decisions = false;
   std::vector<std::string> logs;
 };

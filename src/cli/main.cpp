@@ -3,16 +3,12 @@
 #include <cstdlib>
 #include <iostream>
 
+#include "base/text.hpp"
 #include "cli/commands.hpp"
 
 namespace {
 
 using penstock::cli::Arguments;
-
-std::optional<std::string> variable(const char* name) {
-  const char* const value = std::getenv(name);
-  return value != nullptr && *value != '\0' ? std::optional<std::string>(value) : std::nullopt;
-}
 
 void add_policy_options(CLI::App& command, Arguments& arguments) {
   command.add_option("-c,--config", arguments.file, "The policy file (PENSTOCK_CONFIG)")->type_name("FILE");
@@ -25,19 +21,42 @@ void add_policy_options(CLI::App& command, Arguments& arguments) {
 void add_server_options(CLI::App& command, Arguments& arguments) {
   penstock::config::Overrides& overrides = arguments.overrides;
   add_policy_options(command, arguments);
-  command.add_option("--store", overrides.store, "memory, or a Redis URL")
-      ->type_name("URL")
-      ->envname("PENSTOCK_STORE");
-  command.add_option("--api", overrides.api, "Where decisions are served; default 127.0.0.1:8080")
-      ->type_name("ADDRESS")
-      ->envname("PENSTOCK_API");
-  command.add_option("--admin", overrides.admin, "Where health is served, or off; default 127.0.0.1:9080")
-      ->type_name("ADDRESS")
-      ->envname("PENSTOCK_ADMIN");
-  command.add_option("--threads", arguments.threads, "Default: one a core")
-      ->type_name("N")
-      ->check(CLI::Range(std::int64_t{1}, penstock::config::max_threads))
-      ->envname("PENSTOCK_THREADS");
+  command.add_option("--store", overrides.store, "memory, or a Redis URL (PENSTOCK_STORE)")->type_name("URL");
+  command
+      .add_option("--api", overrides.api, "Where decisions are served; default 127.0.0.1:8080 (PENSTOCK_API)")
+      ->type_name("ADDRESS");
+  command
+      .add_option("--admin", overrides.admin,
+                  "Where health is served; default 127.0.0.1:9080 (PENSTOCK_ADMIN)")
+      ->type_name("ADDRESS");
+  command.add_option("--threads", arguments.threads, "Default: one a core (PENSTOCK_THREADS)")
+      ->type_name("N");
+}
+
+// Not through CLI11, which also applies the variables of commands that were not chosen.
+void add_variables(Arguments& arguments, bool replaying) {
+  const auto fall_back = [](std::optional<std::string>& value, const char* name) {
+    const char* const set = std::getenv(name);
+    if (!value && set != nullptr && *set != '\0') {
+      value = set;
+    }
+  };
+  // Either flag beats both variables.
+  if (!arguments.file && !arguments.limit) {
+    fall_back(arguments.file, "PENSTOCK_CONFIG");
+    fall_back(arguments.limit, "PENSTOCK_LIMIT");
+  }
+  // Secrets have no flags, since any user can read a process's arguments.
+  penstock::config::Overrides& overrides = arguments.overrides;
+  fall_back(overrides.store_password, "PENSTOCK_STORE_PASSWORD");
+  if (!replaying) {
+    fall_back(overrides.api_token, "PENSTOCK_API_TOKEN");
+    fall_back(overrides.admin_token, "PENSTOCK_ADMIN_TOKEN");
+    fall_back(overrides.store, "PENSTOCK_STORE");
+    fall_back(overrides.api, "PENSTOCK_API");
+    fall_back(overrides.admin, "PENSTOCK_ADMIN");
+    fall_back(arguments.threads, "PENSTOCK_THREADS");
+  }
 }
 
 int run(int count, char** words) {
@@ -66,15 +85,13 @@ int run(int count, char** words) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
-  // Either flag beats both variables.
-  if (!arguments.file && !arguments.limit) {
-    arguments.file = variable("PENSTOCK_CONFIG");
-    arguments.limit = variable("PENSTOCK_LIMIT");
+  add_variables(arguments, replay.parsed());
+  const std::optional<std::int64_t> threads = penstock::parse_digits(arguments.threads.value_or("1"));
+  if (threads < 1 || threads > penstock::config::max_threads) {
+    std::cerr << "--threads is " << penstock::quote(arguments.threads.value_or("")) << "; use 1 to "
+              << penstock::config::max_threads << '\n';
+    return 2;
   }
-  // Secrets have no flags, since any user can read a process's arguments.
-  arguments.overrides.api_token = variable("PENSTOCK_API_TOKEN");
-  arguments.overrides.admin_token = variable("PENSTOCK_ADMIN_TOKEN");
-  arguments.overrides.store_password = variable("PENSTOCK_STORE_PASSWORD");
 
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
   if (serve.parsed()) {

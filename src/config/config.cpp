@@ -10,8 +10,8 @@
 namespace penstock::config {
 namespace {
 
-std::string located(const std::string& path, Place place, std::string_view message) {
-  return fmt::format("{}:{}:{}: {}", path, place.line, place.column, message);
+std::string located(const std::string& path, Place place) {
+  return fmt::format("{}:{}:{}", path, place.line, place.column);
 }
 
 Result<Config> read(const Node& root, const std::string& path, const Overrides& overrides) {
@@ -46,7 +46,7 @@ Result<Config> read(const Node& root, const std::string& path, const Overrides& 
   read_policies(*policies, set, warnings);
   read_routes(root, set);
   for (const Warning& warning : warnings) {
-    config.warnings.push_back(located(path, warning.place, "warning: " + warning.message));
+    config.warnings.push_back({located(path, warning.place), warning.message});
   }
   config.policies = std::make_shared<const policy::PolicySet>(std::move(set));
   return config;
@@ -58,7 +58,7 @@ Result<Config> load_text(std::string text, const std::string& path, const Overri
   try {
     return read(Document(std::move(text)).root(), path, overrides);
   } catch (const Fault& fault) {
-    return Error{"bad_config", located(path, fault.place, fault.what())};
+    return Error{"bad_config", located(path, fault.place) + ": " + fault.what()};
   }
 }
 

@@ -33,11 +33,16 @@ struct Server {
   Micros gateway_max_delay{};
 };
 
+struct Advice {
+  std::string place;    // `file:line:column`
+  std::string message;  // `cause; remedy`
+};
+
 struct Config {
   std::shared_ptr<const policy::PolicySet> policies;
   store::Options store;
   Server server;
-  std::vector<std::string> warnings;  // Each reads `file:line:column: warning: cause; remedy`.
+  std::vector<Advice> warnings;
 };
 
 // What flags and variables say, which beats the file.

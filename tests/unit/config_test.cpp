@@ -149,7 +149,11 @@ TEST(PolicyFile, BombsAreRefused) {
 
 TEST(PolicyFile, WarnsOfWhatIsSeldomMeant) {
   const auto warnings = [](const std::string& limit) {
-    return must(config::load_text(with_limit(limit), "f")).warnings;
+    std::vector<std::string> messages;
+    for (const config::Advice& advice : must(config::load_text(with_limit(limit), "f")).warnings) {
+      messages.push_back(advice.message);
+    }
+    return messages;
   };
   EXPECT_THAT(warnings("{rate: 1/s, algorithm: fixed_window}"),
               testing::ElementsAre(HasSubstr("fixed window per ip")));

@@ -11,6 +11,7 @@ namespace {
 
 // A Redis at the edge of its memory takes some writes and refuses others, which is one spell of trouble.
 constexpr Micros quiet_after_refusal = std::chrono::seconds{1};
+constexpr Micros refusal_stands = std::chrono::seconds{10};  // With no check since, nothing more is known.
 constexpr Micros between_warnings = std::chrono::minutes{1};
 
 }  // namespace
@@ -73,7 +74,8 @@ std::optional<std::string> Health::trouble() const {
   if (!outages_.empty()) {
     return fmt::format("Redis at {}: {}", outages_.begin()->first, outages_.begin()->second.why);
   }
-  return refusing_ ? std::optional{refusal_} : std::nullopt;
+  return refusing_ && Monotonic::now() - last_refusal_ < refusal_stands ? std::optional{refusal_}
+                                                                        : std::nullopt;
 }
 
 }  // namespace penstock::store::redis

@@ -99,7 +99,7 @@ void Link::open(const net::Endpoint& to, const Credentials& credentials, Micros 
 void Link::close() {
   ++generation_;
   stream_.reset();
-  connected_ = false;
+  connected_ = has_replied_ = false;
   waiting_.clear();
 }
 
@@ -134,7 +134,7 @@ void Link::on_input() {
     const std::unique_ptr<void, void (*)(void*)> owner(parsed, freeReplyObject);
     const Reply reply(static_cast<const redisReply*>(parsed));
     if (!sound || reader_->len > max_partial_reply) {
-      on_close("it does not speak the Redis protocol; check the port, and whether it wants TLS");
+      on_close("it does not speak the Redis protocol; check the port");
     } else if (parsed == nullptr) {
       if (stream_->ended()) {
         on_close("it closed the connection");
@@ -145,14 +145,23 @@ void Link::on_input() {
     } else {
       const OnReply on_reply = std::move(waiting_.front());
       waiting_.pop_front();
+      has_replied_ = true;
       silent_since_ = last_reply_ = Monotonic::now();
       on_reply(reply);
     }
   }
 }
 
+std::string Link::hint() const {
+  if (!connected_ || has_replied_) {
+    return "";
+  }
+  return tls_ != nullptr ? " (if that port has no TLS, start the URL with redis)"
+                         : " (if that port wants TLS, start the URL with rediss)";
+}
+
 void Link::on_close(std::string_view why) {
-  const std::string reason(why);
+  const std::string reason = std::string(why) + hint();
   close();
   on_lost_(reason);
 }

@@ -61,6 +61,10 @@ class Link final : private net::Stream::Events {
 
   [[nodiscard]] bool is_open() const { return stream_ != nullptr; }
   [[nodiscard]] bool is_connected() const { return connected_; }
+
+  // To add to the reason for a failure, if the server took the connection and has never replied.
+  [[nodiscard]] std::string hint() const;
+
   [[nodiscard]] Deadline last_reply() const { return last_reply_; }
 
   // Since when a reply has been due without one coming. Deadline::max() if none is due.
@@ -76,6 +80,7 @@ class Link final : private net::Stream::Events {
   std::function<void(const std::string&)> on_lost_;
   std::unique_ptr<net::Stream> stream_;
   bool connected_ = false;
+  bool has_replied_ = false;
   std::unique_ptr<redisReader, void (*)(redisReader*)> reader_;
   std::deque<OnReply> waiting_;
   std::uint64_t generation_ = 0;

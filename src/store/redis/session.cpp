@@ -155,7 +155,7 @@ void Session::mark_down(const std::string& why) {
   if (std::exchange(state_, State::down) != State::down) {
     context_.health.down(name_, why);
   } else if (why.find("password") != std::string::npos || why.find("ACL") != std::string::npos ||
-             why.find("TLS") != std::string::npos) {
+             why.find("certificate") != std::string::npos) {
     // What began as an outage may by now be a mistake that needs a person.
     context_.health.restate(name_, why);
   }
@@ -186,7 +186,9 @@ void Session::tick() {
   const Deadline now = Monotonic::now();
   const Micros longest_silence = context_.longest_silence();
   const auto silent_for = [&](Micros span) { return link_.silent_since() <= now - span; };
-  const auto silence = [&] { return fmt::format("no reply for {} ms", ceil_millis(longest_silence)); };
+  const auto silence = [&] {
+    return fmt::format("no reply for {} ms{}", ceil_millis(longest_silence), link_.hint());
+  };
   if (!link_.is_open()) {
     if (now >= since_ + backoff_) {
       connect();
