@@ -59,7 +59,7 @@ add_library(penstock STATIC ${library_sources} scripts.cpp)
 add_library(penstock::penstock ALIAS penstock)
 target_compile_features(penstock PUBLIC cxx_std_20)
 target_include_directories(penstock PUBLIC include PRIVATE src)
-target_link_libraries(penstock PRIVATE Boost::headers fmt::fmt OpenSSL::SSL spdlog::spdlog Threads::Threads
+target_link_libraries(penstock PRIVATE Boost::json fmt::fmt OpenSSL::SSL spdlog::spdlog Threads::Threads
                                        yaml-cpp "${CCTZ}" PkgConfig::c_libraries)
 
 # The front ends.

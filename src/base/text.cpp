@@ -95,7 +95,7 @@ std::optional<std::int64_t> parse_digits(std::string_view text) {
     return std::nullopt;
   }
   const char* const end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, number);
+  const auto [stop, error] = std::from_chars(&text.front(), end, number);
   return error == std::errc{} && stop == end ? std::optional{number} : std::nullopt;
 }
 

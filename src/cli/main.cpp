@@ -29,6 +29,10 @@ void add_server_options(CLI::App& command, Arguments& arguments) {
       .add_option("--admin", overrides.admin,
                   "Where health is served; default 127.0.0.1:9080 (PENSTOCK_ADMIN)")
       ->type_name("ADDRESS");
+  command.add_option("--proxy", overrides.proxy, "Where the reverse proxy listens (PENSTOCK_PROXY)")
+      ->type_name("ADDRESS");
+  command.add_option("--upstream", overrides.upstream, "The app that the proxy protects (PENSTOCK_UPSTREAM)")
+      ->type_name("URL");
   command.add_option("--threads", arguments.threads, "Default: one a core (PENSTOCK_THREADS)")
       ->type_name("N");
 }
@@ -55,6 +59,8 @@ void add_variables(Arguments& arguments, bool replaying) {
     fall_back(overrides.store, "PENSTOCK_STORE");
     fall_back(overrides.api, "PENSTOCK_API");
     fall_back(overrides.admin, "PENSTOCK_ADMIN");
+    fall_back(overrides.proxy, "PENSTOCK_PROXY");
+    fall_back(overrides.upstream, "PENSTOCK_UPSTREAM");
     fall_back(arguments.threads, "PENSTOCK_THREADS");
   }
 }
@@ -65,7 +71,7 @@ int run(int count, char** words) {
   app.require_subcommand(1);
   Arguments arguments;
 
-  CLI::App& serve = *app.add_subcommand("serve", "Answer checks over HTTP");
+  CLI::App& serve = *app.add_subcommand("serve", "Answer checks over HTTP, and proxy an app");
   add_server_options(serve, arguments);
   CLI::App& check =
       *app.add_subcommand("check", "Validate a policy file, and show the most that each limit admits");

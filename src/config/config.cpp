@@ -2,7 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "base/file.hpp"
+#include "config/advice.hpp"
+#include "config/attributes.hpp"
 #include "config/settings.hpp"
 #include "config/traffic.hpp"
 #include "policy/rate.hpp"
@@ -17,8 +21,8 @@ std::string located(const std::string& path, Place place) {
 Result<Config> read(const Node& root, const std::string& path, const Overrides& overrides) {
   // Keys that start with `x-` are a place for anchors.
   root.allow_keys("the file",
-                  {"store", "listen", "server", "gateway", "client_ip", "headers", "attributes", "policies",
-                   "always", "routes"},
+                  {"store", "listen", "server", "gateway", "proxy", "jwt", "client_ip", "headers",
+                   "attributes", "policies", "always", "routes"},
                   "x-");
   const Context context{.folder = std::filesystem::path(path).parent_path(), .overrides = overrides};
   Config config;
@@ -29,22 +33,29 @@ Result<Config> read(const Node& root, const std::string& path, const Overrides& 
   if (std::optional<Error> error = read_server(root, context, config.server)) {
     return *std::move(error);
   }
+  if (std::optional<Error> error = read_proxy(root, context, config.server.proxy)) {
+    return *std::move(error);
+  }
   if (const Node* section = root.find("client_ip")) {
     read_client_ip(*section, context.folder, set.client_ip);
   }
   if (const Node* section = root.find("headers")) {
     read_header_styles(*section, set.headers);
   }
-  if (const Node* section = root.find("attributes")) {
-    read_attributes(*section, set);
-  }
+  read_attributes(root, context, set);
   const Node* const policies = root.find("policies");
   if (policies == nullptr || policies->entries("policies").empty()) {
     root.fail("the file has no policies; add one, such as policies: {api: {limits: {minute: 100/min}}}");
   }
   std::vector<Warning> warnings;
   read_policies(*policies, set, warnings);
+  if (std::ranges::any_of(set.policies, [](const policy::Policy& policy) {
+        return !policy.shadow && policy.on_store_error != store::FailureMode::deny;
+      })) {
+    config.store.memory.reserved_keys = config.store.memory.max_keys / 8;
+  }
   read_routes(root, set);
+  advise_on_identity(root, set, config.server.proxy.listener.address.has_value(), warnings);
   for (const Warning& warning : warnings) {
     config.warnings.push_back({located(path, warning.place), warning.message});
   }

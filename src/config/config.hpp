@@ -22,9 +22,24 @@ struct Listener {
   bool insecure = false;
 };
 
+struct Proxy {
+  Listener listener{};
+  net::Endpoint upstream;
+  bool upstream_tls = false;
+  net::TlsOptions tls;
+  Micros connect_timeout = std::chrono::seconds{5};
+  // The longest silence: of the upstream before its response starts, and after; of a client that owes
+  // part of a body, or takes none of ours; and of a pooled connection.
+  Micros response_timeout = std::chrono::seconds{60};
+  Micros stream_timeout = std::chrono::hours{1};
+  Micros client_timeout = std::chrono::seconds{60};
+  Micros pool_timeout = std::chrono::seconds{4};
+};
+
 struct Server {
   Listener api{.address = net::Endpoint{.host = "127.0.0.1", .port = 8080}};
   Listener admin{.address = net::Endpoint{.host = "127.0.0.1", .port = 9080}};
+  Proxy proxy;
   std::size_t threads = 0;  // 0: one a core.
   std::size_t max_connections = 16'000;
   Micros idle_timeout = std::chrono::seconds{120};
@@ -50,6 +65,8 @@ struct Overrides {
   std::optional<std::string> store{};
   std::optional<std::string> api{};
   std::optional<std::string> admin{};
+  std::optional<std::string> proxy{};
+  std::optional<std::string> upstream{};
   std::optional<std::string> api_token{};
   std::optional<std::string> admin_token{};
   std::optional<std::string> store_password{};

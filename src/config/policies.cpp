@@ -174,8 +174,30 @@ class PolicyReader {
     }
   }
 
+  // An attribute needs no declaration, so a slip would silently count by one that nobody sends.
+  void check_spelling(const Node& node, const std::string& name) {
+    std::vector<std::string_view> known;
+    for (const policy::Attribute& attribute : set_.attributes) {
+      if (equal_ignoring_case(attribute.name, name)) {
+        node.fail(fmt::format("attribute {} differs from '{}' only in case; spell them alike", quote(name),
+                              attribute.name));
+      }
+      if (attribute.declared) {
+        known.emplace_back(attribute.name);
+      }
+    }
+    if (const std::string advice = suggest(name, known); advice.starts_with("did you mean")) {
+      warnings_.push_back(
+          {node.place(), fmt::format("attribute {} is not under attributes; {}", quote(name), advice)});
+    }
+  }
+
   AttributeId use_attribute(const Node& name) {
-    const AttributeId id = set_.intern(read_name(name, "attribute"));
+    const std::string& text = read_name(name, "attribute");
+    if (!set_.attribute_ids.contains(text)) {
+      check_spelling(name, text);
+    }
+    const AttributeId id = set_.intern(text);
     if (std::ranges::find(policy_.reads, id) == policy_.reads.end()) {
       policy_.reads.push_back(id);
     }
@@ -183,7 +205,8 @@ class PolicyReader {
   }
 
   std::vector<AttributeId> read_per(const Node& node) {
-    const std::vector<const Node*> names = node.items("per");
+    const std::vector<const Node*> names =
+        node.kind() == Node::Kind::null ? std::vector<const Node*>() : node.items("per");
     if (names.size() == 1 && says(*names.front(), "global")) {
       return {};
     }

@@ -3,85 +3,17 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstdlib>
 
-#include "base/file.hpp"
 #include "base/text.hpp"
-#include "policy/rate.hpp"
 
 namespace penstock::config {
 namespace {
-
-constexpr std::size_t max_secret_bytes = 4096;
-
-const Node& section_of(const Node& parent, std::string_view key) {
-  static const Node none;
-  const Node* const section = parent.find(key);
-  return section != nullptr ? *section : none;
-}
-
-void read_duration(const Node& section, std::string_view key, Micros& span, bool allow_zero = false) {
-  if (const Node* node = section.find(key)) {
-    span = node->require(policy::parse_duration(node->text(key), allow_zero));
-  }
-}
 
 template <typename Number>
 void read_number(const Node& section, std::string_view key, std::int64_t most, Number& number) {
   if (const Node* node = section.find(key)) {
     number = static_cast<Number>(node->number(key, 1, most));
   }
-}
-
-void read_path(const Node& section, std::string_view key, const Context& context, std::string& path) {
-  if (const Node* node = section.find(key)) {
-    if (node->text(key).empty()) {
-      node->fail(fmt::format("{} is empty; give a file's path", key));
-    }
-    path = context.folder / node->text(key);
-  }
-}
-
-// The value of `key`, of the file that `key_file` names, or of the variable that `key_env` names.
-void read_secret(const Node& section, const std::string& key, const Context& context, std::string& secret) {
-  const Node* source = nullptr;
-  for (const std::string_view suffix : {"", "_file", "_env"}) {
-    const std::string name = key + std::string(suffix);
-    const Node* const node = section.find(name);
-    if (node == nullptr) {
-      continue;
-    }
-    if (std::exchange(source, node) != nullptr) {
-      node->fail(fmt::format("{0} is given twice; keep one of {0}, {0}_file and {0}_env", key));
-    }
-    secret = node->text(name);
-    if (suffix == "_file") {
-      secret = std::string(trim_unicode(node->require(read_file(context.folder / secret, max_secret_bytes))));
-    } else if (suffix == "_env") {
-      const char* const value = std::getenv(secret.c_str());
-      if (value == nullptr) {
-        node->fail(fmt::format("the variable {} is not set; set it, or remove {}", quote(secret), name));
-      }
-      secret = value;
-    }
-    if (secret.empty()) {
-      node->fail(fmt::format("{} gives an empty value; give a real one, or remove it", name));
-    }
-  }
-}
-
-net::TlsOptions read_tls(const Node& node, const Context& context) {
-  net::TlsOptions tls;
-  read_path(node, "ca_file", context, tls.ca_file);
-  read_path(node, "cert_file", context, tls.cert_file);
-  read_path(node, "key_file", context, tls.key_file);
-  if (const Node* name = node.find("server_name")) {
-    tls.server_name = name->text("server_name");
-  }
-  if (tls.cert_file.empty() != tls.key_file.empty()) {
-    node.fail("a certificate and its key go together; give both cert_file and key_file");
-  }
-  return tls;
 }
 
 void read_redis(const Node& section, const Context& context, store::redis::Options& redis) {
@@ -100,19 +32,6 @@ void read_redis(const Node& section, const Context& context, store::redis::Optio
   }
 }
 
-std::optional<Error> set_address(std::string_view text, Listener& listener) {
-  if (equal_ignoring_case(text, "off") || equal_ignoring_case(text, "false")) {
-    listener.address.reset();
-    return std::nullopt;
-  }
-  const Result<net::Endpoint> address = net::Endpoint::parse(text);
-  if (!address) {
-    return address.error();
-  }
-  listener.address = *address;
-  return std::nullopt;
-}
-
 void read_listener(const Node& node, const Context& context, bool read_token, Listener& listener) {
   const Node* address = &node;
   if (node.kind() == Node::Kind::map) {
@@ -120,9 +39,7 @@ void read_listener(const Node& node, const Context& context, bool read_token, Li
     address = node.find("address");
   }
   if (address != nullptr) {
-    if (const std::optional<Error> error = set_address(address->text("a listener's address"), listener)) {
-      address->fail(error->message);
-    }
+    address->refuse_if(set_address(address->text("a listener's address"), listener));
   }
   if (read_token) {
     read_secret(node, "token", context, listener.token);
@@ -220,8 +137,7 @@ std::optional<Error> read_store(const Node& root, const Context& context, store:
     }
   }
   if (const Node* tls = section.find("tls")) {
-    tls->allow_keys("the store's tls", {"ca_file", "cert_file", "key_file", "server_name"});
-    redis.tls = read_tls(*tls, context);
+    redis.tls = read_client_tls(*tls, context);
   }
   read_number(section, "max_keys", 4'000'000'000, options.memory.max_keys);
   read_number(section, "instances", 1'000'000, options.instances);
@@ -265,7 +181,7 @@ std::optional<Error> read_server(const Node& root, const Context& context, Serve
   read_duration(gateway, "max_delay", server.gateway_max_delay, true);
 
   const Node& listen = section_of(root, "listen");
-  listen.allow_keys("listen", {"api", "admin"});
+  listen.allow_keys("listen", {"api", "admin", "proxy"});
   const Overrides& given = context.overrides;
   const std::optional<Error> error =
       set_up_listener(listen, "api", context, given.api, given.api_token, server.api);

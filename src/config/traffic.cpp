@@ -6,20 +6,13 @@
 
 #include "base/file.hpp"
 #include "base/text.hpp"
+#include "config/attributes.hpp"
 #include "policy/path.hpp"
 
 namespace penstock::config {
 namespace {
 
 constexpr std::size_t max_range_file_bytes = 1 << 20;
-
-const std::string& read_header_name(const Node& node) {
-  const std::string& name = node.text("header");
-  if (!is_word(name, "-_.")) {
-    node.fail(fmt::format("{} is not a header's name; write one like X-Tenant-Id", quote(name)));
-  }
-  return name;
-}
 
 // One range a line; `#` starts a comment.
 void read_range_file(const Node& node, const std::filesystem::path& folder,
@@ -87,36 +80,10 @@ void read_route(const Node& node, policy::PolicySet& set) {
       route.hosts.push_back(read_host(*host));
     }
   }
-  if (const std::optional<Error> error = set.routes.add(std::move(route))) {
-    match->fail(error->message);
-  }
+  match->refuse_if(set.routes.add(std::move(route)));
 }
 
 }  // namespace
-
-void read_attributes(const Node& section, policy::PolicySet& set) {
-  for (const auto& [name, node] : section.entries("attributes")) {
-    const policy::AttributeId id = set.intern(read_name(*name, "attribute"));
-    policy::Attribute& attribute = set.attributes[id];
-    const std::string what = fmt::format("attribute '{}'", attribute.name);
-    if (id < policy::builtin_attributes) {
-      node->allow_keys("the built-in " + what, {"secret"});
-    }
-    node->allow_keys(what, {"header", "trusted", "secret", "fold_case"});
-    if (const Node* header = node->find("header")) {
-      attribute.header = read_header_name(*header);
-      attribute.secret = equal_ignoring_case(attribute.header, "Authorization") ||
-                         equal_ignoring_case(attribute.header, "Cookie");
-    }
-    for (const auto& [key, flag] :
-         {std::pair{"trusted", &attribute.trusted}, std::pair{"secret", &attribute.secret},
-          std::pair{"fold_case", &attribute.fold_case}}) {
-      if (const Node* value = node->find(key)) {
-        *flag = value->flag(key);
-      }
-    }
-  }
-}
 
 void read_client_ip(const Node& section, const std::filesystem::path& folder, policy::ClientIp& client_ip) {
   section.allow_keys("client_ip", {"trusted_proxies", "header", "ipv6_prefix", "require_trusted"});

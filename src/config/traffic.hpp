@@ -7,7 +7,6 @@
 // The sections that say how HTTP traffic meets the policies. Each throws a Fault.
 namespace penstock::config {
 
-void read_attributes(const Node& section, policy::PolicySet& set);
 void read_client_ip(const Node& section, const std::filesystem::path& folder, policy::ClientIp& client_ip);
 void read_header_styles(const Node& section, policy::HeaderStyles& styles);
 

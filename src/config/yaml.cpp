@@ -69,13 +69,23 @@ const std::vector<Node::Entry>& Node::entries(std::string_view what) const {
   return entries_;
 }
 
-void Node::allow_keys(std::string_view what, Words keys, std::string_view ignored_prefix) const {
+void Node::allow_keys(std::string_view what, std::span<const std::string_view> keys,
+                      std::string_view ignored_prefix) const {
+  std::string_view previous;
   for (const Entry& entry : entries(what)) {
     const std::string& key = entry.key->text_;
-    if (std::ranges::find(keys, key) == keys.end() &&
-        (ignored_prefix.empty() || !key.starts_with(ignored_prefix))) {
-      entry.key->fail(fmt::format("unknown key {} in {}; {}", quote(key), what, suggest(key, keys)));
+    if (std::ranges::find(keys, key) != keys.end() ||
+        (!ignored_prefix.empty() && key.starts_with(ignored_prefix))) {
+      previous = key;
+      continue;
     }
+    // Within braces a comma ends a value, so this may be the rest of a secret, and is not shown.
+    if (entry.value->kind_ == Kind::null && (previous.ends_with("password") || previous == "secret" ||
+                                             previous == "token" || previous == "url")) {
+      entry.key->fail(fmt::format("an unknown key follows {} in {}; if that value holds a comma, quote it",
+                                  previous, what));
+    }
+    entry.key->fail(fmt::format("unknown key {} in {}; {}", quote(key), what, suggest(key, keys)));
   }
 }
 

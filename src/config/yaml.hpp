@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -42,6 +43,12 @@ class Node {
 
   [[noreturn]] void fail(const std::string& message) const { throw Fault(place_, message); }
 
+  void refuse_if(const std::optional<Error>& error) const {
+    if (error) {
+      fail(error->message);
+    }
+  }
+
   // The value, or a Fault here with the error's message.
   template <typename T>
   [[nodiscard]] T require(Result<T> result) const {
@@ -66,7 +73,11 @@ class Node {
   [[nodiscard]] const std::vector<Entry>& entries(std::string_view what) const;
 
   // Throws a Fault unless this is a map with none but these keys.
-  void allow_keys(std::string_view what, Words keys, std::string_view ignored_prefix = {}) const;
+  void allow_keys(std::string_view what, std::span<const std::string_view> keys,
+                  std::string_view ignored_prefix = {}) const;
+  void allow_keys(std::string_view what, Words keys, std::string_view ignored_prefix = {}) const {
+    allow_keys(what, std::span(keys), ignored_prefix);
+  }
 
   // The value under `key` in a map, or nullptr.
   [[nodiscard]] const Node* find(std::string_view key) const;

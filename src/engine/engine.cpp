@@ -97,9 +97,9 @@ void Engine::note_no_room() {
   }
 }
 
-std::optional<std::string> Engine::trouble() const {
+std::optional<store::Trouble> Engine::trouble() const {
   if (last_without_room_.load() > Monotonic::now() - spell_without_room) {
-    return "the memory store has no room";
+    return store::Trouble{.why = "the memory store has no room"};
   }
   return redis_ ? redis_->health.trouble() : std::nullopt;
 }

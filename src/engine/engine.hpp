@@ -32,8 +32,7 @@ class Engine {
   // Stops that thread, and writes the last snapshot. The destructor does it otherwise.
   std::optional<Error> close();
 
-  // Why checks are degraded, if they are.
-  [[nodiscard]] std::optional<std::string> trouble() const;
+  [[nodiscard]] std::optional<store::Trouble> trouble() const;
 
   [[nodiscard]] const store::Options& options() const { return options_; }
 

@@ -32,6 +32,7 @@ bool Worker::decide(Job& job) {
     conclude(job);
     job.on_decided();
   };
+  job.bill.on_partial_failure = [this, &job] { count_locally(job.bill); };
   if (!redis_->submit(job.bill)) {
     return false;
   }

@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <array>
 #include <boost/json/basic_parser_impl.hpp>
-#include <charconv>
 #include <utility>
 
 #include "base/text.hpp"
+#include "json/tokens.hpp"
 
 namespace penstock::json {
 namespace {
@@ -46,37 +46,6 @@ constexpr std::array<std::string_view, 10> field_forms{
 constexpr std::size_t body_fields = 6;
 constexpr std::size_t record_fields = 7;
 
-// The digits of a JSON number that is whole, however it is written: 5, 5.0 or 0.5e1.
-std::optional<std::string> whole_digits(std::string_view number) {
-  constexpr std::int64_t max_exponent = 400;
-  const bool negative = number.starts_with('-');
-  number.remove_prefix(negative ? 1 : 0);
-  const std::size_t mark = std::min(number.find_first_of("eE"), number.size());
-  std::string_view exponent_text = number.substr(std::min(mark + 1, number.size()));
-  const std::int64_t sign = exponent_text.starts_with('-') ? -1 : 1;
-  exponent_text.remove_prefix(exponent_text.starts_with('-') || exponent_text.starts_with('+') ? 1 : 0);
-  const std::int64_t exponent =
-      mark == number.size() ? 0 : parse_digits(exponent_text).value_or(max_exponent + 1);
-  if (exponent > max_exponent) {
-    return std::nullopt;
-  }
-  std::string_view decimals = number.substr(0, mark);
-  std::string digits(take_until(decimals, '.'));
-  digits += decimals;
-  std::int64_t zeros = sign * exponent - static_cast<std::int64_t>(decimals.size());
-  digits.erase(0, digits.find_first_not_of('0'));
-  if (digits.empty()) {
-    return "0";
-  }
-  for (; zeros < 0 && digits.ends_with('0'); ++zeros) {
-    digits.pop_back();
-  }
-  if (zeros < 0) {
-    return std::nullopt;
-  }
-  return (negative ? "-" : "") + digits + std::string(static_cast<std::size_t>(zeros), '0');
-}
-
 std::optional<Instant> parse_time(std::string text) {
   if (text.size() > 10 && text[10] == ' ') {
     text[10] = 'T';
@@ -91,40 +60,9 @@ std::optional<Instant> parse_time(std::string text) {
   return time;
 }
 
-// Boost.JSON refuses an escaped surrogate without its pair, which JavaScript and Python write freely.
-// As the three bytes that it stands for it is merely not UTF-8, and a subject hashes it.
-std::string with_lone_surrogates_unescaped(std::string_view text) {
-  const auto unit_at = [&](std::size_t at) {
-    unsigned unit = 0;
-    const std::string_view escape = text.substr(std::min(at, text.size()), 6);
-    const bool whole = escape.size() == 6 && escape.starts_with("\\u") &&
-                       std::from_chars(&escape[2], &escape[2] + 4, unit, 16).ptr == &escape[2] + 4;
-    return whole ? unit : 0;
-  };
-  std::string out;
-  for (std::size_t at = 0; at < text.size();) {
-    const unsigned unit = unit_at(at);
-    const bool paired = unit >> 10 == 0x36 && unit_at(at + 6) >> 10 == 0x37;
-    if (unit >> 11 == 0x1b && !paired) {
-      out += {'\xed', static_cast<char>(0x80 | (unit >> 6 & 0x3f)), static_cast<char>(0x80 | (unit & 0x3f))};
-      at += 6;
-      continue;
-    }
-    const std::size_t plain = text[at] == '\\' ? 2 : 1;
-    out += text.substr(at, paired ? 12 : plain);
-    at += paired ? 12 : plain;
-  }
-  return out;
-}
-
 // Fills a check straight from the parser's events.
-class Handler {
+class Handler : public TokenHandler {
  public:
-  static constexpr std::size_t max_object_size = SIZE_MAX;
-  static constexpr std::size_t max_array_size = SIZE_MAX;
-  static constexpr std::size_t max_key_size = SIZE_MAX;
-  static constexpr std::size_t max_string_size = SIZE_MAX;
-
   void start(Check& check, Instant* time) {
     check.policies.clear();
     check.request.reset();
@@ -136,16 +74,10 @@ class Handler {
     time_ = time;
     depth_ = 0;
     named_ = given_ = 0;
-    token_.clear();
+    take_token({});
     error.reset();
   }
 
-  bool on_document_begin(error_code& /*code*/) { return true; }
-  bool on_comment_part(Text /*text*/, error_code& /*code*/) { return true; }
-  bool on_comment(Text /*text*/, error_code& /*code*/) { return true; }
-  bool on_key_part(Text text, std::size_t /*size*/, error_code& /*code*/) { return gather(text); }
-  bool on_string_part(Text text, std::size_t /*size*/, error_code& /*code*/) { return gather(text); }
-  bool on_number_part(Text text, error_code& /*code*/) { return gather(text); }
   bool on_int64(std::int64_t /*number*/, Text text, error_code& code) { return on_number(text, code); }
   bool on_uint64(std::uint64_t /*number*/, Text text, error_code& code) { return on_number(text, code); }
   bool on_double(double /*number*/, Text text, error_code& code) { return on_number(text, code); }
@@ -182,9 +114,7 @@ class Handler {
   }
 
   bool on_key(Text text, std::size_t /*size*/, error_code& code) {
-    gather(text);
-    name_.swap(token_);
-    token_.clear();
+    name_ = take_token(text);
     in_list_ = false;
     if (depth_ == 2 && field_ == Field::attributes) {
       return true;
@@ -205,8 +135,7 @@ class Handler {
   }
 
   bool on_string(Text text, std::size_t /*size*/, error_code& code) {
-    gather(text);
-    std::string value = std::exchange(token_, {});
+    std::string value = take_token(text);
     if (in_attributes()) {
       check_->attributes.emplace_back(name_, std::move(value));
     } else if (depth_ == 2 && field_ == Field::policies) {
@@ -241,11 +170,6 @@ class Handler {
   [[nodiscard]] bool at_top(Field field) const { return depth_ == 1 && field_ == field; }
   [[nodiscard]] bool in_attributes() const { return depth_ == 2 && field_ == Field::attributes && !in_list_; }
 
-  bool gather(Text text) {
-    token_.append(text.data(), text.size());
-    return true;
-  }
-
   bool enter() {
     given_ |= depth_++ > 0 ? bit(field_) : 0;
     return true;
@@ -258,8 +182,7 @@ class Handler {
 
   bool on_number(Text text, error_code& code) {
     constexpr std::int64_t longest_delay_ms = std::int64_t{1} << 52;  // Beyond any bucket's backlog.
-    gather(text);
-    const std::string written = std::exchange(token_, {});
+    const std::string written = take_token(text);
     const std::optional<std::string> digits = whole_digits(written);
     const std::optional<std::int64_t> number = digits ? parse_digits(*digits) : std::nullopt;
     if (in_attributes() && digits) {
@@ -304,7 +227,6 @@ class Handler {
   unsigned named_ = 0;  // Sets of fields.
   unsigned given_ = 0;
   std::string name_;
-  std::string token_;
 };
 
 boost::json::parse_options parse_options() {
@@ -323,12 +245,8 @@ CheckReader::CheckReader() : impl_(std::make_unique<Impl>()) {}
 CheckReader::~CheckReader() = default;
 
 std::optional<Error> CheckReader::read(std::string_view text, Check& check, Instant* time) {
-  text.remove_prefix(text.starts_with("\xef\xbb\xbf") ? 3 : 0);
-  std::string mended;
-  if (text.find("\\ud") != std::string_view::npos || text.find("\\uD") != std::string_view::npos) {
-    mended = with_lone_surrogates_unescaped(text);
-    text = mended;
-  }
+  std::string spare;
+  text = mended(text, spare);
   auto& parser = impl_->parser;
   parser.reset();
   parser.handler().start(check, time);

@@ -19,6 +19,8 @@ class IpAddress {
   // Also takes a port, brackets and a zone, and drops them.
   static std::optional<IpAddress> parse(std::string_view text);
 
+  static IpAddress loopback() { return IpAddress({0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, 1}); }
+
   [[nodiscard]] bool is_v4() const;
   [[nodiscard]] bool is_loopback() const;
 

@@ -2,6 +2,7 @@
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/socket.h>
 
 #include <boost/asio/generic/stream_protocol.hpp>
@@ -139,6 +140,11 @@ class Stream::Impl : public std::enable_shared_from_this<Impl> {
     flush();
   }
 
+  [[nodiscard]] bool peer_has_left() {
+    pollfd watched{.fd = socket_.native_handle(), .events = POLLRDHUP, .revents = 0};
+    return ended || ::poll(&watched, 1, 0) > 0;
+  }
+
   [[nodiscard]] std::size_t unsent() const { return output.size() + encrypted_.size() - sent_; }
 
   InputBuffer input;
@@ -187,7 +193,8 @@ class Stream::Impl : public std::enable_shared_from_this<Impl> {
     }
     if (error || !socket_.is_open()) {
       if (dialing_->addresses.empty()) {
-        fail(error && error != asio::error::operation_aborted ? error.message() : "connecting timed out");
+        fail(error && error != asio::error::operation_aborted ? error.message()
+                                                              : std::string(connect_timed_out));
         return;
       }
       ErrorCode ignored;
@@ -212,6 +219,9 @@ class Stream::Impl : public std::enable_shared_from_this<Impl> {
   void read() {
     paused_ = input.view().size() >= input_limit_;
     if (events_ == nullptr || ended || paused_) {
+      if (!broken_.empty()) {
+        fail_later(broken_);
+      }
       return;
     }
     socket_.async_read_some((tls_ ? undecrypted_ : input).spare(least_buffer / 2),
@@ -265,7 +275,11 @@ class Stream::Impl : public std::enable_shared_from_this<Impl> {
         return;
       } else if (errno != EINTR) {
         blocked_ = true;
-        fail_later(describe_errno(errno));
+        // The peer may have answered before it hung up, so a read that is under way ends first.
+        broken_ = describe_errno(errno);
+        if (ended || paused_) {
+          fail_later(broken_);
+        }
         return;
       }
     }
@@ -313,6 +327,7 @@ class Stream::Impl : public std::enable_shared_from_this<Impl> {
   std::optional<TlsSession> tls_;
   InputBuffer undecrypted_;
   std::string encrypted_;
+  std::string broken_;  // Why a write failed.
   std::size_t sent_ = 0;
   bool connected_ = false;
   bool paused_ = false;
@@ -337,6 +352,7 @@ Stream::~Stream() { impl_->close(); }
 std::string_view Stream::input() const { return impl_->input.view(); }
 void Stream::consume(std::size_t size) { impl_->consume(size); }
 bool Stream::ended() const { return impl_->ended; }
+bool Stream::peer_has_left() { return impl_->peer_has_left(); }
 std::string& Stream::output() { return impl_->output; }
 void Stream::flush() { impl_->flush(); }
 std::size_t Stream::unsent() const { return impl_->unsent(); }

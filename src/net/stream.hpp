@@ -11,6 +11,8 @@
 
 namespace penstock::net {
 
+inline constexpr std::string_view connect_timed_out = "connecting timed out";
+
 // A TCP or Unix connection, with or without TLS. Destroying it closes it.
 class Stream {
  public:
@@ -42,6 +44,9 @@ class Stream {
   [[nodiscard]] std::string_view input() const;
   void consume(std::size_t size);
   [[nodiscard]] bool ended() const;
+
+  // Asks the kernel, so it sees an end that lies behind unread input.
+  [[nodiscard]] bool peer_has_left();
 
   // Append to this, then flush. The caller keeps it bounded by watching unsent().
   [[nodiscard]] std::string& output();

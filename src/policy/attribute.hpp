@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -23,12 +25,28 @@ inline constexpr std::size_t builtin_attributes = 5;
 // Longer values are hashed in a subject.
 inline constexpr std::size_t max_plain_value_bytes = 128;
 
+// A place where HTTP traffic carries a value.
+struct Source {
+  enum class Kind : std::uint8_t { header, bearer, cookie, query, param, form, json, claim };
+
+  Kind kind = Kind::header;
+  std::string name{};
+};
+
+inline constexpr std::array<std::string_view, 8> source_names{"header", "bearer", "cookie", "query",
+                                                              "param",  "form",   "json",   "claim"};
+
 struct Attribute {
   std::string name;
-  std::string header{};  // Where HTTP traffic carries it, if anywhere.
+  std::vector<Source> sources{};  // The first that has a value supplies it.
+  bool declared = false;          // The file lists it, which it need not.
   bool trusted = false;
   bool secret = false;
   bool fold_case = false;
+
+  [[nodiscard]] bool comes_from(Source::Kind kind) const {
+    return std::ranges::find(sources, kind, &Source::kind) != sources.end();
+  }
 };
 
 // The spelling of `value` that is counted and compared. Not for `ip`.

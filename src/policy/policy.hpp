@@ -8,6 +8,7 @@
 #include "base/string_map.hpp"
 #include "policy/attribute.hpp"
 #include "policy/client_ip.hpp"
+#include "policy/jwt.hpp"
 #include "policy/routes.hpp"
 #include "store/bill.hpp"
 
@@ -68,6 +69,9 @@ struct PolicySet {
   std::vector<PolicyId> always;
   RouteTable routes;
   ClientIp client_ip;
+  JwtRules jwt;
+  std::vector<Source> jwt_sources{{.kind = Source::Kind::bearer}};
+  bool reads_bodies = false;  // Some attribute comes from a request's body.
   HeaderStyles headers;
   Fingerprinter fingerprinter;
 

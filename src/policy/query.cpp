@@ -50,20 +50,54 @@ void Query::add_policy(PolicyId id) {
 }
 
 void Query::add_request(std::string_view method, std::string_view target, std::string_view host) {
-  method_ = method;
-  clean_value(method_attribute, set_->attributes[method_attribute], method_);
   const std::string_view authority = authority_of(target);
   host_ = authority.empty() ? host : authority;
   clean_host(host_);
-  const std::string_view sent = path_of(target);
-  clean_path(sent, path_);
-  const Matches matches =
-      set_->routes.match({.method = method_, .host = host_, .sent_path = sent, .cleaned_path = path_});
+  sent_path_ = path_of(target);
+  clean_path(sent_path_, path_);
+  follow_routes(method);
+}
 
+Matches Query::routes_for(std::string_view method) const {
+  return set_->routes.match(
+      {.method = method, .host = host_, .sent_path = sent_path_, .cleaned_path = path_});
+}
+
+void Query::change_method(std::string_view method) {
+  const std::optional<net::IpAddress> ip = facts_.ip;
+  start(*set_);
+  facts_.ip = ip;
+  follow_routes(method);
+}
+
+std::string Query::parameter(std::string_view name) const {
+  std::string value(routes_.first != nullptr ? routes_.first->parameter(name, path_) : "");
+  for (const Route* route : {routes_.first, routes_.second}) {
+    if (route != nullptr && value.empty()) {
+      append_percent_decoded(value, route->parameter(name, sent_path_));
+    }
+  }
+  return value;
+}
+
+void Query::supply_parameters() {
+  for (AttributeId id = builtin_attributes; id < set_->attributes.size(); ++id) {
+    for (const Source& source : set_->attributes[id].sources) {
+      if (source.kind == Source::Kind::param && !facts_.has(id)) {
+        set_attribute(id, parameter(source.name));
+      }
+    }
+  }
+}
+
+void Query::follow_routes(std::string_view method) {
+  method_ = method;
+  clean_value(method_attribute, set_->attributes[method_attribute], method_);
+  routes_ = routes_for(method_);
   for (const PolicyId id : set_->always) {
     add_policy(id);
   }
-  for (const Route* route : {matches.first, matches.second}) {
+  for (const Route* route : {routes_.first, routes_.second}) {
     if (route != nullptr) {
       for (const PolicyId id : route->policies) {
         add_policy(id);
@@ -79,8 +113,8 @@ void Query::add_request(std::string_view method, std::string_view target, std::s
   supply(method_attribute, method_);
   supply(host_attribute, host_);
   supply(path_attribute, path_);
-  if (matches.first != nullptr) {
-    supply(route_attribute, matches.first->match);
+  if (routes_.first != nullptr) {
+    supply(route_attribute, routes_.first->match);
   }
 }
 
@@ -137,9 +171,14 @@ std::optional<AttributeId> Query::append_subject(std::string& out, const Policy&
   return std::nullopt;
 }
 
-std::optional<Error> Query::write(store::Bill& bill) const {
-  bill.clear();
+std::optional<Error> Query::add_to(store::Bill& bill) const {
+  const std::size_t earlier = bill.charges.size();
   std::uint8_t shadows = 0;
+  std::int64_t cost = cost_;
+  for (store::Charge& charge : bill.charges) {
+    shadows = std::max(shadows, charge.group);
+    cost = charge.cost = std::max(cost, charge.cost);
+  }
   for (const PolicyId id : policies_) {
     const Policy& policy = set_->policies[id];
     const std::size_t before = bill.charges.size();
@@ -158,19 +197,25 @@ std::optional<Error> Query::write(store::Bill& bill) const {
         bill.text.resize(start);
         continue;
       }
+      bill.text += tier.key_suffix;
+      const std::string_view key = std::string_view(bill.text).substr(start);
+      if (std::ranges::any_of(std::span(bill.charges).first(earlier),
+                              [&](const store::Charge& charge) { return bill.key(charge) == key; })) {
+        bill.text.resize(start);
+        continue;
+      }
       if (bill.charges.size() == store::max_charges) {
         return Error{"too_many_limits",
                      fmt::format("more than {} limits apply to this request; name fewer policies",
                                  store::max_charges)};
       }
-      bill.text += tier.key_suffix;
       store::Charge& charge = bill.charges.emplace_back();
       charge.key_offset = static_cast<std::uint32_t>(start);
       charge.key_size = static_cast<std::uint32_t>(bill.text.size() - start);
       charge.policy = policy.name;
       charge.name = limit.name;
       charge.rule = *tier.rule;
-      charge.cost = cost_;
+      charge.cost = cost;
       charge.group = policy.shadow ? static_cast<std::uint8_t>(shadows + 1) : 0;
       charge.on_store_error = policy.shadow && policy.on_store_error == store::FailureMode::deny
                                   ? store::FailureMode::allow
@@ -202,9 +247,11 @@ std::optional<Error> Query::resolve(const PolicySet& set, const Check& check, st
   }
   if (check.request) {
     add_request(check.request->method, check.request->path, check.request->host);
+    supply_parameters();
   }
   cost_ = check.cost.value_or(cost_);
-  std::optional<Error> error = write(bill);
+  bill.clear();
+  std::optional<Error> error = add_to(bill);
   bill.dry_run = check.dry_run;
   bill.max_delay = check.max_delay;
   return error;

@@ -11,15 +11,25 @@
 namespace penstock::policy {
 
 // Turns one request into the charges that apply to it. Call start(), then describe the request, then
-// write(). Meant to be used again, which allocates nothing. Not thread-safe.
+// add_to(). Meant to be used again, which allocates nothing. Not thread-safe.
 class Query {
  public:
   // `set` must outlive the bill that is written.
   void start(const PolicySet& set);
 
   // Adds the policies that the routes choose, sets their cost, and supplies the attributes `method`,
-  // `host`, `path` and `route` where they are absent.
+  // `host`, `path` and `route` where they are absent. `target` must last until the next start().
   void add_request(std::string_view method, std::string_view target, std::string_view host);
+
+  // The routes that the request would meet with this method.
+  [[nodiscard]] Matches routes_for(std::string_view method) const;
+  [[nodiscard]] const Matches& routes() const { return routes_; }
+
+  // Describes the same request from the same address anew, as if it had another method.
+  void change_method(std::string_view method);
+
+  // What `{name}` in the request's route stands for, or nothing.
+  [[nodiscard]] std::string parameter(std::string_view name) const;
 
   void set_attribute(AttributeId id, std::string_view value);
   void set_ip(const net::IpAddress& ip) { facts_.ip = ip; }
@@ -27,13 +37,17 @@ class Query {
   [[nodiscard]] const std::vector<PolicyId>& policies() const { return policies_; }
   [[nodiscard]] const Facts& facts() const { return facts_; }
 
-  // Clears `bill` and fills it. On an error it must not be submitted.
-  std::optional<Error> write(store::Bill& bill) const;
+  // Adds the charges that `bill` lacks, and leaves all at the higher cost. After an error the bill must
+  // not be submitted.
+  std::optional<Error> add_to(store::Bill& bill) const;
 
-  // All of the above, for a check that is given whole. Attributes that no policy reads are ignored.
+  // All of the above, for a check that is given whole; it clears the bill first. Attributes that no policy
+  // reads are ignored.
   std::optional<Error> resolve(const PolicySet& set, const Check& check, store::Bill& bill);
 
  private:
+  void follow_routes(std::string_view method);
+  void supply_parameters();
   void add_policy(PolicyId id);
   std::optional<Error> set_named(std::string_view name, std::string_view value);
 
@@ -47,6 +61,8 @@ class Query {
   std::string method_;
   std::string host_;
   std::string path_;
+  std::string_view sent_path_;  // Borrowed from the request.
+  Matches routes_;
 };
 
 }  // namespace penstock::policy

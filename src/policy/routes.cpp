@@ -74,6 +74,37 @@ void for_each_segment(std::string_view path, Visit visit) {
 
 }  // namespace
 
+std::string_view Route::parameter(std::string_view name, std::string_view path) const {
+  const auto names_it = [&](std::string_view segment) {
+    return is_parameter(segment) && equal_ignoring_case(segment.substr(1, segment.size() - 2), name);
+  };
+  if (std::ranges::none_of(segments, names_it)) {
+    return {};
+  }
+  std::vector<std::string_view> parts;
+  for_each_segment(path, [&](std::string_view part) { parts.push_back(part); });
+  // Each `**` takes as few segments as it can.
+  std::string_view found;
+  std::size_t at = 0;
+  std::optional<std::pair<std::size_t, std::size_t>> last_many;
+  for (std::size_t part = 0; part < parts.size();) {
+    const std::string_view segment = at < segments.size() ? std::string_view(segments[at]) : "/";
+    if (segment == "**") {
+      last_many = {++at, part};
+    } else if (segment == "*" || is_parameter(segment) || equal_ignoring_case(segment, parts[part])) {
+      found = names_it(segment) ? parts[part] : found;
+      ++at;
+      ++part;
+    } else if (last_many) {
+      at = last_many->first;
+      part = ++last_many->second;
+    } else {
+      break;
+    }
+  }
+  return found;
+}
+
 std::optional<Error> RouteTable::add(Route route) {
   const std::string_view match = trim(route.match);
   const std::size_t slash = match.find('/');
@@ -91,6 +122,7 @@ std::optional<Error> RouteTable::add(Route route) {
   }
   std::string cleaned;
   clean_path(pattern, cleaned);
+  for_each_segment(cleaned, [&](std::string_view segment) { route.segments.emplace_back(segment); });
   trees_differ_ = trees_differ_ || cleaned != pattern;
   const auto index = static_cast<std::uint32_t>(routes_.size());
   insert(as_sent_, pattern, route, index);

@@ -19,6 +19,10 @@ struct Route {
   std::vector<std::string> hosts{};  // Cleaned; `*.example.org` is any host below. Empty: any.
   std::vector<PolicyId> policies{};
   std::int64_t cost = 1;
+  std::vector<std::string> segments{};  // Of the cleaned pattern. RouteTable sets them.
+
+  // What `{name}` stands for in a path that this route matches, or nothing.
+  [[nodiscard]] std::string_view parameter(std::string_view name, std::string_view path) const;
 };
 
 // What is matched. The method and the host are cleaned.
@@ -33,6 +37,8 @@ struct Target {
 struct Matches {
   const Route* first = nullptr;
   const Route* second = nullptr;
+
+  friend bool operator==(const Matches&, const Matches&) = default;
 };
 
 // Routes in a tree of path segments, so that a match does not take longer as they grow in number.

@@ -42,8 +42,11 @@ class Replayer {
 
  private:
   [[nodiscard]] Error store_failure() const {
-    return {"store_unavailable", "the replay stopped, because its store failed: " +
-                                     engine_.trouble().value_or("it did not answer in time")};
+    return {"store_unavailable",
+            "the replay stopped, because its store failed: " +
+                engine_.trouble()
+                    .value_or(store::Trouble{.why = "a key is damaged, or it did not answer in time"})
+                    .why};
   }
 
   std::optional<Error> play_file(const std::string& path) {

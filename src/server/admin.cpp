@@ -32,12 +32,15 @@ class AdminConnection final : public http::Connection {
   // 200 even while degraded, or an orchestrator would remove every instance at once. A probe needs no
   // token, but then is not told the store's address.
   void answer_readiness(bool in_detail) {
-    const std::optional<std::string> trouble = site().engine().trouble();
-    std::string body =
-        trouble ? R"({"status":"degraded","store":"unavailable")" : R"({"status":"ok","store":"available")";
+    const std::optional<store::Trouble> trouble = site().engine().trouble();
+    std::string body = R"({"status":"ok","store":"available")";
+    if (trouble) {
+      body = fmt::format(R"({{"status":"degraded","store":"{}")",
+                         trouble->kind == store::Failure::overloaded ? "overloaded" : "unavailable");
+    }
     if (trouble && in_detail) {
       body += R"(,"detail":)";
-      json::append_string(body, *trouble);
+      json::append_string(body, trouble->why);
     }
     start_response(200);
     finish_response(body + "}");

@@ -6,7 +6,7 @@
 #include "json/write.hpp"
 #include "policy/path.hpp"
 #include "server/access.hpp"
-#include "server/identity.hpp"
+#include "server/identity/identity.hpp"
 
 namespace penstock::server {
 namespace {
@@ -62,16 +62,13 @@ class ApiConnection final : public http::Connection {
   }
 
   std::optional<http::Fault> prepare_auth(const http::Head& head) {
-    policy::Query& query = site().scratch().query;
-    query.start(site().policies());
-    if (std::optional<http::Fault> fault = describe_forwarded(head, site().policies(), query)) {
-      return fault;
-    }
-    if (std::optional<Error> error = query.write(job_.bill)) {
-      return http::Fault{400, *std::move(error)};
+    identity::Request request{.head = head};
+    std::optional<http::Fault> fault = read_forwarded(site().policies().client_ip, request);
+    if (!fault) {
+      fault = write_bill(request, site().policies(), site().scratch().query, job_.bill);
     }
     job_.bill.max_delay = site().config().server.gateway_max_delay;
-    return std::nullopt;
+    return fault;
   }
 
   // nginx turns any status but 2xx, 401 and 403 into a 500, and closes the connection after a body.
@@ -85,8 +82,8 @@ class ApiConnection final : public http::Connection {
     return out;
   }
 
-  void reject(const http::Fault& fault) {
-    if (endpoint_ == Endpoint::auth_nginx) {
+  void reject(const http::Fault& fault) override {
+    if (policy::path_of(parser().head().target) == "/v1/auth/nginx") {
       start_nginx_refusal(fault.status, fault.error.code);
       finish_response({});
     } else {
@@ -106,6 +103,12 @@ class ApiConnection final : public http::Connection {
       pacer_->start_in(job_.verdict.delay);
     } else {
       answer_gateway();
+    }
+  }
+
+  void on_progress() override {
+    if (pacer_ && client()->ended()) {
+      close();
     }
   }
 

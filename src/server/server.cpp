@@ -12,6 +12,7 @@
 #include "base/log.hpp"
 #include "net/listener.hpp"
 #include "server/api.hpp"
+#include "server/proxy/connection.hpp"
 
 namespace penstock::server {
 namespace {
@@ -32,7 +33,7 @@ std::size_t usable_cores() {
 }
 
 // Raises the limit on open files, and returns how many connections fit within it.
-std::size_t connection_cap(std::size_t wanted, std::size_t threads) {
+std::size_t connection_cap(std::size_t wanted, std::size_t threads, bool proxying) {
   rlimit files{};
   ::getrlimit(RLIMIT_NOFILE, &files);
   files.rlim_cur = files.rlim_max;
@@ -40,7 +41,7 @@ std::size_t connection_cap(std::size_t wanted, std::size_t threads) {
   ::getrlimit(RLIMIT_NOFILE, &files);
   const std::size_t kept =
       max_turned_away + 2 * admin_reserve + spare_descriptors + threads * spare_descriptors_per_thread;
-  const std::size_t possible = files.rlim_cur - std::min(kept, files.rlim_cur / 2);
+  const std::size_t possible = (files.rlim_cur - std::min(kept, files.rlim_cur / 2)) / (proxying ? 2 : 1);
   if (possible < wanted) {
     log::warn(fmt::format("the limit on open files allows {} connections, fewer than server.max_connections",
                           possible));
@@ -50,22 +51,25 @@ std::size_t connection_cap(std::size_t wanted, std::size_t threads) {
 
 class Server {
  public:
-  Server(const config::Config& config, engine::Engine& engine) : config_(config) {
+  Server(const config::Config& config, engine::Engine& engine, const net::TlsContext* upstream_tls)
+      : config_(config) {
     const std::size_t threads = config.server.threads > 0 ? config.server.threads : usable_cores();
-    max_connections_ = connection_cap(config.server.max_connections, threads);
+    max_connections_ = connection_cap(config.server.max_connections, threads,
+                                      config.server.proxy.listener.address.has_value());
     for (std::size_t i = 0; i < threads; ++i) {
-      sites_.push_back(std::make_unique<Site>(config, engine, open_connections_));
+      sites_.push_back(std::make_unique<Site>(config, engine, upstream_tls, open_connections_));
     }
   }
 
   std::optional<Error> run() {
     std::optional<Error> error = open("api", config_.server.api, make_api_connection, 0);
     error = error ? error : open("admin", config_.server.admin, make_admin_connection, admin_reserve);
+    error = error ? error : open("proxy", config_.server.proxy.listener, proxy::make_connection, 0);
     if (error) {
       return error;
     }
     if (ports_.empty()) {
-      return Error{"bad_config", "every listener is off; turn on api"};
+      return Error{"bad_config", "every listener is off; turn on api or proxy"};
     }
     first().loop().on_termination([this] { terminate(); });
 
@@ -189,6 +193,14 @@ class Server {
 }  // namespace
 
 std::optional<Error> serve(const config::Config& config) {
+  std::optional<net::TlsContext> upstream_tls;
+  if (const config::Proxy& proxy = config.server.proxy; proxy.upstream_tls) {
+    Result<net::TlsContext> loaded = net::TlsContext::load(net::TlsContext::Role::client, proxy.tls);
+    if (!loaded) {
+      return loaded.error();
+    }
+    upstream_tls = *std::move(loaded);
+  }
   const Result<std::unique_ptr<engine::Engine>> engine = engine::Engine::open(config.store);
   if (!engine) {
     return engine.error();
@@ -199,7 +211,7 @@ std::optional<Error> serve(const config::Config& config) {
     log::info("store: memory; limits are per process, so several instances need store.url to share them");
   }
   (*engine)->start_upkeep();
-  std::optional<Error> error = Server(config, **engine).run();
+  std::optional<Error> error = Server(config, **engine, upstream_tls ? &*upstream_tls : nullptr).run();
   error = error ? error : (*engine)->close();
   if (!error) {
     log::info("stopped");

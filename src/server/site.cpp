@@ -18,11 +18,13 @@ void Connection::release() {
   site_.burial_.soon();
 }
 
-Site::Site(const config::Config& config, engine::Engine& engine, std::atomic<std::size_t>& open_connections)
+Site::Site(const config::Config& config, engine::Engine& engine, const net::TlsContext* upstream_tls,
+           std::atomic<std::size_t>& open_connections)
     : config_(config),
       engine_(engine),
       open_connections_(open_connections),
       worker_(engine, loop_),
+      pool_(loop_, config.server.proxy, upstream_tls),
       ticker_(loop_, [this] { tick(); }),
       burial_(loop_, [this] { bury(); }) {
   ticker_.soon();
@@ -50,8 +52,12 @@ void Site::tick() {
     (*next++)->tick(now);
   }
   const config::Server& limits = config_.server;
-  const Micros usual =
-      std::clamp(std::min(limits.idle_timeout, limits.request_timeout) / 4, shortest_tick, longest_tick);
+  pool_.tick(now);
+  const config::Proxy& proxy = limits.proxy;
+  const Micros least =
+      std::min({limits.idle_timeout, limits.request_timeout, proxy.connect_timeout, proxy.response_timeout,
+                proxy.stream_timeout, proxy.client_timeout, proxy.pool_timeout});
+  const Micros usual = std::clamp(least / 4, shortest_tick, longest_tick);
   ticker_.start(now + (draining() ? shortest_tick : usual));
   if (on_drained_ && (connections_.empty() || now - draining_since_ >= limits.drain_timeout)) {
     std::exchange(on_drained_, nullptr)();

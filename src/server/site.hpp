@@ -9,6 +9,7 @@
 #include "json/read.hpp"
 #include "net/loop.hpp"
 #include "policy/query.hpp"
+#include "server/proxy/upstream.hpp"
 
 namespace penstock::server {
 
@@ -43,7 +44,8 @@ class Connection {
 class Site {
  public:
   // `open_connections` counts those of all sites. It is raised before adopt(), and lowered here.
-  Site(const config::Config& config, engine::Engine& engine, std::atomic<std::size_t>& open_connections);
+  Site(const config::Config& config, engine::Engine& engine, const net::TlsContext* upstream_tls,
+       std::atomic<std::size_t>& open_connections);
 
   void adopt(std::unique_ptr<Connection> connection);
 
@@ -59,6 +61,8 @@ class Site {
   [[nodiscard]] engine::Engine& engine() const { return engine_; }
   [[nodiscard]] net::Loop& loop() { return loop_; }
   [[nodiscard]] engine::Worker& worker() { return worker_; }
+
+  [[nodiscard]] proxy::Pool& pool() { return pool_; }
 
   // For use between two turns of the loop, so that connections need none of their own.
   struct Scratch {
@@ -80,6 +84,7 @@ class Site {
   std::atomic<std::size_t>& open_connections_;
   net::Loop loop_;
   engine::Worker worker_;
+  proxy::Pool pool_;
   Scratch scratch_;
   std::list<std::unique_ptr<Connection>> connections_;
   std::list<std::unique_ptr<Connection>> released_;

@@ -21,6 +21,12 @@ enum class Failure : std::uint8_t {
   overloaded,   // Answering, but we could not keep up. The charge may have landed.
 };
 
+// Why checks are degraded just now.
+struct Trouble {
+  Failure kind = Failure::unavailable;
+  std::string why;
+};
+
 // A cost against one key.
 struct Charge {
   // The key, `<policy>:{<subject>}:<limit>:...`, lies in the bill's `text`.
@@ -54,6 +60,10 @@ struct Bill {
 
   // Called when a store that could not answer at once has answered. Survives clear().
   std::function<void()> on_answer;
+
+  // Called, if set, when only some charges failed and the others can still be taken back. It may count
+  // the failed ones elsewhere, and judge again. Survives clear().
+  std::function<void()> on_partial_failure;
 
   void clear();
 

@@ -209,7 +209,7 @@ def test_a_flood_does_not_switch_limiting_off(server, running, serve):
     with ThreadPoolExecutor(20) as pool:
         decisions = [decision for some in pool.map(flood, range(20)) for decision in some]
     assert sorted(map(outcome, decisions)) == [("limited", True)] * (40 - QUOTA) + [("ok", True)] * QUOTA
-    assert readiness(penstock)["store"] == "available"
+    wait_for(lambda: readiness(penstock)["store"] == "overloaded", "/readyz to tell of the overload")
 
     relay.delay_seconds = 0
     load.audit()

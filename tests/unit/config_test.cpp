@@ -69,6 +69,7 @@ TEST(PolicyFile, BadLimitsAreRefusedByNameOnTheirLine) {
       {"{rate: 1/day, timezone: Europe/Berlin}", "timezone has no effect"},
       {"{rate: 1/day, algorithm: fixed_window, timezone: ../../etc/passwd}", "unknown time zone"},
       {"{burst: 5}", "no rate"},
+      {"{rate: 1/s, per: IP}", "differs from 'ip' only in case"},
   };
   for (const auto& [limit, cause] : cases) {
     EXPECT_THAT(fault_in(with_limit(limit)),
@@ -92,6 +93,7 @@ TEST(PolicyFile, BadSectionsAreRefusedOnTheirLine) {
       {"client_ip: {trusted_proxies: [10.0.0.0/33]}", "not an address range"},
       {"client_ip: {require_trusted: true}", "list the trusted_proxies"},
       {"store: {url: 'http://h'}", "no known scheme"},
+      {"store: {password: hunter,2secret}", "an unknown key follows password"},
       {"store: {timeout: 25}", "no known unit"},
       {"store: {prefix: 'a{b'}", "not a valid prefix"},
       {"store: {url: 'redis://h', snapshot: s}", "belongs to the memory store"},

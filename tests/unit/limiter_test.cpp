@@ -173,6 +173,22 @@ policies:
   }
 }
 
+TEST(FailureModes, AFloodOnADenyPolicyLeavesTheOthersCounting) {
+  const Limiter limiter = at_new_year(R"(
+store: {max_keys: 80}
+policies: {login: {per: user, on_store_error: deny, limits: {l: 1/h}}, api: {per: user, limits: {l: 1/h}}})");
+  const auto reason = [&](const std::string& policy, int user) {
+    return must(limiter.check({.policies = {policy}, .attributes = {{"user", std::to_string(user)}}})).reason;
+  };
+  for (int user = 0; user < 100; ++user) {
+    EXPECT_EQ(reason("login", user), user < 70 ? Reason::ok : Reason::store_unavailable);
+  }
+  for (int user = 0; user < 100; ++user) {
+    EXPECT_EQ(reason("api", user), Reason::ok);
+    EXPECT_EQ(reason("api", user), Reason::limited);
+  }
+}
+
 using Library = OnBothStores;
 INSTANTIATE_TEST_SUITE_P(Stores, Library, OnBothStores::kinds(), OnBothStores::name);
 

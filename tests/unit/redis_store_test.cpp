@@ -27,7 +27,7 @@ class Redis : public testing::Test {
     return jobs;
   }
 
-  std::string ask(std::initializer_list<std::string_view> words) { return rig.redis->ask(words); }
+  std::string ask(std::initializer_list<std::string_view> words) const { return rig.redis->ask(words); }
 
   // Calls of one command, or of all, since the statistics were reset.
   std::int64_t calls(const std::string& command = "") {
@@ -51,7 +51,7 @@ TEST_F(Redis, ChecksThatWaitTogetherShareCallsOf64Keys) {
   for (const engine::Job& job : check(subjects, rule_of("5/min"))) {
     EXPECT_EQ(job.verdict.lines.at(0).standing.remaining, 4);
   }
-  EXPECT_EQ(calls("evalsha"), 4);
+  EXPECT_EQ(calls("mget"), 4);
 }
 
 TEST_F(Redis, IdenticalChecksCoalesceAndKeepTheirOrder) {
@@ -60,7 +60,7 @@ TEST_F(Redis, IdenticalChecksCoalesceAndKeepTheirOrder) {
     EXPECT_EQ(job.verdict.allowed(), remaining > 0);
     EXPECT_EQ(job.verdict.lines.at(0).standing.remaining, std::max<std::int64_t>(--remaining, 0));
   }
-  EXPECT_EQ(calls("evalsha"), 1);
+  EXPECT_EQ(calls("mget"), 1);
   EXPECT_EQ(calls("setex"), 2);
 }
 

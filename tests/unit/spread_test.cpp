@@ -44,8 +44,8 @@ class Refund : public testing::Test, private Node::Owner {
                   {.send = [&](const Task& task) { return sent.push_back(task), true; },
                    .on_spent = [&] { spent = true; }});
     spread.start();
-    for (int step = 0; !spent; ++step) {
-      Task task = sent.at(0);
+    for (int step = 0; !sent.empty(); ++step) {
+      const Task task = sent.front();
       sent.pop_front();
       if (step == 3) {
         store::Bill rival;
@@ -58,7 +58,7 @@ class Refund : public testing::Test, private Node::Owner {
       }
       run(task);
     }
-    EXPECT_TRUE(bill.charges[0].fits);
+    EXPECT_TRUE(spent && bill.charges[0].fits);
     EXPECT_FALSE(bill.charges[0].taken || bill.charges[1].fits);
   }
 

@@ -7,6 +7,7 @@ namespace penstock::test {
 namespace {
 
 using server::http::RequestParser;
+using server::http::Step;
 
 // The requests in `bytes`, arriving in two pieces, as "METHOD target body;" or the status of a fault.
 std::string parse(std::string_view bytes, std::size_t cut) {
@@ -18,12 +19,12 @@ std::string parse(std::string_view bytes, std::size_t cut) {
   for (const std::string_view piece : {bytes.substr(0, cut), bytes.substr(cut)}) {
     held += piece;
     std::string_view input = held;
-    for (auto step = RequestParser::Step::done; step == RequestParser::Step::done;) {
+    for (auto step = Step::done; step == Step::done;) {
       step = in_body ? parser.read_body(input, body) : parser.read_head(input);
-      if (step == RequestParser::Step::failed) {
+      if (step == Step::failed) {
         return found + std::to_string(parser.fault().status);
       }
-      if (step == RequestParser::Step::done && std::exchange(in_body, !in_body)) {
+      if (step == Step::done && std::exchange(in_body, !in_body)) {
         found += std::string(parser.head().method) + " " + std::string(parser.head().target) + " " +
                  std::exchange(body, {}) + ";";
         parser.reset();

@@ -9,7 +9,6 @@ namespace penstock::server::http {
 namespace {
 
 using namespace std::chrono_literals;
-using Step = RequestParser::Step;
 
 // A client that sends requests and reads no answers is served no further than this.
 constexpr std::size_t max_unsent = 64 << 10;
@@ -20,15 +19,16 @@ constexpr Micros linger = 1s;
 // A request may be on its way when the drain starts.
 constexpr Micros idle_grace = 200ms;
 
-Error body_too_large() { return {"too_large", "the body is over 256 KiB; send a smaller one"}; }
+Fault body_too_large() { return {413, {"too_large", "the body is over 256 KiB; send a smaller one"}}; }
 
 }  // namespace
 
-Connection::Connection(Site& site, Arrival arrival)
+Connection::Connection(Site& site, Arrival arrival, Bodies bodies)
     : server::Connection(site),
       stream_(std::make_unique<net::Stream>(site.loop(), static_cast<Events&>(*this),
                                             std::move(arrival.socket), arrival.tls, max_head_bytes)),
-      over_capacity_(arrival.over_capacity) {}
+      over_capacity_(arrival.over_capacity),
+      bodies_(bodies) {}
 
 void Connection::enter(Phase phase) {
   phase_ = phase;
@@ -50,6 +50,10 @@ void Connection::on_drained() { serve(); }
 void Connection::on_input() { serve(); }
 
 void Connection::serve() {
+  if (phase_ == Phase::answering) {
+    on_progress();
+    return;
+  }
   serving_ = true;
   while (phase_ <= Phase::body && stream_->unsent() < max_unsent) {
     std::string_view input = stream_->input();
@@ -66,6 +70,9 @@ void Connection::serve() {
     on_request(parser_.head(), body_);
   }
   serving_ = false;
+  if (!stream_) {
+    return;
+  }
   if (phase_ != Phase::closing) {
     stream_->flush();
     return;
@@ -77,49 +84,68 @@ void Connection::serve() {
   }
 }
 
-// Returns whether a whole request has been read.
-bool Connection::read_request(std::string_view& input) {
-  Step step = Step::done;
-  if (phase_ != Phase::body) {
-    if (input.empty()) {
-      return false;
-    }
-    if (phase_ == Phase::idle) {
-      enter(Phase::head);
-    }
-    step = parser_.read_head(input);
+// Returns whether a head has been read that can be served.
+bool Connection::read_head(std::string_view& input) {
+  // Some clients send a line break after a body. It starts no request, and so no timeout.
+  while (phase_ == Phase::idle && input.starts_with("\r\n")) {
+    input.remove_prefix(2);
   }
-  if (step == Step::done && phase_ == Phase::head) {
-    const Head& head = parser_.head();
-    if (over_capacity_) {
-      refuse(429,
-             {"too_many_connections", "the server has server.max_connections open; close some, or raise it"});
-      return false;
-    }
-    if (head.content_length > max_body_bytes) {
-      refuse(413, body_too_large());
-      return false;
-    }
-    if (head.expects_continue && input.empty() && (head.chunked || head.content_length > 0U)) {
-      stream_->output() += "HTTP/1.1 100 Continue\r\n\r\n";
-    }
-    phase_ = Phase::body;  // One timeout covers the head and the body.
+  if (input.empty() || input == "\r") {
+    return false;
   }
-  if (step == Step::done) {
-    step = parser_.read_body(input, body_);
+  if (phase_ == Phase::idle) {
+    enter(Phase::head);
   }
+  const Step step = parser_.read_head(input);
   if (step == Step::failed) {
-    refuse(parser_.fault().status, parser_.fault().error);
-  } else if (body_.size() > max_body_bytes) {
-    refuse(413, body_too_large());
+    refuse(parser_.fault());
+  } else if (step == Step::done && over_capacity_) {
+    last_response_ = true;
+    respond_with(
+        429, {"too_many_connections", "the server has server.max_connections open; close some, or raise it"},
+        "Retry-After: 1\r\n");
     return false;
   }
   return step == Step::done;
 }
 
-void Connection::refuse(int status, const Error& error) {
+// Returns whether the request can be handed on.
+bool Connection::read_request(std::string_view& input) {
+  if (phase_ != Phase::body) {
+    if (!read_head(input)) {
+      return false;
+    }
+    if (bodies_ == Bodies::streamed || parser_.is_done()) {
+      return true;
+    }
+    if (parser_.head().content_length > max_body_bytes) {
+      refuse(body_too_large());
+      return false;
+    }
+    if (parser_.head().expects_continue && input.empty()) {
+      stream_->output() += continue_response;
+    }
+    phase_ = Phase::body;  // One timeout covers the head and the body.
+  }
+  const Step step = parser_.read_body(input, body_);
+  if (step == Step::failed || body_.size() > max_body_bytes) {
+    refuse(step == Step::failed ? parser_.fault() : body_too_large());
+    return false;
+  }
+  return step == Step::done;
+}
+
+Step Connection::read_body(std::string& out) {
+  std::string_view input = stream_->input();
+  const std::size_t held = input.size();
+  const Step step = parser_.read_body(input, out);
+  stream_->consume(held - input.size());
+  return step;
+}
+
+void Connection::refuse(const Fault& fault) {
   last_response_ = true;
-  respond_with(status, error, status == 429 ? "Retry-After: 1\r\n" : "");
+  reject(fault);
 }
 
 std::string& Connection::start_response(int status) {
@@ -136,30 +162,42 @@ void Connection::respond_with(int status, const Error& error, std::string_view h
   finish_response(json);
 }
 
-void Connection::finish_response(std::string_view json) {
-  if (!stream_) {
-    phase_ = Phase::closing;
-    close();
-    return;
-  }
+void Connection::append_persistence(std::string& out, bool must_close) {
   const Head& head = parser_.head();
-  last_response_ = last_response_ || !head.keep_alive || (site().draining() && stream_->input().empty());
-  std::string& out = stream_->output();
+  // With part of a body unread, the next request could not be found.
+  last_response_ = last_response_ || must_close || !head.keep_alive || !parser_.is_done() ||
+                   (site().draining() && stream_->input().empty());
   if (last_response_) {
     out += "Connection: close\r\n";
   } else if (head.is_http_10) {
     out += "Connection: keep-alive\r\n";
   }
-  if (json.empty()) {
-    out += "Content-Length: 0\r\n\r\n";
-  } else {
-    out += "Content-Type: application/json\r\nContent-Length: ";
-    append_number(out, static_cast<std::int64_t>(json.size() + 1));
-    out += "\r\n\r\n";
-    if (head.method != "HEAD") {
-      out += json;
-      out += '\n';
+}
+
+void Connection::finish_response(std::string_view json) {
+  if (stream_) {
+    std::string& out = stream_->output();
+    append_persistence(out, false);
+    if (json.empty()) {
+      out += "Content-Length: 0\r\n\r\n";
+    } else {
+      out += "Content-Type: application/json\r\nContent-Length: ";
+      append_number(out, static_cast<std::int64_t>(json.size() + 1));
+      out += "\r\n\r\n";
+      if (parser_.head().method != "HEAD") {
+        out += json;
+        out += '\n';
+      }
     }
+  }
+  end_exchange();
+}
+
+void Connection::end_exchange() {
+  if (!stream_) {
+    phase_ = Phase::closing;
+    close();
+    return;
   }
   parser_.reset();
   body_.clear();
@@ -174,6 +212,7 @@ void Connection::finish_response(std::string_view json) {
 
 void Connection::tick(Deadline now) {
   if (phase_ == Phase::answering) {
+    on_tick(now);
     return;
   }
   const config::Server& limits = site().config().server;
@@ -192,7 +231,7 @@ void Connection::tick(Deadline now) {
       close();
     }
   } else if (lasted >= limits.request_timeout) {
-    refuse(408, {"timeout", "the request did not arrive within server.request_timeout; send it faster"});
+    refuse({408, {"timeout", "the request did not arrive within server.request_timeout; send it faster"}});
   }
 }
 

@@ -27,20 +27,46 @@ class Connection : public server::Connection, private net::Stream::Events {
   void tick(Deadline now) final;
 
  protected:
-  Connection(Site& site, Arrival arrival);
+  enum class Bodies : std::uint8_t { buffered, streamed };
 
-  // Must lead to exactly one finish_response(), now or later. The head and the body last until then.
+  Connection(Site& site, Arrival arrival, Bodies bodies = Bodies::buffered);
+
+  // Must lead to exactly one finish_response() or end_exchange(), now or later. The head and the body
+  // last until then. A streamed body is empty here, and comes from read_body().
   virtual void on_request(const Head& head, std::string_view body) = 0;
 
-  // The client has gone while its answer is owed. An answer that was only being held back can be
-  // finished now; it goes nowhere.
+  // These three are called while an answer is owed. The client has sent, taken or ended something;
+  virtual void on_progress() {}
+  // time has passed;
+  virtual void on_tick(Deadline /*now*/) {}
+  // or the client has gone. What is then finished goes nowhere.
   virtual void on_abandoned() {}
+
+  // Answers a request that cannot be served. The head may be incomplete.
+  virtual void reject(const Fault& fault) { respond_with(fault.status, fault.error); }
+
+  // The same, and then closes.
+  void refuse(const Fault& fault);
 
   // A response is started, given header lines through the buffer that this returns, and finished.
   std::string& start_response(int status);
   void finish_response(std::string_view json);
 
   void respond_with(int status, const Error& error, std::string_view header_lines = {});
+
+  // For a response that is written straight to the client: append_persistence() adds the Connection
+  // header that it needs, and end_exchange() follows its last byte.
+  void append_persistence(std::string& out, bool must_close);
+  void end_exchange();
+
+  // Appends what has arrived of the request's body.
+  Step read_body(std::string& out);
+
+  // Drops the client without another byte.
+  void close();
+
+  [[nodiscard]] net::Stream* client() const { return stream_.get(); }  // Null once it has gone.
+  [[nodiscard]] const RequestParser& parser() const { return parser_; }
 
  private:
   enum class Phase : std::uint8_t { idle, head, body, answering, closing, closed };
@@ -51,9 +77,8 @@ class Connection : public server::Connection, private net::Stream::Events {
 
   void serve();
   bool read_request(std::string_view& input);
-  void refuse(int status, const Error& error);
+  bool read_head(std::string_view& input);
   void enter(Phase phase);
-  void close();
 
   std::unique_ptr<net::Stream> stream_;  // Null once the client has gone.
   RequestParser parser_;
@@ -62,6 +87,7 @@ class Connection : public server::Connection, private net::Stream::Events {
   bool serving_ = false;
   bool last_response_ = false;
   bool over_capacity_;
+  Bodies bodies_;
   // When the phase was first seen by a tick, so that requests need not read the clock.
   std::optional<Deadline> since_;
 };

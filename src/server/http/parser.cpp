@@ -10,16 +10,16 @@ namespace {
 namespace beast = boost::beast;
 using Text = beast::string_view;
 using Code = beast::error_code;
-using Step = RequestParser::Step;
 
 std::string_view view(Text text) { return {text.data(), text.size()}; }
 
 // Passes Beast's events on to a head and a body.
-class Events final : public beast::http::basic_parser<true> {
+template <bool IsRequest>
+class Events final : public beast::http::basic_parser<IsRequest> {
  public:
   explicit Events(Head& head) : head_(head) {
-    header_limit(max_head_bytes);
-    body_limit(UINT64_MAX);
+    this->header_limit(max_head_bytes);
+    this->body_limit(UINT64_MAX);
   }
 
   std::string* body = nullptr;
@@ -36,9 +36,15 @@ class Events final : public beast::http::basic_parser<true> {
     head_.is_http_10 = version == 10;
   }
 
+  void on_response_impl(int status, Text reason, int version, Code& /*code*/) override {
+    head_.status = status;
+    head_.reason = view(reason);
+    head_.is_http_10 = version == 10;
+  }
+
   void on_field_impl(beast::http::field known, Text name, Text value, Code& code) override {
     using beast::http::field;
-    if (is_header_done()) {
+    if (this->is_header_done()) {
       // Trailers are dropped, but Beast would let these two change the framing.
       if (known == field::content_length || known == field::transfer_encoding) {
         code = beast::http::error::bad_field;
@@ -68,7 +74,6 @@ class Events final : public beast::http::basic_parser<true> {
     return on_body_impl(text, code);
   }
 
-  void on_response_impl(int /*status*/, Text /*reason*/, int /*version*/, Code& /*code*/) override {}
   void on_header_impl(Code& /*code*/) override {}
   void on_body_init_impl(const boost::optional<std::uint64_t>& /*length*/, Code& /*code*/) override {}
   void on_chunk_header_impl(std::uint64_t /*size*/, Text /*extensions*/, Code& /*code*/) override {}
@@ -79,14 +84,15 @@ class Events final : public beast::http::basic_parser<true> {
 
 }  // namespace
 
-class RequestParser::Impl {
+template <bool IsRequest>
+class Parser<IsRequest>::Impl {
  public:
-  Step read_head(std::string_view& input) {
+  Step read_head(std::string_view& input, bool bodiless) {
     while (scanned_ == 0 && input.starts_with("\r\n")) {
       input.remove_prefix(2);
     }
     if (!input.empty() && !is_letter(input.front()) && input != "\r") {
-      return fail(400, "this is not HTTP/1.1; if it is TLS, use http:// or set the listener's tls");
+      return fail(400, "this is not HTTP/1.1; check whether both sides expect TLS");
     }
     // Finds the end a line at a time, and refuses what Beast would unfold or wait on for ever.
     for (bool complete = false; !complete;) {
@@ -94,8 +100,7 @@ class RequestParser::Impl {
       if (end == std::string_view::npos) {
         return input.size() < max_head_bytes
                    ? Step::need_more
-                   : fail(scanned_ == 0 ? 414 : 431, "the request's head is over 64 KiB; shorten it",
-                          "too_large");
+                   : fail(scanned_ == 0 ? 414 : 431, "the head is over 64 KiB; shorten it", "too_large");
       }
       if (input[end - 1] != '\r' || input[scanned_] == ' ' || input[scanned_] == '\t') {
         return fail(400, "a header line is folded, or lacks its CR; end each with CRLF");
@@ -105,7 +110,12 @@ class RequestParser::Impl {
     }
     text_.assign(input.substr(0, scanned_));
     input.remove_prefix(scanned_);
-    return parse_head();
+    // Some servers leave out the space before an empty reason.
+    constexpr std::size_t status_end = std::string_view("HTTP/1.1 200").size();
+    if (!IsRequest && text_.find('\r') == status_end) {
+      text_.insert(status_end, 1, ' ');
+    }
+    return parse_head(bodiless);
   }
 
   Step read_body(std::string_view& input, std::string& body) {
@@ -130,6 +140,7 @@ class RequestParser::Impl {
 
   void reset() {
     scanned_ = 0;
+    has_head_ = false;
     std::vector<Header> headers = std::move(head.headers);
     headers.clear();
     head = {};
@@ -139,28 +150,33 @@ class RequestParser::Impl {
     }
   }
 
+  [[nodiscard]] bool is_done() const { return has_head_ && events_->is_done(); }
+  [[nodiscard]] bool ends_with_connection() const { return has_head_ && events_->need_eof(); }
+
   Head head;
   Fault fault;
 
  private:
-  Step parse_head() {
+  Step parse_head(bool bodiless) {
     std::destroy_at(events_.get());
     std::construct_at(events_.get(), head);
+    events_->skip(bodiless);
     Code code;
     events_->put(boost::asio::const_buffer(text_.data(), text_.size()), code);
     if (code == beast::http::error::header_limit) {
-      return fail(431, fmt::format("the request has over {} headers; send fewer", max_headers), "too_large");
+      return fail(431, fmt::format("there are over {} headers; send fewer", max_headers), "too_large");
     }
     if (code || !events_->is_header_done()) {
-      return fail(400, fmt::format("the request's head is malformed: {}", code.message()));
+      return fail(400, fmt::format("the head is malformed: {}", code.message()));
     }
     if (events_->odd_framing || (events_->codings > 0 && (events_->lengths > 0 || head.is_http_10))) {
       return fail(400,
                   "the body's length is ambiguous; send one Content-Length, or Transfer-Encoding: chunked");
     }
-    if (events_->hosts > 1) {
+    if (IsRequest && events_->hosts > 1) {
       return fail(400, "the request has two Host headers; send one");
     }
+    has_head_ = true;
     head.keep_alive = events_->keep_alive();
     head.chunked = events_->chunked();
     if (const boost::optional<std::uint64_t> length = events_->content_length()) {
@@ -175,19 +191,54 @@ class RequestParser::Impl {
   }
 
   std::string text_;
+  bool has_head_ = false;
   std::size_t scanned_ = 0;  // The length of the head's whole lines so far.
-  std::unique_ptr<Events> events_ = std::make_unique<Events>(head);  // Beast's parser reads one message.
+  // Beast's parser reads one message, so it is made anew in place for each.
+  std::unique_ptr<Events<IsRequest>> events_ = std::make_unique<Events<IsRequest>>(head);
 };
 
-RequestParser::RequestParser() : impl_(std::make_unique<Impl>()) {}
-RequestParser::~RequestParser() = default;
+template <bool IsRequest>
+Parser<IsRequest>::Parser() : impl_(std::make_unique<Impl>()) {}
 
-Step RequestParser::read_head(std::string_view& input) { return impl_->read_head(input); }
-Step RequestParser::read_body(std::string_view& input, std::string& body) {
+template <bool IsRequest>
+Parser<IsRequest>::~Parser() = default;
+
+template <bool IsRequest>
+Step Parser<IsRequest>::read_head(std::string_view& input, bool bodiless) {
+  return impl_->read_head(input, bodiless);
+}
+
+template <bool IsRequest>
+Step Parser<IsRequest>::read_body(std::string_view& input, std::string& body) {
   return impl_->read_body(input, body);
 }
-void RequestParser::reset() { impl_->reset(); }
-const Head& RequestParser::head() const { return impl_->head; }
-const Fault& RequestParser::fault() const { return impl_->fault; }
+
+template <bool IsRequest>
+bool Parser<IsRequest>::is_done() const {
+  return impl_->is_done();
+}
+
+template <bool IsRequest>
+bool Parser<IsRequest>::ends_with_connection() const {
+  return impl_->ends_with_connection();
+}
+
+template <bool IsRequest>
+void Parser<IsRequest>::reset() {
+  impl_->reset();
+}
+
+template <bool IsRequest>
+const Head& Parser<IsRequest>::head() const {
+  return impl_->head;
+}
+
+template <bool IsRequest>
+const Fault& Parser<IsRequest>::fault() const {
+  return impl_->fault;
+}
+
+template class Parser<true>;
+template class Parser<false>;
 
 }  // namespace penstock::server::http

@@ -20,19 +20,25 @@ struct Fault {
   Error error;
 };
 
-// Reads HTTP/1.x requests without a socket. It refuses every framing that two servers could read
-// differently. After a fault the connection is of no further use.
-class RequestParser {
- public:
-  enum class Step : std::uint8_t { need_more, done, failed };
+enum class Step : std::uint8_t { need_more, done, failed };
 
-  RequestParser();
-  ~RequestParser();
+// Reads HTTP/1.x messages without a socket. It refuses every framing that two servers could read
+// differently. After a fault the connection is of no further use.
+template <bool IsRequest>
+class Parser {
+ public:
+  Parser();
+  ~Parser();
 
   // Both remove what they have used from the front of `input`. The head stays valid until reset().
-  Step read_head(std::string_view& input);
+  // A response to HEAD is `bodiless`, whatever its headers say.
+  Step read_head(std::string_view& input, bool bodiless = false);
   // Appends the content, without its framing.
   Step read_body(std::string_view& input, std::string& body);
+
+  // Whether the whole message has been read, and whether only the connection's end can end it.
+  [[nodiscard]] bool is_done() const;
+  [[nodiscard]] bool ends_with_connection() const;
 
   // Gets ready for the next message.
   void reset();
@@ -44,5 +50,8 @@ class RequestParser {
   class Impl;
   std::unique_ptr<Impl> impl_;
 };
+
+using RequestParser = Parser<true>;
+using ResponseParser = Parser<false>;
 
 }  // namespace penstock::server::http

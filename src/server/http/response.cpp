@@ -34,6 +34,10 @@ std::string_view reason_of(int status) {
       return "Too Many Requests";
     case 431:
       return "Request Header Fields Too Large";
+    case 502:
+      return "Bad Gateway";
+    case 504:
+      return "Gateway Timeout";
     case 503:
       return "Service Unavailable";
     default:
@@ -43,18 +47,23 @@ std::string_view reason_of(int status) {
 
 }  // namespace
 
-void append_status(std::string& out, int status) {
+void append_date(std::string& out) {
   thread_local std::time_t dated = 0;
   thread_local std::string date;
   if (const std::time_t now = std::time(nullptr); now != dated) {
     dated = now;
-    date = fmt::format("\r\nDate: {:%a, %d %b %Y %H:%M:%S} GMT\r\n", fmt::gmtime(now));
+    date = fmt::format("Date: {:%a, %d %b %Y %H:%M:%S} GMT\r\n", fmt::gmtime(now));
   }
+  out += date;
+}
+
+void append_status(std::string& out, int status) {
   out += "HTTP/1.1 ";
   append_number(out, status);
   out += ' ';
   out += reason_of(status);
-  out += date;
+  out += "\r\n";
+  append_date(out);
 }
 
 }  // namespace penstock::server::http

@@ -79,8 +79,9 @@ class MemoryStore::Decision {
 
   void run() {
     while (!attempt()) {
-      const std::size_t freed = store_.make_room(bill_, {keys_.data(), keys_.size()},
-                                                 {pinned_wanting_room_.data(), pinned_wanting_room_.size()});
+      const std::size_t freed =
+          store_.make_room(bill_, {keys_.data(), keys_.size()},
+                           {pinned_wanting_room_.data(), pinned_wanting_room_.size()}, !pinned_full_);
       places_ += freed;
       if (freed == 0 && !drop_shadows()) {
         bill_.fail(Failure::unavailable);
@@ -133,7 +134,11 @@ class MemoryStore::Decision {
         }
       }
     }
-    if (wanted > places_ && !store_.reserve(wanted - places_)) {
+    const Options& options = store_.options_;
+    pinned_full_ = !pinned_wanting_room_.empty() &&
+                   store_.pinned_size_.load(std::memory_order_relaxed) + pinned_wanting_room_.size() >
+                       options.max_keys - options.reserved_keys;
+    if (pinned_full_ || (wanted > places_ && !store_.reserve(wanted - places_))) {
       return false;
     }
     places_ -= std::min(places_, wanted);
@@ -145,16 +150,16 @@ class MemoryStore::Decision {
       const Charge& charge = bill_.charges[i];
       if (charge.taken) {
         Table& table = *found[i].table;
-        Entry& entry = found[i].entry != nullptr ? *found[i].entry : table.insert(keys_[i]);
+        Entry& entry = found[i].entry != nullptr ? *found[i].entry : store_.insert(table, keys_[i]);
         entry.write(charge, store_.options_.max_log_entries);
         table.note_expiry(entry);
-        table.set_pinned(charge.on_store_error == FailureMode::deny);
+        store_.pin(table, charge.on_store_error == FailureMode::deny);
       }
     }
     // Last, because a removal moves entries.
     for (const Place& place : found) {
       if (place.entry == nullptr) {
-        places_ += place.table->expire(now - store_.options_.linger, expiry_per_insert);
+        places_ += store_.expire(*place.table, now - store_.options_.linger, expiry_per_insert);
       }
     }
   }
@@ -176,6 +181,7 @@ class MemoryStore::Decision {
   PerCharge<Hash128> keys_;
   PerCharge<Shard*> shards_;
   PerCharge<std::uint64_t> pinned_wanting_room_;
+  bool pinned_full_ = false;
   std::size_t places_ = 0;  // Counted against the cap, and held by no entry.
 };
 
@@ -190,6 +196,28 @@ void MemoryStore::apply(Bill& bill) { Decision(*this, bill).run(); }
 
 std::size_t MemoryStore::shard_index(const Hash128& key) const { return key.high & (shards_.size() - 1); }
 
+std::size_t MemoryStore::expire(Table& table, Instant time, std::size_t budget) {
+  const std::size_t removed = table.expire(time, budget);
+  if (table.pinned() && removed > 0) {
+    pinned_size_.fetch_sub(removed, std::memory_order_relaxed);
+  }
+  return removed;
+}
+
+Entry& MemoryStore::insert(Table& table, const Hash128& key) {
+  if (table.pinned()) {
+    pinned_size_.fetch_add(1, std::memory_order_relaxed);
+  }
+  return table.insert(key);
+}
+
+void MemoryStore::pin(Table& table, bool pinned) {
+  if (table.pinned() != pinned) {
+    table.set_pinned(pinned);
+    pinned_size_.fetch_add(pinned ? table.size() : -table.size(), std::memory_order_relaxed);
+  }
+}
+
 bool MemoryStore::reserve(std::size_t keys) {
   std::size_t size = size_.load(std::memory_order_relaxed);
   while (size + keys <= options_.max_keys) {
@@ -201,7 +229,7 @@ bool MemoryStore::reserve(std::size_t keys) {
 }
 
 std::size_t MemoryStore::make_room(const Bill& bill, std::span<const Hash128> keys,
-                                   std::span<const std::uint64_t> pinned) {
+                                   std::span<const std::uint64_t> pinned, bool may_evict) {
   const std::size_t first = next_thinned_.fetch_add(1, std::memory_order_relaxed);
   for (std::size_t tried = 0; tried < shards_.size(); ++tried) {
     Shard& shard = shards_[(first + tried) % shards_.size()];
@@ -209,9 +237,9 @@ std::size_t MemoryStore::make_room(const Bill& bill, std::span<const Hash128> ke
     const Instant time = bill.time ? *bill.time : now();
     std::size_t freed = 0;
     for (const auto& [policy, table] : shard.tables) {
-      freed += table->expire(time, expiry_at_cap);
+      freed += expire(*table, time, expiry_at_cap);
     }
-    if (Table* const victim = freed == 0 ? choose_victim(shard, pinned) : nullptr) {
+    if (Table* const victim = freed == 0 && may_evict ? choose_victim(shard, pinned) : nullptr) {
       freed = victim->evict(time, keys);
       evictions_.fetch_add(freed, std::memory_order_relaxed);
     }
@@ -257,12 +285,12 @@ void MemoryStore::adopt(const Owner& owner, Entry entry) {
   Table& table = shards_[shard_index(entry.key)].table(owner.policy);
   Entry* place = table.find(entry.key);
   if (place == nullptr) {
-    place = &table.insert(entry.key);
+    place = &insert(table, entry.key);
     size_.fetch_add(1, std::memory_order_relaxed);
   }
   *place = std::move(entry);
   table.note_expiry(*place);
-  table.set_pinned(owner.pinned);
+  pin(table, owner.pinned);
 }
 
 void MemoryStore::sweep() {
@@ -271,7 +299,7 @@ void MemoryStore::sweep() {
     const std::scoped_lock lock(shard.mutex);
     const Instant time = now() - options_.linger;
     for (const auto& [policy, table] : shard.tables) {
-      size_.fetch_sub(table->expire(time, expiry_per_sweep), std::memory_order_relaxed);
+      size_.fetch_sub(expire(*table, time, expiry_per_sweep), std::memory_order_relaxed);
     }
   }
 }

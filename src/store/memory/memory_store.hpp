@@ -11,6 +11,7 @@ namespace penstock::store::memory {
 
 struct Entry;
 struct Shard;
+class Table;
 
 // The policy that an entry belongs to.
 struct Owner {
@@ -22,6 +23,9 @@ inline constexpr std::size_t default_max_keys = 1'000'000;
 
 struct Options {
   std::size_t max_keys = default_max_keys;
+  // The part of the cap that keys which are never dropped cannot take, so that a flood of them leaves
+  // the other policies room to count.
+  std::size_t reserved_keys = 0;
   std::size_t max_log_entries = algorithms::default_max_log_entries;
   // How long an expired key is kept below the cap, for a clock that steps back as a replayed log's does.
   Micros linger{};
@@ -60,18 +64,24 @@ class MemoryStore {
   [[nodiscard]] Instant now() const { return options_.clock ? options_.clock() : system_now(); }
   [[nodiscard]] std::size_t shard_index(const Hash128& key) const;
 
+  // These keep the count of pinned keys. Each needs the table's lock.
+  std::size_t expire(Table& table, Instant time, std::size_t budget);
+  Entry& insert(Table& table, const Hash128& key);
+  void pin(Table& table, bool pinned);
+
   // Counts `keys` against the cap, if they fit.
   bool reserve(std::size_t keys);
 
   // Removes entries for the sake of `bill`, and returns how many. They stay counted against the cap,
   // so that no other thread takes their places. Call it with no lock held.
   std::size_t make_room(const Bill& bill, std::span<const Hash128> keys,
-                        std::span<const std::uint64_t> pinned);
+                        std::span<const std::uint64_t> pinned, bool may_evict);
 
   Options options_;
   KeyedHasher hasher_;
   std::vector<Shard> shards_;
   alignas(64) std::atomic<std::size_t> size_ = 0;
+  std::atomic<std::size_t> pinned_size_ = 0;
   std::atomic<std::uint64_t> evictions_ = 0;
   std::atomic<std::size_t> next_swept_ = 0;
   std::atomic<std::size_t> next_thinned_ = 0;

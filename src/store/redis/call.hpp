@@ -30,6 +30,9 @@ class Call {
   // Keeps each run short, since Redis serves nobody else meanwhile.
   static constexpr std::size_t max_keys = 64;
 
+  // A header of zeros: no keys and no steps, so the script only tells the time.
+  static constexpr std::string_view empty_request{"\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0", 20};
+
   enum class Outcome : std::uint8_t {
     decided,
     off_calendar,  // Redis's clock is outside the periods that were sent. Nothing was charged.

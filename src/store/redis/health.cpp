@@ -12,6 +12,7 @@ namespace {
 // A Redis at the edge of its memory takes some writes and refuses others, which is one spell of trouble.
 constexpr Micros quiet_after_refusal = std::chrono::seconds{1};
 constexpr Micros refusal_stands = std::chrono::seconds{10};  // With no check since, nothing more is known.
+constexpr Micros overload_stands = std::chrono::seconds{1};
 constexpr Micros between_warnings = std::chrono::minutes{1};
 
 }  // namespace
@@ -69,13 +70,29 @@ void Health::warn(const std::string& topic, const std::string& line) {
   }
 }
 
-std::optional<std::string> Health::trouble() const {
+void Health::overloaded(const std::string& server) {
+  warn("overload",
+       fmt::format("Redis at {} answers, but not within store.timeout; such checks are counted in this "
+                   "process, or refused where a policy says deny",
+                   server));
   const std::scoped_lock lock(mutex_);
+  overloaded_until_ = Monotonic::now() + overload_stands;
+}
+
+std::optional<Trouble> Health::trouble() const {
+  const std::scoped_lock lock(mutex_);
+  const Deadline now = Monotonic::now();
   if (!outages_.empty()) {
-    return fmt::format("Redis at {}: {}", outages_.begin()->first, outages_.begin()->second.why);
+    return Trouble{Failure::unavailable,
+                   fmt::format("Redis at {}: {}", outages_.begin()->first, outages_.begin()->second.why)};
   }
-  return refusing_ && Monotonic::now() - last_refusal_ < refusal_stands ? std::optional{refusal_}
-                                                                        : std::nullopt;
+  if (refusing_ && now - last_refusal_ < refusal_stands) {
+    return Trouble{Failure::unavailable, refusal_};
+  }
+  if (now < overloaded_until_) {
+    return Trouble{Failure::overloaded, "Redis answers, but not within store.timeout"};
+  }
+  return std::nullopt;
 }
 
 }  // namespace penstock::store::redis

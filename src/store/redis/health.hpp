@@ -7,6 +7,7 @@
 #include <string>
 
 #include "base/time.hpp"
+#include "store/bill.hpp"
 
 namespace penstock::store::redis {
 
@@ -26,11 +27,13 @@ class Health {
     }
   }
 
+  // A server answers, but checks ran out of time.
+  void overloaded(const std::string& server);
+
   // Logs `line` unless this topic was logged in the last minute. Topics are few.
   void warn(const std::string& topic, const std::string& line);
 
-  // Why checks are degraded, if they are.
-  [[nodiscard]] std::optional<std::string> trouble() const;
+  [[nodiscard]] std::optional<Trouble> trouble() const;
 
  private:
   struct Outage {
@@ -46,6 +49,7 @@ class Health {
   std::atomic<bool> refusing_ = false;
   std::string refusal_;
   Deadline last_refusal_;
+  Deadline overloaded_until_;
 };
 
 }  // namespace penstock::store::redis

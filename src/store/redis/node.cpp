@@ -274,19 +274,17 @@ void Node::expire() {
   std::erase_if(queue_, [](const Task& task) { return task.bill == nullptr; });
   expiry_timer_.start_by(std::max(next, now + expiry_grain));
 
-  // Overload must not pass for an outage, or a flood would switch limiting off.
-  const bool ready = session_.state() == Session::State::ready;
-  const Deadline last_reply = session_.link().last_reply();
+  // Overload must not pass for an outage, or a flood would switch limiting off. It is an outage only if
+  // Redis itself has kept us waiting, and was not merely slow a moment ago.
+  const Micros timeout = context_.options.timeout;
+  const bool outage =
+      session_.state() != Session::State::ready ||
+      (session_.link().silent_since() <= now - timeout * 3 / 4 && now - last_slow_reply_ >= slow_spell);
+  if (!late.empty() && !outage) {
+    context_.health.overloaded(session_.name());
+  }
   for (Task& task : late) {
-    const bool answering =
-        last_reply > task.deadline - context_.options.timeout || now - last_slow_reply_ < slow_spell;
-    if (ready && answering) {
-      context_.health.warn("overload",
-                           fmt::format("Redis at {} answers, but not within store.timeout; such checks "
-                                       "are counted in this process, or refused where a policy says deny",
-                                       session_.name()));
-    }
-    give_up(task, ready && answering ? Failure::overloaded : Failure::unavailable);
+    give_up(task, outage ? Failure::unavailable : Failure::overloaded);
   }
 }
 

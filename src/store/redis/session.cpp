@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/text.hpp"
+#include "store/redis/call.hpp"
 #include "store/redis/scripts.hpp"
 
 namespace penstock::store::redis {
@@ -123,24 +124,30 @@ void Session::check_memory_policy(std::string_view info) {
   }
 }
 
+// With an empty batch, since a server that answers TIME may still hold scripts back, as in a failover.
 void Session::ask_time() {
-  link_.send({"TIME"}, [this, sent = Monotonic::now()](const Reply& reply) {
-    const std::optional<std::int64_t> seconds = reply[0].integer();
-    if (!seconds || *seconds < 0 || *seconds > ceil_seconds(latest_instant.time_since_epoch())) {
-      fail(explain(reply.text()));
-      return;
-    }
-    note_time(from_unix_micros(*seconds * 1'000'000 + reply[1].integer().value_or(0) % 1'000'000), sent);
-    const State before = std::exchange(state_, State::ready);
-    if (before == State::down) {
-      context_.health.up(name_, "answers again");
-    }
-    if (before != State::ready) {
-      since_ = link_.last_reply();
-      timer_.start_by(since_ + heartbeat);
-      events_.on_ready();
-    }
-  });
+  link_.send({"EVALSHA", decide_script.sha1, "0", Call::empty_request},
+             [this, sent = Monotonic::now()](const Reply& reply) {
+               if (reply.text().starts_with("NOSCRIPT") && state_ == State::ready) {
+                 load_scripts();
+                 return;
+               }
+               const Instant redis_now = from_unix_micros(reply[0].integer().value_or(-1));
+               if (redis_now < Instant{} || redis_now > latest_instant) {
+                 fail(explain(reply.text()));
+                 return;
+               }
+               note_time(redis_now, sent);
+               const State before = std::exchange(state_, State::ready);
+               if (before == State::down) {
+                 context_.health.up(name_, "answers again");
+               }
+               if (before != State::ready) {
+                 since_ = link_.last_reply();
+                 timer_.start_by(since_ + heartbeat);
+                 events_.on_ready();
+               }
+             });
 }
 
 void Session::note_time(Instant redis_now, Deadline sent) {

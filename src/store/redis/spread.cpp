@@ -37,14 +37,22 @@ Spread::Spread(const Task& task, Cut cut, Hooks hooks) : task_(task), cut_(cut),
   std::ranges::stable_sort(order_, {}, [](const Part* part) { return std::pair(part->group, part->slot); });
 }
 
-void Spread::start() { send(order_, task_.refund ? &Spread::after_refunding : &Spread::after_looking); }
+void Spread::start() {
+  if (task_.refund) {
+    send(order_, task_.deadline, &Spread::after_refunding);
+    return;
+  }
+  // Looking gets half the time, so that a node that hangs leaves some for charging the others.
+  const Deadline now = Monotonic::now();
+  send(order_, now + (task_.deadline - now) / 2, &Spread::after_looking);
+}
 
-void Spread::send(const std::vector<Part*>& parts, void (Spread::*then)()) {
+void Spread::send(const std::vector<Part*>& parts, Deadline deadline, void (Spread::*then)()) {
   then_ = then;
   unanswered_ = parts.size() + 1;
   for (Part* part : parts) {
     const Task task{.bill = &part->bill,
-                    .deadline = task_.deadline,
+                    .deadline = deadline,
                     .slot = part->slot,
                     .whole = false,
                     .alone = cut_ == Cut::by_key || task_.refund,
@@ -94,7 +102,7 @@ void Spread::charge_next() {
     return;
   }
   order_[next_]->bill.dry_run = false;
-  send({order_[next_]}, &Spread::after_charging);
+  send({order_[next_]}, task_.deadline, &Spread::after_charging);
 }
 
 void Spread::after_charging() {
@@ -105,6 +113,9 @@ void Spread::after_charging() {
 }
 
 void Spread::refund_the_refused() {
+  if (task_.bill->failure != Failure::none && task_.bill->on_partial_failure) {
+    task_.bill->on_partial_failure();
+  }
   std::vector<Part*> owed;
   for (Part& part : parts_) {
     if (part.charged && !task_.bill->charges[part.origins.front()].taken) {
@@ -113,9 +124,8 @@ void Spread::refund_the_refused() {
   }
   Bill* const whole = std::exchange(task_.bill, nullptr);
   task_.refund = true;
-  task_.deadline = Monotonic::now() + refund_timeout;
   // The refunds are queued first, so that the caller's next check comes after them.
-  send(owed, &Spread::after_refunding);
+  send(owed, Monotonic::now() + refund_timeout, &Spread::after_refunding);
   whole->on_answer();
 }
 

@@ -39,7 +39,7 @@ class Spread {
   };
 
   // Sends `parts`, and calls `then` when all have been answered.
-  void send(const std::vector<Part*>& parts, void (Spread::*then)());
+  void send(const std::vector<Part*>& parts, Deadline deadline, void (Spread::*then)());
   void answered();
 
   void after_looking();

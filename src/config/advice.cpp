@@ -1,0 +1,118 @@
+#include "config/advice.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/text.hpp"
+
+namespace penstock::config {
+namespace {
+
+using policy::Attribute;
+using policy::AttributeId;
+using policy::PolicySet;
+using Kind = policy::Source::Kind;
+
+bool client_sends(const Attribute& attribute) {
+  return !attribute.trusted && std::ranges::any_of(attribute.sources, [](const policy::Source& source) {
+    return source.kind != Kind::claim;
+  });
+}
+
+bool client_invents(const PolicySet& set, AttributeId id) {
+  const Attribute& attribute = set.attributes[id];
+  return client_sends(attribute) ||
+         (!attribute.trusted && (id == policy::path_attribute || id == policy::host_attribute));
+}
+
+// An attribute by which a client could escape every enforced limit of these policies, if there is one.
+const Attribute* way_out(const PolicySet& set, const std::vector<policy::PolicyId>& policies) {
+  const Attribute* found = nullptr;
+  for (const policy::PolicyId id : policies) {
+    if (set.policies[id].shadow) {
+      continue;
+    }
+    for (const policy::Limit& limit : set.policies[id].limits) {
+      const auto invented =
+          std::ranges::find_if(limit.per, [&](AttributeId part) { return client_invents(set, part); });
+      if (invented == limit.per.end()) {
+        return nullptr;
+      }
+      found = found != nullptr ? found : &set.attributes[*invented];
+    }
+  }
+  return found;
+}
+
+void advise_on_overrides(const Node& node, const PolicySet& set, std::vector<Warning>& warnings) {
+  const Node* const overrides = node.find("overrides");
+  for (const Node* item : overrides != nullptr ? overrides->items("overrides") : std::vector<const Node*>()) {
+    for (const auto& [name, values] : item->find("when")->entries("when")) {
+      const Attribute& attribute = set.attributes[set.attribute_ids.at(name->text("attribute"))];
+      if (values->kind() != Node::Kind::null && client_sends(attribute)) {
+        warnings.push_back(
+            {name->place(),
+             fmt::format("a client can select this override by sending its own '{}'; take that "
+                         "from a verified claim, or say trusted: true if a gateway sets it",
+                         attribute.name)});
+      }
+    }
+  }
+}
+
+void advise_on_sources(const Node& name, const policy::Policy& policy, const PolicySet& set,
+                       std::vector<Warning>& warnings) {
+  for (const policy::Limit& limit : policy.limits) {
+    for (const AttributeId id : limit.per) {
+      if (id >= policy::builtin_attributes && set.attributes[id].sources.empty()) {
+        warnings.push_back(
+            {name.place(), fmt::format("policy '{}' counts by '{}', which the proxy never finds; say under "
+                                       "attributes where requests carry it",
+                                       policy.name, set.attributes[id].name)});
+        return;
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void advise_on_identity(const Node& root, const PolicySet& set, bool proxying,
+                        std::vector<Warning>& warnings) {
+  const auto advise = [&](const Node& node, const std::string& what, std::vector<policy::PolicyId> policies) {
+    policies.insert(policies.end(), set.always.begin(), set.always.end());
+    if (const Attribute* attribute = way_out(set, policies)) {
+      warnings.push_back(
+          {node.place(), fmt::format("{} counts only subjects that a client can invent, such as '{}'; add a "
+                                     "limit per ip, or say trusted: true if a gateway sets it",
+                                     what, attribute->name)});
+    }
+  };
+  std::set<policy::PolicyId> routed(set.always.begin(), set.always.end());
+  const Node* const routes = root.find("routes");
+  const std::vector<const Node*> nodes =
+      routes != nullptr ? routes->items("routes") : std::vector<const Node*>();
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    const policy::Route& route = set.routes.all()[i];
+    routed.insert(route.policies.begin(), route.policies.end());
+    advise(*nodes[i], "route " + quote(route.match), route.policies);
+  }
+  if (const Node* always = root.find("always"); always != nullptr && nodes.empty()) {
+    advise(*always, "always", {});
+  }
+  if (proxying && routed.empty()) {
+    warnings.push_back(
+        {root.place(), "no route names a policy, so the proxy limits nothing; add routes, or always"});
+  }
+  for (const policy::PolicyId id : routed) {
+    const auto& [name, node] = root.find("policies")->entries("policies")[id];
+    advise_on_overrides(*node, set, warnings);
+    if (proxying) {
+      advise_on_sources(*name, set.policies[id], set, warnings);
+    }
+  }
+}
+
+}  // namespace penstock::config

@@ -1,0 +1,232 @@
+#include <fmt/core.h>
+#include <openssl/core_names.h>
+#include <openssl/ecdsa.h>
+#include <openssl/err.h>
+#include <openssl/evp.h>
+#include <openssl/hmac.h>
+#include <openssl/param_build.h>
+#include <openssl/pem.h>
+
+#include <array>
+#include <boost/json/parse.hpp>
+
+#include "base/crypto.hpp"
+#include "base/text.hpp"
+#include "policy/jwt.hpp"
+
+namespace penstock::policy {
+namespace {
+
+namespace json = boost::json;
+using Algorithm = JwtKey::Algorithm;
+
+constexpr std::size_t least_secret_bytes = 32;
+constexpr int least_rsa_bits = 2048;
+constexpr std::size_t coordinate_bytes = 32;
+
+template <typename T, auto Free>
+using Owned = std::unique_ptr<T, decltype([](T* object) { Free(object); })>;
+using Number = Owned<BIGNUM, BN_free>;
+using Builder = Owned<OSSL_PARAM_BLD, OSSL_PARAM_BLD_free>;
+
+Error bad(std::string message) {
+  ERR_clear_error();
+  return {"bad_key", std::move(message)};
+}
+
+const unsigned char* bytes_of(std::string_view text) {
+  return reinterpret_cast<const unsigned char*>(text.data());
+}
+
+Number number_of(std::string_view bytes) {
+  return Number(BN_bin2bn(bytes_of(bytes), static_cast<int>(bytes.size()), nullptr));
+}
+
+// Takes ownership of `raw`, which may be null.
+Result<JwtKey> from_public_key(EVP_PKEY* raw) {
+  JwtKey key{.public_key = {raw, EVP_PKEY_free}};
+  std::array<char, 32> curve{};
+  if (raw != nullptr && EVP_PKEY_is_a(raw, "RSA") == 1 && EVP_PKEY_get_bits(raw) >= least_rsa_bits) {
+    key.algorithm = Algorithm::rs256;
+  } else if (raw != nullptr && EVP_PKEY_get_group_name(raw, curve.data(), curve.size(), nullptr) == 1 &&
+             std::string_view(curve.data()) == SN_X9_62_prime256v1) {
+    key.algorithm = Algorithm::es256;
+  } else {
+    return bad(
+        "a key is damaged, or of a kind that is not supported; use RSA with 2048 bits or more, or EC on "
+        "P-256");
+  }
+  return key;
+}
+
+Result<JwtKey> from_parameters(const char* kind, const Builder& builder) {
+  const Owned<OSSL_PARAM, OSSL_PARAM_free> parameters(OSSL_PARAM_BLD_to_param(builder.get()));
+  const Owned<EVP_PKEY_CTX, EVP_PKEY_CTX_free> context(EVP_PKEY_CTX_new_from_name(nullptr, kind, nullptr));
+  EVP_PKEY* key = nullptr;
+  if (context && EVP_PKEY_fromdata_init(context.get()) == 1) {
+    EVP_PKEY_fromdata(context.get(), &key, EVP_PKEY_PUBLIC_KEY, parameters.get());
+  }
+  return from_public_key(key);
+}
+
+class Jwk {
+ public:
+  explicit Jwk(const json::value& value) : object_(value.if_object()) {}
+
+  [[nodiscard]] std::string_view text(std::string_view name) const {
+    const json::value* const value = object_ != nullptr ? object_->if_contains(name) : nullptr;
+    return value != nullptr && value->is_string() ? std::string_view(value->get_string()) : "";
+  }
+
+  [[nodiscard]] bool is_for(std::string_view type, std::string_view algorithm) const {
+    return text("kty") == type && (text("alg").empty() || text("alg") == algorithm) &&
+           (text("use").empty() || text("use") == "sig");
+  }
+
+  [[nodiscard]] std::string bytes(std::string_view name) const {
+    const std::string_view encoded = text(name);
+    return decode_base64url(encoded.substr(0, encoded.find('='))).value_or("");
+  }
+
+  // Empty for a key that serves something else.
+  [[nodiscard]] std::optional<Result<JwtKey>> key() const {
+    const Builder builder(OSSL_PARAM_BLD_new());
+    if (is_for("oct", "HS256")) {
+      return JwtKey::from_secret(bytes("k"));
+    }
+    if (is_for("RSA", "RS256")) {
+      const Number modulus = number_of(bytes("n"));
+      const Number exponent = number_of(bytes("e"));
+      if (BN_num_bits(exponent.get()) < 2) {
+        return from_public_key(nullptr);
+      }
+      OSSL_PARAM_BLD_push_BN(builder.get(), OSSL_PKEY_PARAM_RSA_N, modulus.get());
+      OSSL_PARAM_BLD_push_BN(builder.get(), OSSL_PKEY_PARAM_RSA_E, exponent.get());
+      return from_parameters("RSA", builder);
+    }
+    if (is_for("EC", "ES256") && text("crv") == "P-256") {
+      const std::string point = '\4' + coordinate("x") + coordinate("y");
+      OSSL_PARAM_BLD_push_utf8_string(builder.get(), OSSL_PKEY_PARAM_GROUP_NAME, SN_X9_62_prime256v1, 0);
+      OSSL_PARAM_BLD_push_octet_string(builder.get(), OSSL_PKEY_PARAM_PUB_KEY, point.data(), point.size());
+      return from_parameters("EC", builder);
+    }
+    return std::nullopt;
+  }
+
+ private:
+  // Some writers drop its leading zeros.
+  [[nodiscard]] std::string coordinate(std::string_view name) const {
+    const std::string found = bytes(name);
+    return std::string(coordinate_bytes - std::min(found.size(), coordinate_bytes), '\0') + found;
+  }
+
+  const json::object* object_;
+};
+
+// A token holds r and s side by side, and OpenSSL wants DER.
+std::string to_der(std::string_view signature) {
+  const Owned<ECDSA_SIG, ECDSA_SIG_free> pair(ECDSA_SIG_new());
+  std::array<unsigned char, 2 * coordinate_bytes + 16> der{};
+  unsigned char* end = der.data();
+  if (signature.size() == 2 * coordinate_bytes && pair &&
+      ECDSA_SIG_set0(pair.get(), number_of(signature.substr(0, coordinate_bytes)).release(),
+                     number_of(signature.substr(coordinate_bytes)).release()) == 1) {
+    i2d_ECDSA_SIG(pair.get(), &end);
+  }
+  return {der.data(), end};
+}
+
+}  // namespace
+
+Result<JwtKey> JwtKey::from_secret(std::string secret) {
+  if (secret.size() < least_secret_bytes) {
+    return bad(fmt::format("an HS256 secret of {} bytes can be guessed; use {} or more", secret.size(),
+                           least_secret_bytes));
+  }
+  if (secret.find("-----BEGIN") != std::string::npos) {
+    return bad("this secret is a PEM file, and anyone who has a public key could sign with it; use key_file");
+  }
+  return JwtKey{.secret = std::move(secret)};
+}
+
+Result<std::vector<JwtKey>> JwtKey::from_pem(std::string_view text) {
+  std::vector<JwtKey> keys;
+  const Owned<BIO, BIO_free> source(
+      BIO_new_mem_buf(text.empty() ? "" : text.data(), static_cast<int>(text.size())));
+  char* label = nullptr;
+  char* headers = nullptr;
+  unsigned char* der = nullptr;
+  for (long size = 0; PEM_read_bio(source.get(), &label, &headers, &der, &size) == 1;) {
+    const std::string kind = label;
+    const unsigned char* cursor = der;
+    EVP_PKEY* raw = nullptr;
+    if (kind == PEM_STRING_X509) {
+      const Owned<X509, X509_free> certificate(d2i_X509(nullptr, &cursor, size));
+      raw = certificate ? X509_get_pubkey(certificate.get()) : nullptr;
+    } else {
+      raw = kind == PEM_STRING_RSA_PUBLIC ? d2i_PublicKey(EVP_PKEY_RSA, nullptr, &cursor, size)
+                                          : d2i_PUBKEY(nullptr, &cursor, size);
+    }
+    OPENSSL_free(label);
+    OPENSSL_free(headers);
+    OPENSSL_free(der);
+    Result<JwtKey> key = from_public_key(raw);
+    if (!key) {
+      return kind.ends_with("PRIVATE KEY")
+                 ? bad("the file holds a private key; give its public half, from openssl pkey -pubout")
+                 : key.error();
+    }
+    keys.push_back(*std::move(key));
+    if (kind == PEM_STRING_X509) {
+      break;  // The rest of a chain is its authorities, who sign no tokens.
+    }
+  }
+  ERR_clear_error();
+  if (keys.empty()) {
+    return bad("the file holds no PEM public key or certificate; give one, or use secret_file or jwks_file");
+  }
+  return keys;
+}
+
+Result<std::vector<JwtKey>> JwtKey::from_jwks(std::string_view text) {
+  json::error_code error;
+  const json::value document = json::parse(trim_unicode(text), error);
+  const json::value* const list = document.is_object() ? document.get_object().if_contains("keys") : nullptr;
+  if (list == nullptr || !list->is_array()) {
+    return bad(R"(the file is not a JWKS; give JSON like {"keys": [...]}, in UTF-8)");
+  }
+  std::vector<JwtKey> keys;
+  for (const json::value& value : list->get_array()) {
+    const Jwk jwk(value);
+    std::optional<Result<JwtKey>> key = jwk.key();
+    if (key && !*key) {
+      return bad(fmt::format("key {}: {}", quote(jwk.text("kid")), key->error().message));
+    }
+    if (key) {
+      keys.emplace_back(**std::move(key)).id = jwk.text("kid");
+    }
+  }
+  if (keys.empty()) {
+    return bad("the JWKS has no signing key for HS256, RS256 or ES256; add one");
+  }
+  return keys;
+}
+
+bool JwtKey::verifies(std::string_view signed_text, std::string_view signature) const {
+  if (algorithm == Algorithm::hs256) {
+    std::string expected(32, '\0');
+    return HMAC(EVP_sha256(), secret.data(), static_cast<int>(secret.size()), bytes_of(signed_text),
+                signed_text.size(), reinterpret_cast<unsigned char*>(expected.data()), nullptr) != nullptr &&
+           equal_secrets(expected, signature);
+  }
+  const std::string encoded = algorithm == Algorithm::es256 ? to_der(signature) : std::string(signature);
+  const Owned<EVP_MD_CTX, EVP_MD_CTX_free> context(EVP_MD_CTX_new());
+  const bool genuine =
+      context && EVP_DigestVerifyInit(context.get(), nullptr, EVP_sha256(), nullptr, public_key.get()) == 1 &&
+      EVP_DigestVerify(context.get(), bytes_of(encoded), encoded.size(), bytes_of(signed_text),
+                       signed_text.size()) == 1;
+  ERR_clear_error();
+  return genuine;
+}
+
+}  // namespace penstock::policy

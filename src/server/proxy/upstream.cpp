@@ -1,0 +1,69 @@
+#include "server/proxy/upstream.hpp"
+
+namespace penstock::server::proxy {
+namespace {
+
+bool is_quiet(const Upstream& upstream) {
+  return !upstream.is_over() && upstream.stream.input().empty() && upstream.stream.unsent() == 0;
+}
+
+}  // namespace
+
+Upstream::Upstream(net::Loop& loop, const config::Proxy& settings, const net::TlsContext* tls)
+    : stream(loop, *this, settings.upstream, settings.connect_timeout, tls, http::max_head_bytes) {}
+
+void Upstream::on_open() {
+  connected = true;
+  user->on_upstream(*this);
+}
+
+void Upstream::on_close(std::string_view why) {
+  failure = why;
+  user->on_upstream(*this);
+}
+
+std::unique_ptr<Upstream> Pool::open(Upstream::User& user) {
+  auto upstream = std::make_unique<Upstream>(loop_, settings_, tls_);
+  upstream->user = &user;
+  return upstream;
+}
+
+std::unique_ptr<Upstream> Pool::take(Upstream::User& user) {
+  if (idle_.empty()) {
+    return open(user);
+  }
+  std::unique_ptr<Upstream> upstream = std::move(idle_.back());
+  idle_.pop_back();
+  upstream->user = &user;
+  return upstream;
+}
+
+void Pool::give_back(std::unique_ptr<Upstream> upstream) {
+  if (!upstream->parser.is_done() || !upstream->parser.head().keep_alive || !is_quiet(*upstream)) {
+    return;
+  }
+  upstream->parser.reset();
+  upstream->user = this;
+  upstream->reused = true;
+  upstream->idle_since.reset();
+  idle_.push_back(std::move(upstream));
+  if (idle_.size() > max_idle) {
+    idle_.pop_front();
+  }
+}
+
+// Bytes that nobody asked for could pass for the next client's answer.
+void Pool::on_upstream(Upstream& upstream) {
+  if (!is_quiet(upstream)) {
+    std::erase_if(idle_, [&](const std::unique_ptr<Upstream>& idle) { return idle.get() == &upstream; });
+  }
+}
+
+void Pool::tick(Deadline now) {
+  std::erase_if(idle_, [&](const std::unique_ptr<Upstream>& idle) {
+    idle->idle_since = idle->idle_since.value_or(now);
+    return now - idle->idle_since.value_or(now) >= settings_.pool_timeout;
+  });
+}
+
+}  // namespace penstock::server::proxy
