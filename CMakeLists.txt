@@ -71,8 +71,7 @@ target_link_libraries(penstock_server PUBLIC penstock fmt::fmt PRIVATE Boost::js
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(penstock_cli ${cli_sources})
 set_target_properties(penstock_cli PROPERTIES OUTPUT_NAME penstock)
-set_source_files_properties(src/cli/main.cpp PROPERTIES COMPILE_DEFINITIONS "PENSTOCK_VERSION=\"${PROJECT_VERSION}\""
-                                                        COMPILE_OPTIONS -O0)
+target_compile_definitions(penstock_cli PRIVATE "PENSTOCK_VERSION=\"${PROJECT_VERSION}\"")
 target_link_libraries(penstock_cli PRIVATE penstock_server CLI11::CLI11)
 
 if(PENSTOCK_TESTS)

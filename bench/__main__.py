@@ -6,11 +6,12 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from . import auth, machine, outage, redis_cost, refused
+from . import auth, machine, outage, proxy, redis_cost, refused
 from .method import Plan, WrongAnswer
 
 BENCHMARKS: dict[str, Callable[[Plan], None]] = {
     "auth": auth.run,
+    "proxy": proxy.run,
     "redis": redis_cost.run,
     "outage": outage.run,
     "refused": refused.run,

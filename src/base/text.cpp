@@ -64,24 +64,6 @@ std::string lowered(std::string_view text) {
   return out;
 }
 
-std::string_view trim(std::string_view text) {
-  const auto blank = [](char c) { return c == ' ' || (c >= '\t' && c <= '\r'); };
-  while (!text.empty() && blank(text.front())) {
-    text.remove_prefix(1);
-  }
-  while (!text.empty() && blank(text.back())) {
-    text.remove_suffix(1);
-  }
-  return text;
-}
-
-std::string_view take_until(std::string_view& text, char separator) {
-  const std::size_t at = text.find(separator);
-  const std::string_view head = text.substr(0, at);
-  text.remove_prefix(at == std::string_view::npos ? text.size() : at + 1);
-  return head;
-}
-
 std::string_view take_last(std::string_view& text, char separator) {
   const std::size_t at = text.rfind(separator);
   const std::string_view tail = at == std::string_view::npos ? text : text.substr(at + 1);

@@ -19,7 +19,7 @@ constexpr bool equal_ignoring_case(std::string_view a, std::string_view b) {
     return false;
   }
   for (std::size_t i = 0; i < a.size(); ++i) {
-    if (to_lower(a[i]) != to_lower(b[i])) {
+    if (a[i] != b[i] && to_lower(a[i]) != to_lower(b[i])) {
       return false;
     }
   }
@@ -32,10 +32,24 @@ bool is_word(std::string_view text, std::string_view marks);
 std::string lowered(std::string_view text);
 
 // Drops ASCII white space from both ends.
-std::string_view trim(std::string_view text);
+constexpr std::string_view trim(std::string_view text) {
+  const auto blank = [](char c) { return c == ' ' || (c >= '\t' && c <= '\r'); };
+  while (!text.empty() && blank(text.front())) {
+    text.remove_prefix(1);
+  }
+  while (!text.empty() && blank(text.back())) {
+    text.remove_suffix(1);
+  }
+  return text;
+}
 
 // Returns what precedes the first `separator`, and leaves what follows it in `text`.
-std::string_view take_until(std::string_view& text, char separator);
+constexpr std::string_view take_until(std::string_view& text, char separator) {
+  const std::size_t at = text.find(separator);
+  const std::string_view head = text.substr(0, at);
+  text.remove_prefix(at == std::string_view::npos ? text.size() : at + 1);
+  return head;
+}
 
 // Returns what follows the last `separator`, and leaves what precedes it in `text`.
 std::string_view take_last(std::string_view& text, char separator);

@@ -41,7 +41,7 @@ std::vector<policy::PolicyId> read_policy_list(const Node& node, std::string_vie
   std::vector<policy::PolicyId> all = ids;
   all.insert(all.end(), set.always.begin(), set.always.end());
   std::ranges::sort(all);
-  all.erase(std::unique(all.begin(), all.end()), all.end());
+  all.erase(std::ranges::unique(all).begin(), all.end());
   std::size_t limits = 0;
   for (const policy::PolicyId id : all) {
     limits += set.policies[id].limits.size();

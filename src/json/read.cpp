@@ -159,7 +159,7 @@ class Handler : public TokenHandler {
   }
 
   bool on_null(error_code& code) {
-    return (depth_ > 0 && !(depth_ == 2 && in_list_)) || misfit(code, "null");
+    return (depth_ == 1 || (depth_ == 2 && !in_list_)) || misfit(code, "null");
   }
 
   std::optional<Error> error;

@@ -118,8 +118,7 @@ class Listener::Impl : public std::enable_shared_from_this<Impl> {
     if (address.is_unix()) {
       ::unlink(address.path.c_str());
     }
-    ErrorCode ignored;
-    acceptor_.close(ignored);
+    close_quietly(acceptor_);
   }
 
   Endpoint address;

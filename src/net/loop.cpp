@@ -87,7 +87,8 @@ void Timer::soon() {
 void Timer::cancel() {
   ++state_->generation;
   state_->due = Deadline::max();
-  state_->timer.cancel();
+  ErrorCode never;
+  state_->timer.cancel(never);
 }
 
 }  // namespace penstock::net

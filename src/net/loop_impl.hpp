@@ -14,6 +14,13 @@ namespace asio = boost::asio;
 using Executor = asio::io_context::executor_type;
 using ErrorCode = boost::system::error_code;
 
+// Returns whether it reported an error. The descriptor is gone either way.
+template <typename Socket>
+bool close_quietly(Socket& socket) {
+  ErrorCode error;
+  return socket.close(error).failed();
+}
+
 struct Loop::Impl {
   // Sockets stay on one thread, so they need no locks; the queue of posted work keeps its own.
   asio::io_context context{BOOST_ASIO_CONCURRENCY_HINT_UNSAFE_IO};

@@ -75,14 +75,13 @@ class Stream::Impl : public std::enable_shared_from_this<Impl> {
 
   void adopt(Descriptor accepted, const TlsContext* tls) {
     ErrorCode error;
-    socket_.assign(Protocol(AF_INET, 0), accepted.get(), error);
-    if (error) {
+    if (socket_.assign(Protocol(AF_INET, 0), accepted.get(), error)) {
       fail_later(error.message());
       return;
     }
     send_without_delay(accepted.release());
     if (tls != nullptr) {
-      tls_.emplace(*tls, "");
+      tls_ = std::make_unique<TlsSession>(*tls, "");
     }
     connected_ = true;
     read();
@@ -90,7 +89,7 @@ class Stream::Impl : public std::enable_shared_from_this<Impl> {
 
   void dial(Loop& loop, const Endpoint& to, Micros patience, const TlsContext* tls) {
     if (tls != nullptr) {
-      tls_.emplace(*tls, to.host);
+      tls_ = std::make_unique<TlsSession>(*tls, to.host);
     }
     dialing_ = std::make_unique<Dialing>(loop, *this, patience);
     ErrorCode not_an_address;
@@ -109,8 +108,7 @@ class Stream::Impl : public std::enable_shared_from_this<Impl> {
   void close() {
     events_ = nullptr;
     dialing_.reset();
-    ErrorCode ignored;
-    socket_.close(ignored);
+    close_quietly(socket_);
   }
 
   void consume(std::size_t size) {
@@ -154,10 +152,9 @@ class Stream::Impl : public std::enable_shared_from_this<Impl> {
  private:
   struct Dialing {
     Dialing(Loop& loop, Impl& stream, Micros each)
-        : resolver(loop.impl().context), patience(each), timer(loop, [&stream] {
-            ErrorCode ignored;
-            stream.socket_.close(ignored);
-          }) {}
+        : resolver(loop.impl().context),
+          patience(each),
+          timer(loop, [&stream] { close_quietly(stream.socket_); }) {}
 
     Resolver resolver;
     Micros patience;
@@ -197,8 +194,7 @@ class Stream::Impl : public std::enable_shared_from_this<Impl> {
                                                               : std::string(connect_timed_out));
         return;
       }
-      ErrorCode ignored;
-      socket_.close(ignored);
+      close_quietly(socket_);
       try_next_address();
       return;
     }
@@ -324,7 +320,7 @@ class Stream::Impl : public std::enable_shared_from_this<Impl> {
   Events* events_;  // Null once closed.
   std::size_t input_limit_;
   std::unique_ptr<Dialing> dialing_;
-  std::optional<TlsSession> tls_;
+  std::unique_ptr<TlsSession> tls_;
   InputBuffer undecrypted_;
   std::string encrypted_;
   std::string broken_;  // Why a write failed.

@@ -23,7 +23,7 @@ constexpr std::string_view private_ranges =
 std::string_view take_last_unquoted(std::string_view& text, char separator) {
   bool quoted = false;
   for (std::size_t at = text.size(); at-- > 0;) {
-    if (text[at] == '"' && !(quoted && at > 0 && text[at - 1] == '\\')) {
+    if (text[at] == '"' && (!quoted || at == 0 || text[at - 1] != '\\')) {
       quoted = !quoted;
     } else if (text[at] == separator && !quoted) {
       const std::string_view tail = text.substr(at + 1);

@@ -46,15 +46,15 @@ class Memory : public testing::Test {
 };
 
 TEST_F(Memory, AFloodWashesOutNeitherAnOffenderNorAnotherPolicy) {
-  for (const std::size_t max_keys : {100U, 10'000U}) {
+  for (const std::size_t max_keys : {100U, 40'000U}) {
     open(max_keys);
     charge("api", "offender", 90);
     for (int i = 0; i < 20; ++i) {
       charge("other", std::to_string(i));
     }
-    flood("api", static_cast<int>(4 * max_keys));
+    flood("api", static_cast<int>(2 * max_keys));
     EXPECT_LE(store->size(), max_keys);
-    EXPECT_GE(store->evictions(), 3 * max_keys);
+    EXPECT_GE(store->evictions(), max_keys);
     EXPECT_EQ(used("api", "offender"), 90);
     for (int i = 0; i < 20; ++i) {
       EXPECT_EQ(used("other", std::to_string(i)), 1);

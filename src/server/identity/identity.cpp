@@ -156,8 +156,9 @@ bool may_hide_method(const Request& request) {
 std::vector<std::string> other_methods(const Request& request) {
   std::vector<std::string> methods = in_query(request.target, "_method").all;
   for (const http::Header& header : request.head.headers) {
-    if (std::ranges::any_of(override_headers,
-                            [&](std::string_view name) { return same_variable(header.name, name); })) {
+    if (std::ranges::any_of(override_headers, [&](std::string_view name) {
+          return header.name.size() == name.size() && same_variable(header.name, name);
+        })) {
       for (std::string_view rest = header.value; !rest.empty();) {
         methods.emplace_back(take_until(rest, ','));
       }
@@ -173,13 +174,16 @@ std::vector<std::string> other_methods(const Request& request) {
       methods.insert(methods.end(), disguisable_methods.begin(), disguisable_methods.end());
     }
   }
+  if (methods.empty()) {
+    return methods;
+  }
   for (std::string& method : methods) {
     method = std::string(trim(method));
     std::ranges::transform(method, method.begin(), to_upper);
   }
   std::erase(methods, "");
   std::ranges::sort(methods);
-  methods.erase(std::unique(methods.begin(), methods.end()), methods.end());
+  methods.erase(std::ranges::unique(methods).begin(), methods.end());
   return methods;
 }
 

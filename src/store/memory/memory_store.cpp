@@ -10,8 +10,8 @@ namespace penstock::store::memory {
 namespace {
 
 constexpr std::size_t max_shards = 256;
-// At the cap, a shard holds enough keys to stand for the whole store.
-constexpr std::size_t least_keys_per_shard = 2048;
+// At the cap, a shard holds enough keys to stand for the whole store. Few shards also stay in the cache.
+constexpr std::size_t least_keys_per_shard = 16384;
 
 // Entries looked at for expiry: with each new key, by one sweep, and in one table at the cap.
 constexpr std::size_t expiry_per_insert = 4;
@@ -29,7 +29,7 @@ class ShardLocks {
   explicit ShardLocks(const PerCharge<Shard*>& shards) : shards_(shards) {
     if (shards_.size() > 1) {
       std::ranges::sort(shards_);
-      shards_.erase(std::unique(shards_.begin(), shards_.end()), shards_.end());
+      shards_.erase(std::ranges::unique(shards_).begin(), shards_.end());
     }
     for (Shard* shard : shards_) {
       shard->mutex.lock();
