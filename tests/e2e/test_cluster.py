@@ -9,6 +9,7 @@ from parts.cluster import Cluster, slot_of
 from parts.penstock import run
 from parts.process import wait_for
 from parts.redis_admin import BUILDS, CLUSTER_GRANTS, LEAST_GRANTS, REPLAY_GRANTS, add_user, ask, calls, errors, locate
+from parts.store_certificates import Authority
 from parts.store_load import (ALGORITHMS, QUOTA, Load, assert_exact, await_store, check, config, limit, outcome,
                               readiness, remaining)
 
@@ -55,6 +56,18 @@ def test_subjects_spread_over_all_nodes_from_one_seed(cluster, serve):
     keys = [ask(node.port, "DBSIZE") for node in cluster.masters]
     assert sum(keys) == 60 * len(ALGORITHMS) and min(keys) >= 10 * len(ALGORITHMS)
     assert [errors(node, "MOVED") for node in cluster.masters] == [0, 0, 0]
+
+
+def test_tls_to_every_node(binary, running, serve, tmp_path):
+    authority = Authority(tmp_path)
+    cluster = running(Cluster(tmp_path, binary, tls=authority.server_options("store.test")))
+    assert cluster.url.startswith("rediss+cluster://")
+    penstock = serve(config(cluster.url.split(",")[0],
+                            tls={"ca_file": authority.certificate, "server_name": "store.test"}))
+    for tenant in one_tenant_on_each(cluster, cluster.masters):
+        assert_exact(penstock, tenant)
+    assert [ask(node.port, "DBSIZE") for node in cluster.masters] == [len(ALGORITHMS)] * 3
+    assert " error " not in penstock.log()
 
 
 def test_a_plain_url_for_a_cluster_is_named(cluster, serve):
@@ -224,3 +237,34 @@ def test_a_dead_node_degrades_only_its_own_slots(binary, running, serve_on, tmp_
     hit.audit()
     spared.audit()
     assert spared.degraded() == 0
+
+
+def test_a_local_refusal_for_a_dead_node_leaves_the_live_node_uncharged(binary, running, serve_on, tmp_path):
+    cluster = running(Cluster(tmp_path, binary, "--cluster-require-full-coverage", "no"))
+    alive, _, dead = cluster.masters
+    penstock = serve_on(cluster, {"user": {"per": "user", "on_store_error": "local", "limits": {"all": "2/366d"}}})
+    tenant, user = next(cluster.values_on(alive, "acme")), next(cluster.values_on(dead, "ann", "user"))
+
+    dead.kill()
+    decisions = [check(penstock, "deny", "user", tenant=tenant, user=user) for _ in range(2 + QUOTA)]
+    assert list(map(outcome, decisions)) == [("ok", True)] * 2 + [("limited", True)] * QUOTA
+    assert remaining(decisions[-1]) == [QUOTA - 2] * len(ALGORITHMS) + [0]
+    assert_exact(penstock, tenant, used=2)
+
+
+@pytest.mark.parametrize("setting, degraded", [({"mode": "shadow"}, False), ({"on_store_error": "allow"}, True),
+                                               ({"on_store_error": "local"}, True)], ids=["shadow", "allow", "local"])
+def test_a_limit_on_a_hung_node_leaves_those_on_healthy_nodes_exact(cluster, serve_on, setting, degraded):
+    healthy, _, hung = cluster.masters
+    penstock = serve_on(cluster, {"user": {"per": "user", "limits": {"all": "100/366d"}, **setting}}, timeout="4s")
+    tenant, user = next(cluster.values_on(healthy, "acme")), next(cluster.values_on(hung, "ann", "user"))
+    with closing(penstock.client()) as client:
+        assert outcome(client.check("deny", "user", tenant=tenant, user=user)) == ("ok", False)
+        hung.pause()
+        try:
+            decision = client.check("deny", "user", tenant=tenant, user=user)
+        finally:
+            hung.resume()
+    assert outcome(decision) == ("ok", degraded)
+    assert remaining(decision)[:len(ALGORITHMS)] == [QUOTA - 2] * len(ALGORITHMS)
+    assert_exact(penstock, tenant, used=2)

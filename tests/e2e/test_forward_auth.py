@@ -79,6 +79,27 @@ def test_nginx_hears_every_no_as_an_empty_403(start, store_url):
         assert ("Retry-After" in headers) == (real == "429")
 
 
+UNREADABLE = {
+    "a control character": ("400", "bad_http", b"X-Note: a\x01b\r\n\r\n"),
+    "a delete character": ("400", "bad_http", b"X-Note: a\x7fb\r\n\r\n"),
+    "many headers": ("431", "too_large", b"X-Note: a\r\n" * 300 + b"\r\n"),
+    "a long body, unsent": ("413", "too_large", b"Content-Length: 300000\r\n\r\n"),
+    "a long chunked body": ("413", "too_large",
+                            b"Transfer-Encoding: chunked\r\n\r\n50000\r\n" + b" " * 0x50000 + b"\r\n0\r\n\r\n"),
+}
+
+
+@pytest.mark.parametrize("name", UNREADABLE)
+def test_nginx_hears_of_an_unreadable_request_as_an_empty_403(serve, name):
+    """nginx takes another status for a failure of Penstock's, and may then let the request pass."""
+    real, code, rest = UNREADABLE[name]
+    start = "GET /v1/auth/nginx HTTP/1.1\r\n" + "".join(f"{k}: {v}\r\n" for k, v in FORWARDED.items())
+    with Wire(serve(POLICY).port()) as wire:
+        status, headers, body = wire.ask(start.encode() + rest)
+        assert (status, body, headers["X-Penstock-Status"], headers["X-Penstock-Error"]) == (403, b"", real, code)
+        assert wire.ends()
+
+
 def test_a_deny_policy_without_its_store_is_a_503(serve):
     client = serve({"store": f"redis://127.0.0.1:{free_port()}", "always": ["login"],
                     "policies": {"login": {"on_store_error": "deny", "limits": {"day": "5/day"}}}}).client()

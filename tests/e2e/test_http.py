@@ -243,6 +243,16 @@ def test_request_timeout(serve, start):
     assert_carries_on(penstock)
 
 
+@pytest.mark.parametrize("with_the_body", [True, False], ids=["with the body", "after the answer"])
+def test_a_line_break_after_a_body_starts_no_request(serve, with_the_body):
+    penstock = serve(POLICY + "server: {request_timeout: 200ms, idle_timeout: 3s}")
+    with Wire(penstock.port()) as wire:
+        for count in (1, 2):
+            assert used(wire.ask(post(body_for("acme")) + (b"\r\n" if with_the_body else b""))) == count
+            wire.send(b"" if with_the_body else b"\r\n")
+        assert wire.ends()  # As an idle connection does, without a 408.
+
+
 def test_sigterm_drains_a_request_in_progress(serve, store_url):
     penstock = serve(POLICY + "server: {request_timeout: 10min, drain_timeout: 10min}", "--store", store_url)
     body = body_for("acme")

@@ -87,6 +87,17 @@ def test_tls_refuses_an_unknown_authority(tls_port, serve, tmp_path):
     assert_unusable(serve(config(url, tls={"ca_file": Authority(tmp_path).certificate})), "TLS certificate was refused")
 
 
+def test_a_plain_url_for_a_tls_port_is_named(tls_port, serve):
+    assert_unusable(serve(config(f"redis://127.0.0.1:{tls_port()}")), "start the URL with rediss)")
+
+
+def test_a_tls_url_for_a_plain_port_is_named(server, serve):
+    """Redis may wait in silence for the rest of what it takes for a command."""
+    penstock = serve(config(f"rediss://127.0.0.1:{server.port}", timeout="500ms"))
+    await_store(penstock, "unavailable")
+    assert_unusable(penstock, "start the URL with redis)")
+
+
 def test_tls_with_a_client_certificate(tls_port, authority, serve):
     url = f"rediss://localhost:{tls_port(client_certificates='yes')}"
     certificate, key = authority.issue("penstock.test")

@@ -1,7 +1,9 @@
 """What callers see while one Redis hangs, dies, fills up or is tampered with."""
+import json
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -11,6 +13,7 @@ from parts.redis_server import RedisServer
 from parts.relay import Relay
 from parts.store_load import (ALGORITHMS, QUOTA, Load, assert_exact, await_store, check, config, outcome, readiness,
                               remaining)
+from parts.wire import Wire
 
 INSTANCES = 4
 LOCAL_SHARE = 2  # QUOTA / INSTANCES, rounded up.
@@ -63,6 +66,29 @@ def test_a_hung_redis(server, serve, running):
     assert_logged_once(penstock)
 
 
+def test_paused_writes_keep_the_breaker_open(server, serve):
+    """Such a Redis still answers a handshake and TIME, but holds every script back."""
+    penstock = serve(config(server.url, timeout="300ms", instances=INSTANCES), "--threads", "1")
+    wait_for(lambda: not check(penstock, "deny", tenant="acme")["degraded"], "an exact answer")
+    held_connections = set()
+
+    def stays_open_while_reconnecting():
+        assert readiness(penstock)["store"] == "unavailable", penstock.log()
+        held_connections.update(re.findall(rb"^id=(\d+) .* flags=b ", ask(server.port, "CLIENT", "LIST"), re.MULTILINE))
+        return len(held_connections) >= 2
+
+    ask(server.port, "CLIENT", "PAUSE", 600_000, "WRITE")
+    try:
+        await_store(penstock, "unavailable")
+        wait_for(stays_open_while_reconnecting, "two probes to be held back")
+        assert_failure_modes(penstock)
+        assert "store available" not in penstock.log()
+    finally:
+        ask(server.port, "CLIENT", "UNPAUSE")
+    assert_logged_once(penstock)
+    wait_for(lambda: not check(penstock, "deny", tenant="acme")["degraded"], "an exact answer")
+
+
 def test_a_call_that_redis_runs_after_its_deadline_charges_nothing(server, serve):
     penstock = serve(config(server.url, timeout="1s"), "--threads", "1")
     with closing(penstock.client()) as client:
@@ -113,6 +139,19 @@ def test_flushed_scripts_go_unnoticed(server, serve, running):
     load.audit()
     assert errors(server, "NOSCRIPT") >= 5
     assert load.degraded() == 0
+    assert " error " not in penstock.log()
+
+
+def test_flushed_scripts_go_unnoticed_while_idle(server, serve):
+    penstock = serve(config(server.url, timeout="500ms"), "--threads", "1")
+    wait_for(lambda: not check(penstock, "deny", tenant="acme")["degraded"], "an exact answer")
+    loads = calls(server, "script|load")
+
+    ask(server.port, "SCRIPT", "FLUSH")
+    wait_for(lambda: calls(server, "script|load") > loads, "the probe to load the script again")
+    assert readiness(penstock)["store"] != "unavailable"
+    wait_for(lambda: not check(penstock, "deny", tenant="acme")["degraded"], "an exact answer")
+    assert errors(server, "NOSCRIPT") == 1
     assert " error " not in penstock.log()
 
 
@@ -215,6 +254,52 @@ def test_a_flood_does_not_switch_limiting_off(server, running, serve):
     load.audit()
     assert load.degraded() > 0
     assert "not within store.timeout" in penstock.log()
+    assert "store unavailable" not in penstock.log()
+
+
+def check_in_a_stall(penstock, seconds, body):
+    """Tries to stop a server of one thread after it has read this check, and before it has asked Redis.
+
+    Other requests that are ready in the same turn of its loop keep it busy in between.
+    """
+    busywork = (b"GET /healthz HTTP/1.1\r\n" + b"a:b\r\n" * 250 + b"\r\n") * 45
+    with ExitStack() as stack:
+        client = stack.enter_context(closing(penstock.client()))
+        others = [stack.enter_context(Wire(penstock.port())) for _ in range(100)]
+        client.request("GET", "/healthz")
+        for wire in others:
+            wire.ask(b"GET /healthz HTTP/1.1\r\n\r\n")
+        penstock.pause()
+        client.connection.request("POST", "/v1/check", json.dumps(body).encode())
+        for wire in others:
+            wire.send(busywork)
+        penstock.resume()
+        others[1].read()
+        penstock.pause()
+        over = time.monotonic() + seconds
+        wait_for(lambda: time.monotonic() > over, "the check's time to run out")
+        penstock.resume()
+        return json.load(client.connection.getresponse())
+
+
+def test_a_stalled_event_loop_is_overload_and_no_outage(server, running, serve):
+    relay = running(Relay(server.port))
+    penstock = serve(config(f"redis://127.0.0.1:{relay.port}", timeout="1s"), "--threads", "1")
+    wait_for(lambda: outcome(check(penstock, "allow", tenant="acme", cost=QUOTA)) == ("limited", False),
+             "the quota to be used up")
+    relay.delay_seconds = 0.05  # No reply comes in the very turn that sends its call.
+    late = []
+
+    def stalled_twice():
+        decision = check_in_a_stall(penstock, 1, {"policies": ["allow"], "attributes": {"tenant": "acme"},
+                                                  "cost": QUOTA})
+        assert remaining(decision) == [0] * len(ALGORITHMS), f"admitted uncounted: {decision}"
+        if decision["degraded"]:
+            late.append(decision["reason"])
+        return len(late) == 2
+
+    wait_for(stalled_twice, "two checks to meet a stall", 120)
+    assert late == ["ok", "limited"]  # One local share, and no more.
     assert "store unavailable" not in penstock.log()
 
 

@@ -7,6 +7,7 @@ from parts.process import free_port, wait_for
 from parts.redis_admin import BUILDS, LEAST_GRANTS, PASSWORD, USER, add_user, ask, await_replication, locate
 from parts.redis_server import RedisServer
 from parts.sentinel import MASTER_NAME, Sentinel
+from parts.store_certificates import Authority
 from parts.store_load import RESUMES_WITHIN_SECONDS, Load, assert_exact, await_store, check, config, outcome, readiness
 
 
@@ -32,7 +33,7 @@ def replica(running, tmp_path, binary, master):
 
 @pytest.fixture
 def watch(running, tmp_path, binary, master):
-    return lambda: running(Sentinel(tmp_path, master, binary))
+    return lambda: running(Sentinel(tmp_path, master.port, binary))
 
 
 def url(*addresses, name=MASTER_NAME):
@@ -109,6 +110,18 @@ def test_the_master_is_kept_when_every_sentinel_dies(watch, serve, running):
     penstock.wait_until(lambda: "keeping to the last one known" in penstock.log(), "the loss to be logged")
     assert_exact(penstock, "acme")
     load.audit()
+
+
+def test_tls_to_the_sentinel_and_to_the_master(binary, running, serve, tmp_path):
+    authority, master_port, sentinel_port = Authority(tmp_path), free_port(), free_port()
+    options = authority.server_options("store.test")
+    running(RedisServer(tmp_path, "--tls-port", str(master_port), *options, binary=binary))
+    running(Sentinel(tmp_path, master_port, binary, "--tls-port", str(sentinel_port), "--tls-replication", "yes",
+                     *options))
+    penstock = serve(config(f"rediss+sentinel://127.0.0.1:{sentinel_port}/{MASTER_NAME}",
+                            tls={"ca_file": authority.certificate, "server_name": "store.test"}))
+    assert_exact(penstock, "acme")
+    assert " error " not in penstock.log()
 
 
 def test_an_unknown_master_name_is_named(watch, serve):

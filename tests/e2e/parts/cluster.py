@@ -2,7 +2,7 @@
 import binascii
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from .process import free_port, wait_for
@@ -18,20 +18,28 @@ def slot_of(subject: str) -> int:
 
 
 class Cluster:
-    """Ready when the constructor returns. With `replica`, the first master has one."""
+    """Ready when the constructor returns. With `replica`, the first master has one.
 
-    def __init__(self, folder: Path, binary: str, *options: str, replica: bool = False) -> None:
+    With the server options `tls`, the nodes announce TLS ports. Their plain ones serve only the test's commands.
+    """
+
+    def __init__(self, folder: Path, binary: str, *options: str, replica: bool = False,
+                 tls: Sequence[str] = ()) -> None:
         with contextlib.ExitStack() as stack:
             buses = [free_port() for _ in range(4 if replica else 3)]
+            tls_ports = [free_port() for _ in buses]
             self.nodes = [stack.enter_context(RedisServer(
                 folder, "--cluster-enabled", "yes", "--cluster-port", str(bus), "--repl-diskless-sync-delay", "0",
                 "--cluster-node-timeout", str(PATIENT_MS), "--cluster-replica-validity-factor", "0", *options,
-                binary=binary)) for bus in buses]
+                *(["--tls-cluster", "yes", "--tls-port", str(tls_port), *tls] if tls else []),
+                binary=binary)) for bus, tls_port in zip(buses, tls_ports)]
+            self._announced = {node: port if tls else node.port for node, port in zip(self.nodes, tls_ports)}
             self.masters = self.nodes[:3]
             self._living = list(self.nodes)
             self.ids = {node: ask(node.port, "CLUSTER", "MYID").decode() for node in self.nodes}
             self.owners = [self.masters[slot * 3 // SLOTS] for slot in range(SLOTS)]
-            self.url = f"redis+cluster://{USER}:{PASSWORD}@" + ",".join(f"127.0.0.1:{n.port}" for n in self.masters)
+            seeds = ",".join(f"127.0.0.1:{self._announced[node]}" for node in self.masters)
+            self.url = f"{'rediss' if tls else 'redis'}+cluster://{USER}:{PASSWORD}@{seeds}"
             self._join(buses)
             if replica:
                 self._replicate(self.nodes[3], self.masters[0])
@@ -44,7 +52,7 @@ class Cluster:
             if slots := [slot for slot, owner in enumerate(self.owners) if owner is node]:
                 ask(node.port, "CLUSTER", "ADDSLOTSRANGE", slots[0], slots[-1])
         for (node, _), (other, bus) in itertools.permutations(zip(self.nodes, buses), 2):
-            ask(node.port, "CLUSTER", "MEET", "127.0.0.1", other.port, bus)
+            ask(node.port, "CLUSTER", "MEET", "127.0.0.1", self._announced[other], bus)
         wait_for(lambda: all(self.serves(node) and set(self.ids.values()) <= set(self._view(node))
                              for node in self.nodes), "the cluster to form", 90)
 

@@ -14,18 +14,18 @@ FAILOVER_SECONDS = 90  # A sentinel that was stalled does nothing for 30 s.
 
 
 class Sentinel(Process):
-    """Ready when the constructor returns."""
+    """Ready when the constructor returns. `options` are its own command-line words."""
 
-    def __init__(self, folder: Path, master: RedisServer, binary: str) -> None:
+    def __init__(self, folder: Path, master_port: int, binary: str, *options: str) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="sentinel-", dir=folder))
         self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
         (self.folder / "sentinel.conf").write_text(
             f"bind 127.0.0.1\nport {self.port}\n"
-            f"sentinel monitor {MASTER_NAME} 127.0.0.1 {master.port} 1\n"
+            f"sentinel monitor {MASTER_NAME} 127.0.0.1 {master_port} 1\n"
             f"sentinel down-after-milliseconds {MASTER_NAME} {PATIENT_MS}\n"
             f"sentinel failover-timeout {MASTER_NAME} 10000\n")
-        super().__init__([binary, self.folder / "sentinel.conf", "--sentinel"], self.folder / "log")
+        super().__init__([binary, self.folder / "sentinel.conf", "--sentinel", *options], self.folder / "log")
         self.wait_until(lambda: "+monitor" in self.log() and self._answers(), "the sentinel to be ready")
 
     def _answers(self) -> bool:

@@ -16,6 +16,12 @@ class Authority:
         return self._make(host, "-CA", self.certificate, "-CAkey", self._key,
                           "-addext", f"subjectAltName=DNS:{host}", "-addext", "basicConstraints=CA:FALSE")
 
+    def server_options(self, host: str) -> list[str]:
+        """What a Redis needs, beside its `--tls-port`, to show a certificate for this host name and ask for none."""
+        certificate, key = self.issue(host)
+        return ["--tls-cert-file", certificate, "--tls-key-file", key, "--tls-ca-cert-file", self.certificate,
+                "--tls-auth-clients", "no"]
+
     def _make(self, name: str, *options: str) -> tuple[str, str]:
         certificate, key = str(self.folder / f"{name}.crt"), str(self.folder / f"{name}.key")
         subprocess.run([program("openssl"), "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256",
