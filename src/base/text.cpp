@@ -58,6 +58,15 @@ bool is_word(std::string_view text, std::string_view marks) {
   });
 }
 
+std::string with_line_feeds(std::string text) {
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '\r' && text[i + 1] != '\n') {
+      text[i] = '\n';
+    }
+  }
+  return text;
+}
+
 std::string lowered(std::string_view text) {
   std::string out(text);
   std::ranges::transform(out, out.begin(), to_lower);

@@ -29,6 +29,9 @@ constexpr bool equal_ignoring_case(std::string_view a, std::string_view b) {
 // Whether `text` is one or more ASCII letters, digits and `marks`.
 bool is_word(std::string_view text, std::string_view marks);
 
+// With each lone CR turned into LF.
+std::string with_line_feeds(std::string text);
+
 std::string lowered(std::string_view text);
 
 // Drops ASCII white space from both ends.

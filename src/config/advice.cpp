@@ -51,7 +51,8 @@ void advise_on_overrides(const Node& node, const PolicySet& set, std::vector<War
   for (const Node* item : overrides != nullptr ? overrides->items("overrides") : std::vector<const Node*>()) {
     for (const auto& [name, values] : item->find("when")->entries("when")) {
       const Attribute& attribute = set.attributes[set.attribute_ids.at(name->text("attribute"))];
-      if (values->kind() != Node::Kind::null && client_sends(attribute)) {
+      if (values->kind() != Node::Kind::null &&
+          (client_sends(attribute) || (attribute.name == "host" && !attribute.trusted))) {
         warnings.push_back(
             {name->place(),
              fmt::format("a client can select this override by sending its own '{}'; take that "

@@ -70,7 +70,7 @@ bool carries_credentials(const Source& source) {
 }
 
 void read_attribute(const Node& name, const Node& node, policy::PolicySet& set) {
-  const policy::AttributeId id = set.intern(read_name(name, "attribute"));
+  const policy::AttributeId id = read_attribute_name(name, set);
   policy::Attribute& attribute = set.attributes[id];
   attribute.declared = true;
   const std::string what = fmt::format("attribute '{}'", attribute.name);
@@ -133,8 +133,8 @@ void read_jwt(const Node& section, const Context& context, policy::PolicySet& se
   for (const auto& [key, parse] :
        {std::pair{"key_file", &JwtKey::from_pem}, std::pair{"jwks_file", &JwtKey::from_jwks}}) {
     if (const Node* node = section.find(key)) {
-      const std::vector<JwtKey> found = node->require(
-          parse(node->require(read_file(context.folder / node->text(key), max_key_file_bytes))));
+      const std::vector<JwtKey> found = node->require(parse(
+          with_line_feeds(node->require(read_file(context.folder / node->text(key), max_key_file_bytes)))));
       keys.insert(keys.end(), found.begin(), found.end());
     }
   }

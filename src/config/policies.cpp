@@ -178,10 +178,6 @@ class PolicyReader {
   void check_spelling(const Node& node, const std::string& name) {
     std::vector<std::string_view> known;
     for (const policy::Attribute& attribute : set_.attributes) {
-      if (equal_ignoring_case(attribute.name, name)) {
-        node.fail(fmt::format("attribute {} differs from '{}' only in case; spell them alike", quote(name),
-                              attribute.name));
-      }
       if (attribute.declared) {
         known.emplace_back(attribute.name);
       }
@@ -197,7 +193,7 @@ class PolicyReader {
     if (!set_.attribute_ids.contains(text)) {
       check_spelling(name, text);
     }
-    const AttributeId id = set_.intern(text);
+    const AttributeId id = read_attribute_name(name, set_);
     if (std::ranges::find(policy_.reads, id) == policy_.reads.end()) {
       policy_.reads.push_back(id);
     }
@@ -331,6 +327,17 @@ const std::string& read_name(const Node& node, std::string_view what) {
                           quote(name), what, max_name_length));
   }
   return name;
+}
+
+AttributeId read_attribute_name(const Node& node, policy::PolicySet& set) {
+  const std::string& name = read_name(node, "attribute");
+  for (const policy::Attribute& attribute : set.attributes) {
+    if (attribute.name != name && equal_ignoring_case(attribute.name, name)) {
+      node.fail(fmt::format("attribute {} differs from '{}' only in case; spell them alike", quote(name),
+                            attribute.name));
+    }
+  }
+  return set.intern(name);
 }
 
 void read_ranges(const Node& node, std::vector<net::IpRange>& ranges) {

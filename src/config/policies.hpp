@@ -16,6 +16,9 @@ struct Warning {
 // The name of a policy, a limit or an attribute, which is safe in keys, headers and logs.
 const std::string& read_name(const Node& node, std::string_view what);
 
+// Adds the attribute if it is new.
+policy::AttributeId read_attribute_name(const Node& node, policy::PolicySet& set);
+
 // A range, an address, or a name such as `private`.
 void read_ranges(const Node& node, std::vector<net::IpRange>& ranges);
 

@@ -18,7 +18,8 @@ constexpr std::size_t max_range_file_bytes = 1 << 20;
 void read_range_file(const Node& node, const std::filesystem::path& folder,
                      std::vector<net::IpRange>& ranges) {
   const std::string path = folder / node.text("file");
-  const std::string text = node.require(read_file(path, max_range_file_bytes));
+  const std::string text = with_line_feeds(node.require(read_file(path, max_range_file_bytes)));
+  const std::size_t before = ranges.size();
   std::string_view rest = text;
   for (int number = 1; !rest.empty(); ++number) {
     std::string_view line = take_until(rest, '\n');
@@ -29,6 +30,9 @@ void read_range_file(const Node& node, const std::filesystem::path& folder,
       node.fail(fmt::format("line {} of {} is {}; put one range on each line, like 10.0.0.0/8", number, path,
                             quote(line)));
     }
+  }
+  if (ranges.size() == before) {
+    node.fail(fmt::format("{} holds no range; put one on each line, like 10.0.0.0/8", path));
   }
 }
 

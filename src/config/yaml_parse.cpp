@@ -28,11 +28,7 @@ void prepare(std::string& text) {
   if (text.substr(0, 4).find('\0') != std::string::npos) {
     return;  // UTF-16 or UTF-32, which yaml-cpp decodes.
   }
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '\r' && text[i + 1] != '\n') {
-      text[i] = '\n';
-    }
-  }
+  text = with_line_feeds(std::move(text));
   if (const std::size_t nul = text.find('\0'); nul != std::string::npos) {
     throw Fault(place_at(text, nul), "the file holds a NUL byte; save it as UTF-8 text");
   }

@@ -18,6 +18,9 @@ struct Job {
   store::Bill bill;
   Verdict verdict;
   std::function<void()> on_decided;
+
+  // When the verdict's delay is over. It runs from the decision, so a late reply changes no order.
+  [[nodiscard]] Deadline slot() const { return bill.decided_at.value_or(Monotonic::now()) + verdict.delay; }
 };
 
 // Decides from one thread: it asks the store, and applies the failure modes.

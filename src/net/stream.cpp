@@ -3,6 +3,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <boost/asio/generic/stream_protocol.hpp>
@@ -138,10 +139,17 @@ class Stream::Impl : public std::enable_shared_from_this<Impl> {
     flush();
   }
 
-  [[nodiscard]] bool peer_has_left() {
-    pollfd watched{.fd = socket_.native_handle(), .events = POLLRDHUP, .revents = 0};
-    return ended || ::poll(&watched, 1, 0) > 0;
+  // Errors and hang-ups always count.
+  [[nodiscard]] bool polls(short events) {
+    pollfd watched{.fd = descriptor(), .events = events, .revents = 0};
+    return ::poll(&watched, 1, 0) > 0;
   }
+
+  [[nodiscard]] bool is_quiet() {
+    return !reading_ && !ended && input.view().empty() && (!tls_ || !tls_->holds_input()) && !polls(POLLIN);
+  }
+
+  [[nodiscard]] int descriptor() { return socket_.native_handle(); }
 
   [[nodiscard]] std::size_t unsent() const { return output.size() + encrypted_.size() - sent_; }
 
@@ -220,6 +228,7 @@ class Stream::Impl : public std::enable_shared_from_this<Impl> {
       }
       return;
     }
+    reading_ = true;
     socket_.async_read_some((tls_ ? undecrypted_ : input).spare(least_buffer / 2),
                             [self = shared_from_this()](const ErrorCode& error, std::size_t size) {
                               self->on_read(error, size);
@@ -227,6 +236,7 @@ class Stream::Impl : public std::enable_shared_from_this<Impl> {
   }
 
   void on_read(const ErrorCode& error, std::size_t size) {
+    reading_ = false;
     if (events_ == nullptr || (error && (error != asio::error::eof || (tls_ && !tls_->established())))) {
       fail(error == asio::error::eof ? "it closed the connection during the TLS handshake" : error.message());
       return;
@@ -326,6 +336,7 @@ class Stream::Impl : public std::enable_shared_from_this<Impl> {
   std::string broken_;  // Why a write failed.
   std::size_t sent_ = 0;
   bool connected_ = false;
+  bool reading_ = false;
   bool paused_ = false;
   bool blocked_ = false;
   bool finishing_ = false;
@@ -348,7 +359,21 @@ Stream::~Stream() { impl_->close(); }
 std::string_view Stream::input() const { return impl_->input.view(); }
 void Stream::consume(std::size_t size) { impl_->consume(size); }
 bool Stream::ended() const { return impl_->ended; }
-bool Stream::peer_has_left() { return impl_->peer_has_left(); }
+bool Stream::peer_has_left() { return impl_->ended || impl_->polls(POLLRDHUP); }
+bool Stream::is_broken() { return impl_->polls(0); }
+bool Stream::is_quiet() { return impl_->is_quiet(); }
+
+int Stream::in_transit() {
+  int bytes = 0;
+  ::ioctl(impl_->descriptor(), TIOCOUTQ, &bytes);
+  return bytes;
+}
+
+void Stream::abort() {
+  const linger at_once{.l_onoff = 1, .l_linger = 0};
+  ::setsockopt(impl_->descriptor(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+}
+
 std::string& Stream::output() { return impl_->output; }
 void Stream::flush() { impl_->flush(); }
 std::size_t Stream::unsent() const { return impl_->unsent(); }

@@ -47,11 +47,21 @@ class Stream {
 
   // Asks the kernel, so it sees an end that lies behind unread input.
   [[nodiscard]] bool peer_has_left();
+  [[nodiscard]] bool is_broken();  // The same, but a peer that has only stopped sending does not count.
+
+  // Whether nothing at all is on its way in, not even an end. It can tell only from within on_input().
+  [[nodiscard]] bool is_quiet();
 
   // Append to this, then flush. The caller keeps it bounded by watching unsent().
   [[nodiscard]] std::string& output();
   void flush();
   [[nodiscard]] std::size_t unsent() const;
+
+  // What the kernel still holds for the peer. While this changes, the peer is reading.
+  [[nodiscard]] int in_transit();
+
+  // Makes the close a reset, which no peer can take for a proper end.
+  void abort();
 
   // Flushes, then tells the peer that no more will come.
   void finish();

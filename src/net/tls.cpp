@@ -124,6 +124,11 @@ void TlsSession::shut_down(std::string& wire) {
 
 bool TlsSession::established() const { return SSL_is_init_finished(ssl_.get()) == 1; }
 
+bool TlsSession::holds_input() const {
+  // Between a record's header and its body, OpenSSL counts nothing as pending.
+  return SSL_has_pending(ssl_.get()) == 1 || std::string_view(SSL_rstate_string(ssl_.get())) == "RB";
+}
+
 bool TlsSession::ended() const { return (SSL_get_shutdown(ssl_.get()) & SSL_RECEIVED_SHUTDOWN) != 0; }
 
 void TlsSession::collect(std::string& wire) {

@@ -44,7 +44,8 @@ class TlsSession {
   void shut_down(std::string& wire);
 
   [[nodiscard]] bool established() const;
-  [[nodiscard]] bool ended() const;  // The peer has said that it will send no more.
+  [[nodiscard]] bool holds_input() const;  // Part of a record has arrived.
+  [[nodiscard]] bool ended() const;        // The peer has said that it will send no more.
 
  private:
   void collect(std::string& wire);

@@ -64,12 +64,12 @@ std::optional<std::string> JwtRules::verify(std::string_view token, Instant now)
   if (token.size() > max_jwt_bytes || std::ranges::count(token, '.') != 2) {
     return std::nullopt;
   }
-  // Many libraries pass over padding and spare bits in a signature. A client could use that to be
-  // anonymous here and still signed in to the app, so the signature is read as they read it.
+  // Many libraries pass over padding, stray characters and spare bits in a signature. A client could use that
+  // to be anonymous here and still signed in to the app, so the signature is read as they read it.
   std::string loose(take_last(token, '.'));
-  loose.erase(loose.find_last_not_of('=') + 1);
   std::ranges::replace(loose, '+', '-');
   std::ranges::replace(loose, '/', '_');
+  std::erase_if(loose, [](char c) { return !is_letter(c) && !is_digit(c) && c != '-' && c != '_'; });
   const std::size_t signature_size = loose.size() * 3 / 4;
   loose.append((4 - loose.size() % 4) % 4, 'A');
   const std::string signature = decode_base64url(loose).value_or("").substr(0, signature_size);

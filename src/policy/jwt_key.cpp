@@ -151,6 +151,11 @@ Result<JwtKey> JwtKey::from_secret(std::string secret) {
 
 Result<std::vector<JwtKey>> JwtKey::from_pem(std::string_view text) {
   std::vector<JwtKey> keys;
+  std::size_t blocks = 0;
+  for (std::size_t at = text.find("-----BEGIN"); at != std::string_view::npos;
+       at = text.find("-----BEGIN", at + 1)) {
+    ++blocks;
+  }
   const Owned<BIO, BIO_free> source(
       BIO_new_mem_buf(text.empty() ? "" : text.data(), static_cast<int>(text.size())));
   char* label = nullptr;
@@ -178,12 +183,15 @@ Result<std::vector<JwtKey>> JwtKey::from_pem(std::string_view text) {
     }
     keys.push_back(*std::move(key));
     if (kind == PEM_STRING_X509) {
-      break;  // The rest of a chain is its authorities, who sign no tokens.
+      return keys;  // The rest of a chain is its authorities, who sign no tokens.
     }
   }
   ERR_clear_error();
   if (keys.empty()) {
     return bad("the file holds no PEM public key or certificate; give one, or use secret_file or jwks_file");
+  }
+  if (keys.size() < blocks) {
+    return bad(fmt::format("key {} in the file is damaged or cut short; copy it again", keys.size() + 1));
   }
   return keys;
 }

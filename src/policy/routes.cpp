@@ -127,6 +127,11 @@ std::optional<Error> RouteTable::add(Route route) {
   const auto index = static_cast<std::uint32_t>(routes_.size());
   insert(as_sent_, pattern, route, index);
   insert(cleaned_, cleaned, route, index);
+  for (const std::string& method : *methods) {
+    if (method != "HEAD" && std::ranges::find(distinct_methods_, method) == distinct_methods_.end()) {
+      distinct_methods_.push_back(method);
+    }
+  }
   methods_.push_back(*std::move(methods));
   routes_.push_back(std::move(route));
   return std::nullopt;

@@ -48,6 +48,10 @@ class RouteTable {
   std::optional<Error> add(Route route);
 
   [[nodiscard]] Matches match(const Target& target) const;
+
+  // Each method that some route names, and one that stands for all the others.
+  [[nodiscard]] const std::vector<std::string>& distinct_methods() const { return distinct_methods_; }
+
   [[nodiscard]] const std::vector<Route>& all() const { return routes_; }
 
  private:
@@ -67,6 +71,7 @@ class RouteTable {
 
   std::vector<Route> routes_;
   std::vector<std::vector<std::string>> methods_;  // By route. Empty: any.
+  std::vector<std::string> distinct_methods_{"OTHER"};
   Tree as_sent_ = Tree(1);
   Tree cleaned_ = Tree(1);
   bool trees_differ_ = false;

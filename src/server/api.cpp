@@ -100,7 +100,7 @@ class ApiConnection final : public http::Connection {
       finish_response(body);
     } else if (job_.verdict.delay > Micros::zero()) {
       pacer_ = std::make_unique<net::Timer>(site().loop(), [this] { answer_gateway(); });
-      pacer_->start_in(job_.verdict.delay);
+      pacer_->start(job_.slot());
     } else {
       answer_gateway();
     }

@@ -10,6 +10,7 @@ void Bill::clear() {
   dry_run = false;
   max_delay.reset();
   time.reset();
+  decided_at.reset();
   failure = Failure::none;
 }
 

@@ -57,6 +57,7 @@ struct Bill {
   std::optional<Instant> time;  // In place of the store's clock, for replays.
 
   Failure failure = Failure::none;
+  std::optional<Deadline> decided_at;  // Set by a store whose answer takes time to arrive.
 
   // Called when a store that could not answer at once has answered. Survives clear().
   std::function<void()> on_answer;

@@ -5,6 +5,8 @@ import pytest
 from parts.penstock import Penstock
 from parts.redis_server import RedisServer
 
+pytest.register_assert_rewrite("gateway_cases")
+
 
 @pytest.fixture
 def running():

@@ -16,6 +16,7 @@ constexpr std::size_t greatest_idle_body = 16 << 10;
 
 // Closing on unread input would reset the connection, and could cost the client its last answer.
 constexpr Micros linger = 1s;
+constexpr Micros longest_linger = 30s;  // While more keeps coming.
 // A request may be on its way when the drain starts.
 constexpr Micros idle_grace = 200ms;
 
@@ -76,6 +77,9 @@ void Connection::serve() {
   if (phase_ != Phase::closing) {
     stream_->flush();
     return;
+  }
+  if (!stream_->input().empty()) {
+    last_discarded_ = Monotonic::now();
   }
   stream_->consume(stream_->input().size());
   stream_->finish();
@@ -223,7 +227,8 @@ void Connection::tick(Deadline now) {
       close();
     }
   } else if (phase_ == Phase::closing || over_capacity_) {
-    if (lasted >= (site().draining() ? idle_grace : linger)) {
+    const bool still_sending = now - last_discarded_ < linger && !over_capacity_;
+    if (lasted >= (site().draining() ? idle_grace : linger) && (!still_sending || lasted >= longest_linger)) {
       close();
     }
   } else if (phase_ == Phase::idle) {

@@ -90,6 +90,7 @@ class Connection : public server::Connection, private net::Stream::Events {
   Bodies bodies_;
   // When the phase was first seen by a tick, so that requests need not read the clock.
   std::optional<Deadline> since_;
+  Deadline last_discarded_;
 };
 
 }  // namespace penstock::server::http

@@ -38,6 +38,19 @@ struct Head {
     return nullptr;
   }
 
+  // Whether a header with this name has `token` in its comma-separated list.
+  [[nodiscard]] bool lists(std::string_view name, std::string_view token) const {
+    for (const Header& header : headers) {
+      for (std::string_view rest = equal_ignoring_case(header.name, name) ? header.value : "";
+           !rest.empty();) {
+        if (equal_ignoring_case(trim(take_until(rest, ',')), token)) {
+          return true;
+        }
+      }
+    }
+    return false;
+  }
+
   [[nodiscard]] std::string_view value(std::string_view name) const {
     const Header* const header = find(name);
     return header != nullptr ? header->value : std::string_view();

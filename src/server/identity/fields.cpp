@@ -22,7 +22,7 @@ std::string decoded(std::string_view text, bool plus_is_space) {
 // The variable that PHP makes of a field's name, in lower case as .NET compares it.
 std::string variable_of(std::string_view name) {
   name = take_until(name, '\0');
-  name.remove_prefix(std::min(name.find_first_not_of(' '), name.size()));
+  name.remove_prefix(std::min(name.find_first_not_of(" ?"), name.size()));
   std::string variable = lowered(name);
   const std::size_t bracket = variable.find('[');
   const bool indexed = bracket != std::string::npos && variable.find(']', bracket) != std::string::npos;
@@ -42,13 +42,20 @@ std::string variable_of(std::string_view name) {
 
 class Collector {
  public:
-  explicit Collector(std::string_view name) : wanted_(variable_of(name)) {}
+  explicit Collector(std::string_view name) : name_(name), wanted_(variable_of(name)) {}
 
-  // Whether the field is the wanted one. One that makes a list of it leaves its value unclear.
+  // Whether some app would take the field for the wanted one.
   bool wants(std::string_view name) {
     const std::string variable = variable_of(name);
+    // PHP drops the fields after its first thousand.
+    seen_by_all_ = seen_by_all_ || (++fields_ <= 1000 && name == name_);
     values.unclear = values.unclear || (variable.starts_with(wanted_) && variable[wanted_.size()] == '[');
     return variable == wanted_;
+  }
+
+  Values finish() {
+    values.disputed = !values.all.empty() && !seen_by_all_;
+    return std::move(values);
   }
 
   void read_pairs(std::string_view text) {
@@ -63,12 +70,21 @@ class Collector {
   Values values;
 
  private:
+  std::string_view name_;
   std::string wanted_;
+  int fields_ = 0;
+  bool seen_by_all_ = false;
 };
 
 std::string_view unquoted(std::string_view text) {
   return text.size() >= 2 && text.front() == '"' && text.back() == '"' ? text.substr(1, text.size() - 2)
                                                                        : text;
+}
+
+// As Laravel tells.
+bool mentions_json(std::string_view content_type) {
+  const std::string type = lowered(content_type);
+  return type.find("/json") != std::string::npos || type.find("+json") != std::string::npos;
 }
 
 Media media_of(std::string_view content_type) {
@@ -79,15 +95,14 @@ Media media_of(std::string_view content_type) {
   if (type == "multipart/form-data") {
     return Media::multipart;
   }
-  const std::string whole = lowered(content_type);
-  return whole.find("/json") != std::string::npos || whole.find("+json") != std::string::npos ? Media::json
-                                                                                              : Media::other;
+  return mentions_json(content_type) ? Media::json : Media::other;
 }
 
 // Whether the body's bytes, as they are, are all that an app would parse.
 bool is_plain(const http::Head& head, const Body& body) {
   const std::string_view type = head.value("Content-Type");
-  return body.whole && std::ranges::none_of(head.headers, [&](const http::Header& header) {
+  return body.whole && !head.lists("Connection", "Content-Type") &&
+         std::ranges::none_of(head.headers, [&](const http::Header& header) {
            return (same_variable(header.name, "Content-Type") && header.value != type) ||
                   (same_variable(header.name, "Content-Encoding") &&
                    !equal_ignoring_case(header.value, "identity"));
@@ -116,6 +131,14 @@ struct Disposition {
   bool is_file = false;
 };
 
+// Parsers differ on where a file name with a backslash ends, which does no harm unless it holds another
+// `name=`.
+bool hides_name(std::string_view file_name) {
+  std::string text = lowered(file_name);
+  std::erase_if(text, [](char c) { return c == ' ' || c == '\t'; });
+  return text.find(";name=") != std::string::npos || text.find(";name*") != std::string::npos;
+}
+
 // `form-data; name="x"`, perhaps with a file name.
 std::optional<Disposition> read_disposition(std::string_view text) {
   if (!equal_ignoring_case(trim(take_until(text, ';')), "form-data")) {
@@ -125,6 +148,9 @@ std::optional<Disposition> read_disposition(std::string_view text) {
   bool is_file = false;
   while (!trim(text).empty()) {
     const std::string key = lowered(trim(take_until(text, '=')));
+    if (key == "filename" && name && text.find('\\') != std::string_view::npos) {
+      return hides_name(text) ? std::nullopt : std::optional{Disposition{*name, true}};
+    }
     const bool quoted = text.starts_with('"');
     text.remove_prefix(quoted ? 1 : 0);
     const std::string_view value = take_until(text, quoted ? '"' : ';');
@@ -146,7 +172,8 @@ bool read_part(std::string_view part, Collector& collector) {
   bool encoded = false;
   while (!part.starts_with("\r\n")) {
     std::string_view line = take_until(part, '\n');
-    if (!line.ends_with('\r') || std::ranges::count_if(line, is_control) > 1) {
+    if (!line.ends_with('\r') ||
+        std::ranges::count_if(line, [](char c) { return is_control(c) && c != '\t'; }) > 1) {
       return false;
     }
     const std::string_view name = take_until(line, ':');
@@ -188,7 +215,8 @@ bool read_multipart(std::string_view content_type, std::string_view body, Collec
 }  // namespace
 
 bool Values::agree() const {
-  return !unclear && std::ranges::all_of(all, [&](const std::string& value) { return value == all.front(); });
+  return !unclear && !disputed &&
+         std::ranges::all_of(all, [&](const std::string& value) { return value == all.front(); });
 }
 
 bool same_variable(std::string_view a, std::string_view b) {
@@ -217,11 +245,12 @@ Values in_query(std::string_view target, std::string_view name) {
   if (target.find('#') != std::string_view::npos) {
     collector.read_pairs(take_until(target, '#'));
   }
-  return std::move(collector.values);
+  return collector.finish();
 }
 
 Values in_cookies(const http::Head& head, std::string_view name) {
   Collector collector(name);
+  collector.values.unclear = head.lists("Connection", "Cookie");
   for (const http::Header& header : head.headers) {
     for (std::string_view rest = equal_ignoring_case(header.name, "Cookie") ? header.value : "";
          !rest.empty();) {
@@ -231,12 +260,12 @@ Values in_cookies(const http::Head& head, std::string_view name) {
       }
     }
   }
-  return std::move(collector.values);
+  return collector.finish();
 }
 
 Values in_bearer(const http::Head& head) {
   constexpr std::string_view scheme = "bearer";
-  Values values;
+  Values values{.all = {}, .unclear = head.lists("Connection", "Authorization")};
   for (const http::Header& header : head.headers) {
     if (equal_ignoring_case(header.name, "Authorization")) {
       // Laravel finds the scheme anywhere in the header, takes its last one, and stops at a comma.
@@ -257,7 +286,7 @@ Values in_form(const http::Head& head, const Body& body, std::string_view name) 
   const Media media = media_of(head);
   Collector collector(name);
   if (media == Media::form || media == Media::multipart) {
-    collector.values.unclear = !is_plain(head, body);
+    collector.values.unclear = !is_plain(head, body) || mentions_json(head.value("Content-Type"));
   }
   if (media == Media::form) {
     collector.read_pairs(body.bytes);
@@ -265,7 +294,7 @@ Values in_form(const http::Head& head, const Body& body, std::string_view name) 
              !read_multipart(head.value("Content-Type"), body.bytes, collector)) {
     collector.values.unclear = true;
   }
-  return std::move(collector.values);
+  return collector.finish();
 }
 
 Values in_json(const http::Head& head, const Body& body, std::string_view path) {
@@ -277,8 +306,10 @@ Values in_json(const http::Head& head, const Body& body, std::string_view path) 
     return {.all = {}, .unclear = encoded || (start.empty() && !body.whole)};
   }
   json::Found found = json::find(body.bytes, path, true);
+  const bool disputed = !found.values.empty() && json::find(body.bytes, path, false).values.empty();
   return {.all = std::move(found.values),
-          .unclear = !found.readable || found.misshapen || !is_plain(head, body)};
+          .unclear = !found.readable || found.misshapen || !is_plain(head, body),
+          .disputed = disputed};
 }
 
 }  // namespace penstock::server::identity

@@ -13,7 +13,8 @@ namespace penstock::server::identity {
 
 struct Values {
   std::vector<std::string> all;
-  bool unclear = false;  // An app could read a value that is not listed.
+  bool unclear = false;   // An app could read a value that is not listed.
+  bool disputed = false;  // An app could read none of those that are.
 
   // Whether every app would read the same.
   [[nodiscard]] bool agree() const;

@@ -14,8 +14,6 @@ using http::Fault;
 using policy::Source;
 using Kind = Source::Kind;
 
-// What a framework may turn a POST into.
-constexpr std::array<std::string_view, 4> disguisable_methods{"PUT", "PATCH", "DELETE", "GET"};
 constexpr std::array<std::string_view, 3> override_headers{"X-HTTP-Method-Override", "X-HTTP-Method",
                                                            "X-Method-Override"};
 constexpr std::size_t max_named_methods = 8;
@@ -50,8 +48,26 @@ class Reader {
         return fault;
       }
       query_.set_attribute(id, value);
+      if (is_in_body(source) && query_.facts().has(id) &&
+          body_says_otherwise(set_.attributes[id], source.kind, value)) {
+        return Fault{400,
+                     {"conflicting_field", "the body reads both as a form and as JSON; send one of them"}};
+      }
     }
     return std::nullopt;
+  }
+
+  static bool is_in_body(const Source& source) {
+    return source.kind == Kind::form || source.kind == Kind::json;
+  }
+
+  [[nodiscard]] bool body_says_otherwise(const policy::Attribute& attribute, Kind read_as,
+                                         std::string_view value) const {
+    return std::ranges::any_of(attribute.sources, [&](const Source& other) {
+      return is_in_body(other) && other.kind != read_as &&
+             std::ranges::any_of(values_in(other).all,
+                                 [&](const std::string& found) { return found != value; });
+    });
   }
 
   // `value` is valid until the next call.
@@ -69,7 +85,7 @@ class Reader {
       value = found_.all.empty() ? std::string_view() : found_.all.front();
       return std::nullopt;
     }
-    const bool in_body = source.kind == Kind::form || source.kind == Kind::json;
+    const bool in_body = is_in_body(source);
     if (in_body && request_.body && !request_.body->whole) {
       return Fault{
           413,
@@ -91,6 +107,12 @@ class Reader {
   // name.
   std::optional<Fault> read_header(std::string_view name, std::string_view& value) const {
     value = request_.head.value(name);
+    // A proxy drops such a header, so the app would never see the value that was counted.
+    if (request_.head.lists("Connection", name)) {
+      return Fault{
+          400,
+          {"conflicting_header", fmt::format("header {} is named in Connection; remove it there", name)}};
+    }
     for (const http::Header& header : request_.head.headers) {
       if (header.name.size() == name.size() && header.value != value && same_variable(header.name, name)) {
         return Fault{400,
@@ -152,8 +174,8 @@ bool may_hide_method(const Request& request) {
   return request.method == "POST" && media_of(request.head) != Media::other;
 }
 
-// The other methods that an app could take the request to have.
-std::vector<std::string> other_methods(const Request& request) {
+// The other methods that the request names. Sets `unclear` if its body could hide more.
+std::vector<std::string> other_methods(const Request& request, bool& unclear) {
   std::vector<std::string> methods = in_query(request.target, "_method").all;
   for (const http::Header& header : request.head.headers) {
     if (std::ranges::any_of(override_headers, [&](std::string_view name) {
@@ -169,10 +191,7 @@ std::vector<std::string> other_methods(const Request& request) {
                              ? in_json(request.head, *request.body, "_method")
                              : in_form(request.head, *request.body, "_method");
     methods.insert(methods.end(), named.all.begin(), named.all.end());
-    // A body that cannot be searched could name any of them.
-    if (named.unclear) {
-      methods.insert(methods.end(), disguisable_methods.begin(), disguisable_methods.end());
-    }
+    unclear = named.unclear;
   }
   if (methods.empty()) {
     return methods;
@@ -210,10 +229,11 @@ bool needs_body(const Request& request, const policy::PolicySet& set, policy::Qu
     return routes.first != nullptr && routes != query.routes();
   };
   if (reads_body(set, query) ||
-      (may_hide_method(request) && std::ranges::any_of(disguisable_methods, leads_elsewhere))) {
+      (may_hide_method(request) && std::ranges::any_of(set.routes.distinct_methods(), leads_elsewhere))) {
     return true;
   }
-  return set.reads_bodies && std::ranges::any_of(other_methods(request), leads_elsewhere);
+  bool unclear = false;
+  return set.reads_bodies && std::ranges::any_of(other_methods(request, unclear), leads_elsewhere);
 }
 
 std::optional<Fault> write_bill(const Request& request, const policy::PolicySet& set, policy::Query& query,
@@ -230,16 +250,25 @@ std::optional<Fault> write_bill(const Request& request, const policy::PolicySet&
   describe(request, set, query);
   std::optional<Fault> fault = add_charges();
   const policy::Matches own_routes = query.routes();
-  const std::vector<std::string> methods = other_methods(request);
+  bool unclear = false;
+  const std::vector<std::string> methods = other_methods(request, unclear);
   if (methods.size() > max_named_methods) {
     return Fault{400, {"conflicting_field", "the request names too many methods; name one"}};
   }
-  for (const std::string& method : methods) {
+  const auto add_method = [&](const std::string& method, bool guessed) {
     if (const policy::Matches routes = query.routes_for(method);
         !fault && routes.first != nullptr && routes != own_routes) {
       query.change_method(method);
       fault = add_charges();
+      // A request that lacks what a route counts by was most likely not meant for it.
+      fault = guessed && fault && fault->error.code == "missing_attribute" ? std::nullopt : fault;
     }
+  };
+  for (const std::string& method : methods) {
+    add_method(method, false);
+  }
+  for (std::size_t i = 0; unclear && i < set.routes.distinct_methods().size(); ++i) {
+    add_method(set.routes.distinct_methods()[i], true);
   }
   return fault;
 }

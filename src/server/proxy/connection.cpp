@@ -76,6 +76,7 @@ class ProxyConnection final : public http::Connection, private Upstream::User {
     bool upstream_told = false;  // Of a tunnel's end.
     bool client_told = false;
     int interim_responses = 0;
+    int in_transit = 0;                       // At the last tick.
     std::optional<Deadline> stalled_since{};  // As first seen by a tick.
   };
 
@@ -165,8 +166,9 @@ class ProxyConnection final : public http::Connection, private Upstream::User {
       json.clear();
       json::append_refusal(json, verdict);
       start_response(http_status(verdict.reason)) += rate_headers_;
+      rate_headers_.clear();
       finish_response(json);
-    } else if (verdict.delay == Micros::zero()) {
+    } else if (verdict.delay == Micros::zero() || job_.slot() <= Monotonic::now()) {
       forward();
     } else {
       enter(Stage::pacing);
@@ -174,7 +176,7 @@ class ProxyConnection final : public http::Connection, private Upstream::User {
         pacer_.reset();
         client()->peer_has_left() ? close() : forward();
       });
-      pacer_->start_in(verdict.delay);
+      pacer_->start(job_.slot());
       on_progress();
     }
   }
@@ -379,6 +381,9 @@ class ProxyConnection final : public http::Connection, private Upstream::User {
     const bool cut_short = upstream_ && (step == Step::failed || upstream_->is_over());
     if (cut_short) {
       complain(settings(), "its response broke off");
+      if (!exchange_.chunks_down && !upstream_->parser.head().content_length) {
+        client()->abort();
+      }
     }
     // Closing is the only way left to tell the client that the response is not whole.
     if (cut_short || (upstream_ && client()->ended() && !exchange_.half_closed)) {
@@ -410,8 +415,21 @@ class ProxyConnection final : public http::Connection, private Upstream::User {
 
   void on_tick(Deadline now) override {
     const Stage stage = exchange_.stage;
+    // Behind unread input, or after its end, the client's going raises no event.
+    if (stage != Stage::deciding &&
+        (stage == Stage::pacing ? client()->peer_has_left()
+                                : stage != Stage::tunneling && client()->is_broken())) {
+      close();
+      return;
+    }
     if (stage == Stage::deciding || stage == Stage::pacing) {
       return;
+    }
+    // A socket takes more only once much of its buffer is free, which a slow reader is long in doing.
+    const int in_transit = (client()->unsent() > 0 ? client()->in_transit() : 0) +
+                           (upstream_ && upstream_->stream.unsent() > 0 ? upstream_->stream.in_transit() : 0);
+    if (std::exchange(exchange_.in_transit, in_transit) != in_transit) {
+      exchange_.stalled_since.reset();
     }
     const auto stalled = now - exchange_.stalled_since.value_or(now);
     exchange_.stalled_since = now - stalled;

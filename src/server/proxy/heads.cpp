@@ -21,17 +21,6 @@ bool is_one_of(std::string_view name, Names names) {
   });
 }
 
-bool lists(const Head& head, std::string_view name, std::string_view token) {
-  for (const Header& header : head.headers) {
-    for (std::string_view rest = equal_ignoring_case(header.name, name) ? header.value : ""; !rest.empty();) {
-      if (equal_ignoring_case(trim(take_until(rest, ',')), token)) {
-        return true;
-      }
-    }
-  }
-  return false;
-}
-
 // Tells which of a head's headers are meant for one connection only.
 class HopByHop {
  public:
@@ -108,7 +97,7 @@ bool is_idempotent(std::string_view method) {
 }
 
 bool names_websocket(const Head& head) {
-  return lists(head, "Upgrade", "websocket") && lists(head, "Connection", "upgrade");
+  return head.lists("Upgrade", "websocket") && head.lists("Connection", "upgrade");
 }
 
 void append_request_head(std::string& out, const identity::Request& request, const net::IpAddress& peer,

@@ -1,13 +1,6 @@
 #include "server/proxy/upstream.hpp"
 
 namespace penstock::server::proxy {
-namespace {
-
-bool is_quiet(const Upstream& upstream) {
-  return !upstream.is_over() && upstream.stream.input().empty() && upstream.stream.unsent() == 0;
-}
-
-}  // namespace
 
 Upstream::Upstream(net::Loop& loop, const config::Proxy& settings, const net::TlsContext* tls)
     : stream(loop, *this, settings.upstream, settings.connect_timeout, tls, http::max_head_bytes) {}
@@ -39,7 +32,8 @@ std::unique_ptr<Upstream> Pool::take(Upstream::User& user) {
 }
 
 void Pool::give_back(std::unique_ptr<Upstream> upstream) {
-  if (!upstream->parser.is_done() || !upstream->parser.head().keep_alive || !is_quiet(*upstream)) {
+  if (!upstream->parser.is_done() || !upstream->parser.head().keep_alive || upstream->failure ||
+      upstream->stream.unsent() > 0 || !upstream->stream.is_quiet()) {
     return;
   }
   upstream->parser.reset();
@@ -54,7 +48,7 @@ void Pool::give_back(std::unique_ptr<Upstream> upstream) {
 
 // Bytes that nobody asked for could pass for the next client's answer.
 void Pool::on_upstream(Upstream& upstream) {
-  if (!is_quiet(upstream)) {
+  if (upstream.failure || !upstream.stream.is_quiet()) {
     std::erase_if(idle_, [&](const std::unique_ptr<Upstream>& idle) { return idle.get() == &upstream; });
   }
 }

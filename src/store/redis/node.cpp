@@ -186,7 +186,7 @@ void Node::on_steps(Call& call, const Reply& reply, Instant redis_now) {
   for (std::size_t i = 0; i < tasks.size(); ++i) {
     switch (outcomes[i]) {
       case Call::Outcome::decided:
-        on_decided(tasks[i], call.sent_at);
+        on_decided(tasks[i], call.sent_at, redis_now);
         continue;
       case Call::Outcome::off_calendar:
         retry(tasks[i]);
@@ -214,11 +214,12 @@ void Node::on_steps(Call& call, const Reply& reply, Instant redis_now) {
   }
 }
 
-void Node::on_decided(const Task& task, Deadline sent) {
+void Node::on_decided(const Task& task, Deadline sent, Instant redis_now) {
   if (task.bill == nullptr) {
     return;
   }
   Bill& bill = *task.bill;
+  bill.decided_at = session_.on_own_clock(redis_now);
   const bool admitted = bill.judge();
   if (task.refund || (admitted && !bill.dry_run)) {
     context_.health.charged();
@@ -276,14 +277,15 @@ void Node::expire() {
 
   // Overload must not pass for an outage, or a flood would switch limiting off. It is an outage only if
   // Redis itself has kept us waiting, and was not merely slow a moment ago.
-  const Micros timeout = context_.options.timeout;
-  const bool outage =
-      session_.state() != Session::State::ready ||
-      (session_.link().silent_since() <= now - timeout * 3 / 4 && now - last_slow_reply_ >= slow_spell);
-  if (!late.empty() && !outage) {
-    context_.health.overloaded(session_.name());
-  }
+  const bool ready = session_.state() == Session::State::ready;
+  const Deadline silent_since =
+      now - last_slow_reply_ < slow_spell ? Deadline::max() : session_.link().silent_since();
   for (Task& task : late) {
+    const Micros allowed = context_.options.timeout / (task.whole ? 1 : 2);
+    const bool outage = !ready || silent_since <= now - allowed * 3 / 4;
+    if (!outage) {
+      context_.health.overloaded(session_.name());
+    }
     give_up(task, outage ? Failure::unavailable : Failure::overloaded);
   }
 }

@@ -44,7 +44,7 @@ class Node {
   void on_reply(const Reply& reply);
   void on_error(Call& call, std::string_view error);
   void on_steps(Call& call, const Reply& reply, Instant redis_now);
-  void on_decided(const Task& task, Deadline sent);
+  void on_decided(const Task& task, Deadline sent, Instant redis_now);
   void retry(Task task);
   void on_lost();
   void expire();

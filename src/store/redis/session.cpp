@@ -138,13 +138,13 @@ void Session::ask_time() {
                  return;
                }
                note_time(redis_now, sent);
+               timer_.start_by(link_.last_reply() + heartbeat);
                const State before = std::exchange(state_, State::ready);
                if (before == State::down) {
                  context_.health.up(name_, "answers again");
                }
                if (before != State::ready) {
                  since_ = link_.last_reply();
-                 timer_.start_by(since_ + heartbeat);
                  events_.on_ready();
                }
              });

@@ -51,6 +51,10 @@ class Session {
     return Instant{std::chrono::floor<Micros>(when.time_since_epoch()) + clock_offset_};
   }
 
+  [[nodiscard]] Deadline on_own_clock(Instant when) const {
+    return Deadline{when.time_since_epoch() - clock_offset_};
+  }
+
   [[nodiscard]] State state() const { return state_; }
   [[nodiscard]] Link& link() { return link_; }
   [[nodiscard]] const std::string& name() const { return name_; }
