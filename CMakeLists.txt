@@ -72,7 +72,7 @@ file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(penstock_cli ${cli_sources})
 set_target_properties(penstock_cli PROPERTIES OUTPUT_NAME penstock)
 target_compile_definitions(penstock_cli PRIVATE "PENSTOCK_VERSION=\"${PROJECT_VERSION}\"")
-target_link_libraries(penstock_cli PRIVATE penstock_server CLI11::CLI11)
+target_link_libraries(penstock_cli PRIVATE penstock_server Boost::json CLI11::CLI11)
 
 if(PENSTOCK_TESTS)
   enable_testing()

@@ -15,6 +15,7 @@ enum class Reason : std::uint8_t {
   limited,            // Passes after `retry_after`.
   cost_too_high,      // Can never pass.
   store_unavailable,  // The store failed, and a policy says `on_store_error: deny`.
+  blocked,            // A timed ban. Passes after `retry_after`.
 };
 
 // The name that the HTTP API uses.
@@ -45,6 +46,7 @@ struct Decision {
   bool degraded = false;  // The store did not decide this; the failure modes did.
   std::vector<LimitStatus> limits;
   std::vector<std::pair<std::string, std::string>> headers;  // To relay to the client.
+  std::string ticket;                                        // For a hold that was allowed.
 };
 
 }  // namespace penstock

@@ -29,6 +29,7 @@ struct Check {
   std::optional<std::int64_t> cost{};  // Default: the route's, or 1.
   bool dry_run = false;
   std::optional<std::chrono::microseconds> max_delay{};  // Default: any.
+  std::optional<std::chrono::microseconds> hold{};       // How long the cost can still be settled.
 };
 
 struct LimiterOptions {
@@ -51,6 +52,10 @@ class Limiter {
   // Blocks for about `store.timeout` at most. A refusal and a store failure are both decisions; an
   // error means that the check was malformed, and that nothing was charged.
   [[nodiscard]] Result<Decision> check(const Check& check) const;
+
+  // Replaces a hold's cost with the true one, and frees its slots. 0 cancels, and no cost keeps the one
+  // that was charged. False if it was settled before, or ran out. After an error it may be tried again.
+  [[nodiscard]] Result<bool> settle(const std::string& ticket, std::optional<std::int64_t> cost = {}) const;
 
  private:
   class Impl;

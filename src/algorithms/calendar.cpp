@@ -4,11 +4,15 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
+#include <filesystem>
 
 #include "base/text.hpp"
 
 namespace penstock::algorithms {
 namespace {
+
+constexpr std::array<std::string_view, 4> units{"day", "week", "month", "year"};
 
 template <typename Civil>
 Period period_from(Civil first, int step, const cctz::time_zone& zone, Instant now) {
@@ -25,11 +29,19 @@ Period period_from(Civil first, int step, const cctz::time_zone& zone, Instant n
 std::optional<cctz::time_zone> Calendar::find_zone(const std::string& name) {
   // cctz would also open any path, and the machine's own zone, on which a fleet may disagree.
   const bool plain = is_word(name, "/_+-") && is_letter(name.front()) && name != "localtime";
-  cctz::time_zone zone;
-  if (plain && cctz::load_time_zone(equal_ignoring_case(name, "UTC") ? "UTC" : name, &zone)) {
-    return zone;
+  if (equal_ignoring_case(name, "UTC")) {
+    return cctz::utc_time_zone();
   }
-  return std::nullopt;
+  // It also remembers every name that it is asked for, so it is asked only for those that exist.
+  const char* const folder = std::getenv("TZDIR");
+  std::error_code error;
+  cctz::time_zone zone;
+  const bool found =
+      plain && name.find("//") == std::string::npos &&
+      std::filesystem::is_regular_file(
+          std::filesystem::path(folder != nullptr ? folder : "/usr/share/zoneinfo") / name, error) &&
+      cctz::load_time_zone(name, &zone);
+  return found ? std::optional{zone} : std::nullopt;
 }
 
 Period Calendar::period_at(Instant now) const {
@@ -48,8 +60,14 @@ Period Calendar::period_at(Instant now) const {
 }
 
 std::string Calendar::name() const {
-  constexpr std::array<const char*, 4> units{"day@", "week@", "month@", "year@"};
-  return units.at(static_cast<std::size_t>(unit_)) + zone_.name();
+  return std::string(units.at(static_cast<std::size_t>(unit_))) + "@" + zone_.name();
+}
+
+std::optional<Calendar> Calendar::from_name(std::string_view name) {
+  const auto* const unit = std::ranges::find(units, take_until(name, '@'));
+  const std::optional<cctz::time_zone> zone = find_zone(std::string(name));
+  return unit != units.end() && zone ? std::optional{Calendar(static_cast<Unit>(unit - units.begin()), *zone)}
+                                     : std::nullopt;
 }
 
 }  // namespace penstock::algorithms

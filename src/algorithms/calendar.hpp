@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "base/time.hpp"
 
@@ -27,8 +28,12 @@ class Calendar {
 
   [[nodiscard]] Period period_at(Instant now) const;
 
+  [[nodiscard]] const cctz::time_zone& zone() const { return zone_; }
+
   // Such as "day@Europe/Berlin".
   [[nodiscard]] std::string name() const;
+
+  static std::optional<Calendar> from_name(std::string_view name);
 
   friend bool operator==(const Calendar&, const Calendar&) = default;
 

@@ -24,10 +24,9 @@ std::int64_t peak_per_window(const Rule& rule) {
       return 2 * rule.count;
     case Algorithm::sliding_counter:
       return rule.count + regained(2);
-    case Algorithm::sliding_log:
-      break;
+    default:
+      return rule.count;
   }
-  return rule.count;
 }
 
 Rule share_of(Rule rule, std::int64_t instances) {

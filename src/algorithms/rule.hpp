@@ -16,20 +16,33 @@ __extension__ using Wide = __int128;
 inline constexpr std::int64_t max_count = 1'000'000'000'000;
 inline constexpr Micros max_window = std::chrono::days{366};
 inline constexpr Micros max_drain_time = std::chrono::days{36'525};
+inline constexpr std::int64_t max_debt = 4'000'000'000'000;
 
 enum class Algorithm : std::uint8_t {
   token_bucket,
   fixed_window,
   sliding_log,
   sliding_counter,
-  leaky_bucket
+  leaky_bucket,
+  concurrency,  // Its window is the hold's length.
+  // The rest are no limits, but keys that go with one.
+  held,   // What open holds have cost a limit that blocks. Its window is the hold's length.
+  block,  // Its window is the quiet spell after which offences are forgotten.
+  hold,   // The record by which a hold is settled once.
 };
 
-inline constexpr std::array<std::string_view, 5> algorithm_names{
-    "token_bucket", "fixed_window", "sliding_log", "sliding_counter", "leaky_bucket"};
+inline constexpr std::array<std::string_view, 6> algorithm_names{
+    "token_bucket", "fixed_window", "sliding_log", "sliding_counter", "leaky_bucket", "concurrency"};
 
+// For a limit's.
 constexpr std::string_view to_string(Algorithm algorithm) {
   return algorithm_names.at(static_cast<std::size_t>(algorithm));
+}
+
+constexpr bool is_rate(Algorithm algorithm) { return algorithm <= Algorithm::leaky_bucket; }
+constexpr bool is_limit(Algorithm algorithm) { return algorithm <= Algorithm::concurrency; }
+constexpr bool keeps_holds(Algorithm algorithm) {
+  return algorithm == Algorithm::concurrency || algorithm == Algorithm::held;
 }
 
 constexpr bool is_bucket(Algorithm algorithm) {

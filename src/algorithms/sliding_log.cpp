@@ -68,4 +68,17 @@ void SlidingLog::append(Instant at, std::int64_t cost, std::size_t max_entries) 
   entries_.push_back(entry);
 }
 
+void SlidingLog::give_back(Instant charged_at, std::int64_t amount, Instant now) {
+  const std::size_t first =
+      gallop(entries_, base_, [&](const Entry& entry) { return entry.at < charged_at; });
+  if (first == entries_.size() || now - charged_at >= window_) {
+    return;
+  }
+  const std::uint64_t taken =
+      std::min(static_cast<std::uint64_t>(amount), entries_[first].total - entries_[first - 1].total);
+  for (Entry& entry : std::span(entries_).subspan(first)) {
+    entry.total -= taken;
+  }
+}
+
 }  // namespace penstock::algorithms

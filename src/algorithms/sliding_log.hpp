@@ -29,7 +29,7 @@ constexpr LogState advance(const Rule& /*rule*/, LogState state, Instant now) {
 constexpr std::int64_t load(const Rule& /*rule*/, const LogState& state) { return state.used; }
 
 constexpr LogState add(const Rule& rule, LogState state, std::int64_t cost) {
-  if (state.used == 0) {
+  if (state.used == 0 || state.at + rule.window < state.rises_at) {
     state.rises_at = state.at + rule.window;
   }
   state.used += cost;
@@ -52,6 +52,9 @@ class SlidingLog {
 
   // Requires that `at` is not before the newest entry.
   void append(Instant at, std::int64_t cost, std::size_t max_entries);
+
+  // Lowers the first entry that is not older than `charged_at`, unless that time has left the window.
+  void give_back(Instant charged_at, std::int64_t amount, Instant now);
 
   [[nodiscard]] Micros window() const { return window_; }
 

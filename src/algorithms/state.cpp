@@ -31,7 +31,12 @@ State fresh(const Rule& rule, Instant now) {
     case Algorithm::sliding_counter:
       return CounterState{.at = now};
     case Algorithm::sliding_log:
+    case Algorithm::concurrency:
+    case Algorithm::held:
       return LogState{.at = now};
+    case Algorithm::block:
+    case Algorithm::hold:
+      return MarkState{.at = now};
     case Algorithm::token_bucket:
     case Algorithm::leaky_bucket:
       break;
@@ -56,17 +61,24 @@ Instant time_of(const State& state) {
 }
 
 bool fits(const Rule& rule, const State& state, const Demand& demand) {
-  return load(rule, state) + demand.cost <= rule.capacity &&
-         wait_for_pace(rule, state, demand) == Micros::zero();
+  return rule.algorithm == Algorithm::held || (load(rule, state) + demand.cost <= rule.capacity &&
+                                               wait_for_pace(rule, state, demand) == Micros::zero());
 }
 
 std::optional<Micros> retry_after(const Rule& rule, const State& state, const Demand& demand) {
+  if (rule.algorithm == Algorithm::held) {
+    return Micros::zero();
+  }
   if (demand.cost > rule.capacity) {
     return std::nullopt;
   }
   const Micros for_room = std::visit(
       [&](const auto& kind) { return wait_for(rule, kind, rule.capacity - demand.cost, &LogState::fits_at); },
       state);
+  // A settle may free a slot at any moment.
+  if (rule.algorithm == Algorithm::concurrency) {
+    return std::min<Micros>(for_room, std::chrono::seconds{1});
+  }
   return std::max(for_room, wait_for_pace(rule, state, demand));
 }
 
@@ -91,6 +103,8 @@ Instant expiry(const Rule& rule, const State& state) {
       [&]<typename Kind>(const Kind& kind) {
         if constexpr (std::is_same_v<Kind, LogState>) {
           return kind.at + rule.window;
+        } else if constexpr (std::is_same_v<Kind, MarkState>) {
+          return rule.algorithm == Algorithm::block ? kind.until + rule.window : kind.until;
         } else {
           return kind.at + wait_until(rule, kind, 0);
         }

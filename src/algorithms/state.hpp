@@ -5,6 +5,7 @@
 
 #include "algorithms/bucket.hpp"
 #include "algorithms/fixed_window.hpp"
+#include "algorithms/mark.hpp"
 #include "algorithms/rule.hpp"
 #include "algorithms/sliding_counter.hpp"
 #include "algorithms/sliding_log.hpp"
@@ -17,7 +18,7 @@
 //   wait_until  the shortest wait, rounded up, until the load is at or below a target
 namespace penstock::algorithms {
 
-using State = std::variant<BucketState, WindowState, CounterState, LogState>;
+using State = std::variant<BucketState, WindowState, CounterState, LogState, MarkState>;
 
 struct Demand {
   std::int64_t cost = 1;

@@ -172,9 +172,9 @@ std::string_view trim_unicode(std::string_view text) {
   return text.substr(first, end - first);
 }
 
-std::string quote(std::string_view text) {
-  std::string out = "'";
-  while (!text.empty() && out.size() <= max_quoted_bytes) {
+std::string printable(std::string_view text, std::size_t max_bytes) {
+  std::string out;
+  while (!text.empty() && out.size() < max_bytes) {
     utf8proc_int32_t character = 0;
     const std::size_t length = decode(text, character);
     const bool hidden = length == 0 || utf8proc_category(character) == UTF8PROC_CATEGORY_CC ||
@@ -186,8 +186,10 @@ std::string quote(std::string_view text) {
     }
     text.remove_prefix(hidden ? 1 : length);
   }
-  return out + (text.empty() ? "'" : "...'");
+  return text.empty() ? out : out + "...";
 }
+
+std::string quote(std::string_view text) { return "'" + printable(text, max_quoted_bytes) + "'"; }
 
 std::string suggest(std::string_view word, std::span<const std::string_view> choices) {
   std::string_view nearest;

@@ -80,7 +80,10 @@ void fold_case(std::string& text);
 // Drops Unicode white space, and NUL, from both ends.
 std::string_view trim_unicode(std::string_view text);
 
-// A stranger's text for a message: in quotes, cut short, with control and stray bytes as \xNN.
+// A stranger's text for a terminal: cut short, with control and stray bytes as \xNN.
+std::string printable(std::string_view text, std::size_t max_bytes = 1024);
+
+// The same for a message: shorter, and in quotes.
 std::string quote(std::string_view text);
 
 // "did you mean 'x'?" if a choice is close to `word`, else "use one of: ...".

@@ -67,7 +67,11 @@ int serve(const Arguments& arguments) {
   if (const std::optional<std::int64_t> threads = parse_digits(arguments.threads.value_or(""))) {
     config->server.threads = static_cast<std::size_t>(*threads);
   }
-  const std::optional<Error> error = server::serve(*config);
+  const std::optional<Error> error =
+      server::serve(*config, [again = arguments](std::shared_ptr<const policy::PolicySet> previous) mutable {
+        again.overrides.previous = std::move(previous);
+        return load(again);
+      });
   return error ? fail(error->message) : 0;
 }
 
@@ -82,6 +86,15 @@ int check(const Arguments& arguments) {
     print(stderr, warning.place + ": warning: " + warning.message);
   }
   return status;
+}
+
+int admin(const AdminArguments& arguments) {
+  const Result<std::string> text = administer(arguments);
+  if (!text) {
+    return fail(text.error().message);
+  }
+  print(stdout, trim(*text));
+  return finish_output();
 }
 
 int replay(Arguments arguments) {

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/admin.hpp"
 #include "config/config.hpp"
 
 // What the program does once its arguments are read. Each returns the exit status.
@@ -20,6 +21,7 @@ struct Arguments {
 
 int serve(const Arguments& arguments);
 int check(const Arguments& arguments);
+int admin(const AdminArguments& arguments);
 int replay(Arguments arguments);
 
 }  // namespace penstock::cli

@@ -2,17 +2,14 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <array>
-
 #include "base/text.hpp"
+#include "cli/table.hpp"
 #include "policy/rate.hpp"
 
 namespace penstock::cli {
 namespace {
 
 using algorithms::Algorithm;
-using Row = std::array<std::string, 6>;
 
 std::string subject_of(const policy::PolicySet& set, const policy::Limit& limit) {
   std::string names;
@@ -34,13 +31,14 @@ Row row_of(std::string policy, std::string limit, std::string per, const policy:
     rate += ", burst " + with_commas(rule.capacity);
   }
   const std::string period = rule.calendar ? rule.calendar->name() : policy::format_duration(rule.window);
-  return {
-      std::move(policy),
-      std::move(limit),
-      std::move(per),
-      std::string(to_string(rule.algorithm)),
-      rate,
-      fmt::format("{} in any {}", with_commas(peak_per_window(rule)), period.substr(0, period.find('@')))};
+  return {std::move(policy),
+          std::move(limit),
+          std::move(per),
+          std::string(to_string(rule.algorithm)),
+          rate,
+          is_rate(rule.algorithm) ? fmt::format("{} in any {}", with_commas(peak_per_window(rule)),
+                                                period.substr(0, period.find('@')))
+                                  : rate};
 }
 
 }  // namespace
@@ -51,30 +49,18 @@ std::string describe(const policy::PolicySet& set) {
     for (const policy::Limit& limit : policy.limits) {
       rows.push_back(row_of(policy.name + (policy.shadow ? " (shadow)" : ""), limit.name,
                             subject_of(set, limit), limit.base));
-      for (const policy::Tier& tier : limit.overrides) {
-        std::string when;
-        for (const policy::Condition& condition : tier.when) {
-          when += (when.empty() ? "  when " : ", ") + condition.text;
-        }
-        rows.push_back(row_of("", when, "", tier));
+      if (limit.fixed_cost) {
+        rows.back()[4] += fmt::format(", cost {}", *limit.fixed_cost);
+      }
+      for (std::size_t i = 0; i < limit.block_steps.size(); ++i) {
+        rows.back()[4] += (i == 0 ? ", block " : " then ") + policy::format_duration(limit.block_steps[i]);
+      }
+      for (const policy::Tier& tier : limit.overrides.all()) {
+        rows.push_back(row_of("", "  when " + tier.describe_when(), "", tier));
       }
     }
   }
-  std::array<std::size_t, std::tuple_size_v<Row>> widths{};
-  for (const Row& row : rows) {
-    std::ranges::transform(row, widths, widths.begin(), [](const std::string& cell, std::size_t width) {
-      return std::max(width, cell.size());
-    });
-  }
-  std::string table;
-  for (const Row& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i) {
-      table += fmt::format("{:{}}  ", row.at(i), widths.at(i));
-    }
-    table.erase(table.find_last_not_of(' ') + 1);
-    table += '\n';
-  }
-  return table;
+  return format_table(rows);
 }
 
 }  // namespace penstock::cli

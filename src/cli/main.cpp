@@ -8,6 +8,7 @@
 
 namespace {
 
+using penstock::cli::AdminArguments;
 using penstock::cli::Arguments;
 
 void add_policy_options(CLI::App& command, Arguments& arguments) {
@@ -37,14 +38,70 @@ void add_server_options(CLI::App& command, Arguments& arguments) {
       ->type_name("N");
 }
 
+CLI::App& add_admin_command(CLI::App& parent, const std::string& name, const std::string& purpose,
+                            AdminArguments& arguments) {
+  CLI::App& command = *parent.add_subcommand(name, purpose);
+  command.callback([&arguments, name] { arguments.command = name; });
+  if (name != "list") {
+    command.add_option("attributes", arguments.attributes, "Whom it is for, like tenant=acme; or global")
+        ->type_name("NAME=VALUE");
+  }
+  command
+      .add_option("-p,--policy", arguments.policy,
+                  name == "set" || name == "remove" ? "The policy" : "Only this policy")
+      ->type_name("NAME");
+  if (name == "explain" || name == "reset" || name == "remove") {
+    command.add_option("--limit", arguments.limit, "Only this limit of the policy")->type_name("NAME");
+  }
+  if (name == "block" || name == "set") {
+    command
+        .add_option("--for", arguments.length,
+                    name == "block" ? "How long; default 24h" : "How long; default for ever")
+        ->type_name("LENGTH");
+    command.add_option("--note", arguments.note, "Why, for whoever looks next")->type_name("TEXT");
+  }
+  command.add_flag("--json", arguments.json, "Print the admin API's answer");
+  command.add_option("--admin", arguments.address, "The admin port; default 127.0.0.1:9080 (PENSTOCK_ADMIN)")
+      ->type_name("ADDRESS");
+  command
+      .add_option("-c,--config", arguments.file,
+                  "A policy file with the port and its token (PENSTOCK_CONFIG)")
+      ->type_name("FILE");
+  command.add_flag("--tls", arguments.tls, "Connect with TLS");
+  command.add_option("--ca-file", arguments.tls_files.ca_file, "Whom to believe, for TLS")->type_name("FILE");
+  command.add_option("--cert-file", arguments.tls_files.cert_file, "A client certificate")->type_name("FILE");
+  command.add_option("--key-file", arguments.tls_files.key_file, "Its key")->type_name("FILE");
+  return command;
+}
+
+void add_admin_commands(CLI::App& app, AdminArguments& arguments) {
+  add_admin_command(app, "explain", "Show how a subject's limits stand, and why", arguments);
+  add_admin_command(app, "reset", "Forget what a subject has used", arguments);
+  add_admin_command(app, "block", "Refuse a subject for a while", arguments);
+  add_admin_command(app, "unblock", "Lift a subject's blocks", arguments);
+  CLI::App& overrides = *app.add_subcommand("override", "Change limits while the server runs");
+  overrides.require_subcommand(1);
+  add_admin_command(overrides, "set", "Give a subject other numbers", arguments)
+      .add_option("--to", arguments.numbers,
+                  "Like minute=500/min or 'minute={rate: 500/min, burst: 50}'; or unlimited")
+      ->type_name("LIMIT=NUMBERS")
+      ->allow_extra_args(false)
+      ->required();
+  add_admin_command(overrides, "list", "Show the live overrides and blocks", arguments);
+  add_admin_command(overrides, "remove", "Go back to the policy file's numbers", arguments)
+      .add_option("--id", arguments.id, "In place of a policy and attributes: an id from list --json")
+      ->type_name("ID");
+}
+
+void fall_back(std::optional<std::string>& value, const char* variable) {
+  const char* const set = std::getenv(variable);
+  if (!value && set != nullptr && *set != '\0') {
+    value = set;
+  }
+}
+
 // Not through CLI11, which also applies the variables of commands that were not chosen.
 void add_variables(Arguments& arguments, bool replaying) {
-  const auto fall_back = [](std::optional<std::string>& value, const char* name) {
-    const char* const set = std::getenv(name);
-    if (!value && set != nullptr && *set != '\0') {
-      value = set;
-    }
-  };
   // Either flag beats both variables.
   if (!arguments.file && !arguments.limit) {
     fall_back(arguments.file, "PENSTOCK_CONFIG");
@@ -86,10 +143,19 @@ int run(int count, char** words) {
       ->type_name("LOG")
       ->required();
 
+  AdminArguments admin;
+  add_admin_commands(app, admin);
+
   try {
     app.parse(count, words);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
+  }
+  if (!admin.command.empty()) {
+    fall_back(admin.address, "PENSTOCK_ADMIN");
+    fall_back(admin.file, "PENSTOCK_CONFIG");
+    fall_back(admin.token, "PENSTOCK_ADMIN_TOKEN");
+    return penstock::cli::admin(admin);
   }
   add_variables(arguments, replay.parsed());
   const std::optional<std::int64_t> threads = penstock::parse_digits(arguments.threads.value_or("1"));

@@ -48,11 +48,13 @@ const Attribute* way_out(const PolicySet& set, const std::vector<policy::PolicyI
 
 void advise_on_overrides(const Node& node, const PolicySet& set, std::vector<Warning>& warnings) {
   const Node* const overrides = node.find("overrides");
+  std::set<std::string_view> told;
   for (const Node* item : overrides != nullptr ? overrides->items("overrides") : std::vector<const Node*>()) {
     for (const auto& [name, values] : item->find("when")->entries("when")) {
       const Attribute& attribute = set.attributes[set.attribute_ids.at(name->text("attribute"))];
       if (values->kind() != Node::Kind::null &&
-          (client_sends(attribute) || (attribute.name == "host" && !attribute.trusted))) {
+          (client_sends(attribute) || (attribute.name == "host" && !attribute.trusted)) &&
+          told.insert(attribute.name).second) {
         warnings.push_back(
             {name->place(),
              fmt::format("a client can select this override by sending its own '{}'; take that "
@@ -91,6 +93,12 @@ void advise_on_identity(const Node& root, const PolicySet& set, bool proxying,
                                      what, attribute->name)});
     }
   };
+  const auto counts_slots = [&](policy::PolicyId id) {
+    return !set.policies[id].shadow &&
+           std::ranges::any_of(set.policies[id].limits, [](const policy::Limit& limit) {
+             return limit.base.rule && limit.base.rule->algorithm == algorithms::Algorithm::concurrency;
+           });
+  };
   std::set<policy::PolicyId> routed(set.always.begin(), set.always.end());
   const Node* const routes = root.find("routes");
   const std::vector<const Node*> nodes =
@@ -98,6 +106,15 @@ void advise_on_identity(const Node& root, const PolicySet& set, bool proxying,
   for (std::size_t i = 0; i < nodes.size(); ++i) {
     const policy::Route& route = set.routes.all()[i];
     routed.insert(route.policies.begin(), route.policies.end());
+    if (!proxying && (route.settles() || std::ranges::any_of(route.policies, counts_slots) ||
+                      std::ranges::any_of(set.always, counts_slots))) {
+      warnings.push_back(
+          {nodes[i]->place(),
+           fmt::format("route {} needs its requests settled, and forward auth cannot: it refuses "
+                       "a concurrency limit, and ignores count and cost_from; use the proxy, or /v1/check "
+                       "with a hold",
+                       quote(route.match))});
+    }
     advise(*nodes[i], "route " + quote(route.match), route.policies);
   }
   if (const Node* always = root.find("always"); always != nullptr && nodes.empty()) {

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "base/file.hpp"
 #include "base/text.hpp"
 #include "config/policies.hpp"
 
@@ -133,8 +132,8 @@ void read_jwt(const Node& section, const Context& context, policy::PolicySet& se
   for (const auto& [key, parse] :
        {std::pair{"key_file", &JwtKey::from_pem}, std::pair{"jwks_file", &JwtKey::from_jwks}}) {
     if (const Node* node = section.find(key)) {
-      const std::vector<JwtKey> found = node->require(parse(
-          with_line_feeds(node->require(read_file(context.folder / node->text(key), max_key_file_bytes)))));
+      const std::vector<JwtKey> found =
+          node->require(parse(with_line_feeds(context.read(*node, max_key_file_bytes))));
       keys.insert(keys.end(), found.begin(), found.end());
     }
   }

@@ -1,6 +1,7 @@
 #include "config/config.hpp"
 
 #include <fmt/core.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 
@@ -24,8 +25,12 @@ Result<Config> read(const Node& root, const std::string& path, const Overrides& 
                   {"store", "listen", "server", "gateway", "proxy", "jwt", "client_ip", "headers",
                    "attributes", "policies", "always", "routes"},
                   "x-");
-  const Context context{.folder = std::filesystem::path(path).parent_path(), .overrides = overrides};
   Config config;
+  const Context context{
+      .folder = std::filesystem::path(path).parent_path(), .overrides = overrides, .files = config.files};
+  for (const std::string_view section : {"store", "listen", "server", "gateway", "proxy"}) {
+    config.settings_hash = config.settings_hash * 31 + section_of(root, section).hash();
+  }
   policy::PolicySet set;
   if (std::optional<Error> error = read_store(root, context, config.store, set.fingerprinter)) {
     return *std::move(error);
@@ -37,10 +42,14 @@ Result<Config> read(const Node& root, const std::string& path, const Overrides& 
     return *std::move(error);
   }
   if (const Node* section = root.find("client_ip")) {
-    read_client_ip(*section, context.folder, set.client_ip);
+    read_client_ip(*section, context, set.client_ip);
   }
   if (const Node* section = root.find("headers")) {
     read_header_styles(*section, set.headers);
+  }
+  if (overrides.previous) {
+    set.live = overrides.previous->live;
+    set.fingerprinter = overrides.previous->fingerprinter;
   }
   read_attributes(root, context, set);
   const Node* const policies = root.find("policies");
@@ -74,11 +83,50 @@ Result<Config> load_text(std::string text, const std::string& path, const Overri
 }
 
 Result<Config> load_file(const std::string& path, const Overrides& overrides) {
+  const FileStamp stamp = FileStamp::of(path);
   Result<std::string> text = read_file(path, max_file_bytes);
   if (!text) {
     return text.error();
   }
-  return load_text(*std::move(text), path, overrides);
+  Result<Config> config = load_text(*std::move(text), path, overrides);
+  if (config) {
+    config->files.push_back(stamp);
+  }
+  return config;
+}
+
+Result<Listener> load_admin_listener(const std::optional<std::string>& path,
+                                     const std::optional<std::string>& address,
+                                     const std::optional<std::string>& token) {
+  Result<std::string> text = path ? read_file(*path, max_file_bytes) : std::string();
+  if (!text) {
+    return text.error();
+  }
+  std::vector<FileStamp> files;
+  const Context context{
+      .folder = std::filesystem::path(path.value_or("")).parent_path(), .overrides = {}, .files = files};
+  Listener listener = Server().admin;
+  try {
+    const Document document(*std::move(text));
+    if (const Node* node = section_of(document.root(), "listen").find("admin")) {
+      read_listener(*node, context, !token, listener);
+    }
+  } catch (const Fault& fault) {
+    return Error{"bad_config", located(path.value_or(""), fault.place) + ": " + fault.what()};
+  }
+  listener.token = token.value_or(listener.token);
+  if (std::optional<Error> error = address ? set_address(*address, listener) : std::nullopt) {
+    return *std::move(error);
+  }
+  return listener;
+}
+
+FileStamp FileStamp::of(const std::string& path) {
+  struct stat status{};
+  ::stat(path.c_str(), &status);
+  return {.path = path,
+          .marks = {static_cast<std::int64_t>(status.st_dev), static_cast<std::int64_t>(status.st_ino),
+                    status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec}};
 }
 
 Result<Config> load_limit(std::string_view rate, const Overrides& overrides) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 #include <string>
@@ -12,7 +13,7 @@
 
 namespace penstock::config {
 
-inline constexpr std::size_t max_file_bytes = 4 << 20;
+inline constexpr std::size_t max_file_bytes = 32 << 20;
 inline constexpr std::int64_t max_threads = 1024;
 
 struct Listener {
@@ -53,11 +54,22 @@ struct Advice {
   std::string message;  // `cause; remedy`
 };
 
+// Enough to tell that a file has changed, or that its path now leads to another.
+struct FileStamp {
+  std::string path;
+  std::array<std::int64_t, 5> marks{};
+
+  static FileStamp of(const std::string& path);
+  friend bool operator==(const FileStamp&, const FileStamp&) = default;
+};
+
 struct Config {
   std::shared_ptr<const policy::PolicySet> policies;
   store::Options store;
   Server server;
   std::vector<Advice> warnings;
+  std::vector<FileStamp> files;     // Each as it was just before it was read.
+  std::uint64_t settings_hash = 0;  // Of the sections that a reload leaves alone.
 };
 
 // What flags and variables say, which beats the file.
@@ -72,6 +84,8 @@ struct Overrides {
   std::optional<std::string> store_password{};
   // Whether the listeners will open. If not, their secrets are not read and their access is not checked.
   bool listening = true;
+  // For a reload: the set whose live overrides and hashing of secrets carry on.
+  std::shared_ptr<const policy::PolicySet> previous{};
 };
 
 // An error in the text reads `file:line:column: cause; remedy`. Paths in it are relative to its folder.
@@ -80,5 +94,14 @@ Result<Config> load_text(std::string text, const std::string& path, const Overri
 
 // One policy, `default`, that holds each address to `rate` on every route.
 Result<Config> load_limit(std::string_view rate, const Overrides& overrides = {});
+
+// The admin port as a client finds it: by the file, if one is given, and by what beats the file.
+Result<Listener> load_admin_listener(const std::optional<std::string>& path,
+                                     const std::optional<std::string>& address,
+                                     const std::optional<std::string>& token);
+
+// What an override with these numbers, in YAML or JSON, makes of a limit.
+Result<policy::Tier> read_tier(const policy::PolicySet& set, std::string_view policy, std::string_view limit,
+                               std::string numbers);
 
 }  // namespace penstock::config

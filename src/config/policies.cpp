@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "config/values.hpp"
 #include "policy/rate.hpp"
 
 namespace penstock::config {
@@ -19,6 +20,8 @@ using policy::Tier;
 
 constexpr std::size_t max_name_length = 64;
 constexpr std::size_t max_subject_parts = 16;
+constexpr std::size_t max_block_steps = 16;
+constexpr Micros usual_quiet_spell = std::chrono::hours{24};
 constexpr std::int64_t long_log = 10'000;
 
 bool says(const Node& node, std::string_view word) {
@@ -59,6 +62,9 @@ void read_capacity(const Node& node, Rule& rule) {
   if (const Node* queue = only_for("queue", Algorithm::leaky_bucket)) {
     rule.capacity = queue->number("queue", 0, algorithms::max_count) + 1;
   }
+  if (const Node* most = only_for("max", Algorithm::concurrency)) {
+    rule.count = rule.capacity = most->number("max", 0, algorithms::max_count);
+  }
   if (rule.algorithm == Algorithm::leaky_bucket && rule.count == 0) {
     node.fail(
         "a leaky bucket with a zero rate never drains; raise the rate, or refuse all with a token_bucket");
@@ -74,13 +80,17 @@ void read_capacity(const Node& node, Rule& rule) {
 const Node* rate_in(const Node& node) { return node.kind() == Node::Kind::map ? node.find("rate") : &node; }
 
 Rule read_rate(const Node& rate, Algorithm algorithm, const cctz::time_zone& zone) {
+  if (algorithm == Algorithm::concurrency) {
+    rate.fail("a concurrency limit has no rate; give it a max, as in {max: 3}");
+  }
   return rate.require(policy::parse_rate(rate.text("a rate, such as 100/min,"), algorithm, zone));
 }
 
 Base read_base(const Node& node) {
   Base base;
   if (node.kind() == Node::Kind::map) {
-    node.allow_keys("a limit", {"rate", "algorithm", "burst", "queue", "timezone", "per"});
+    node.allow_keys("a limit", {"rate", "algorithm", "burst", "queue", "max", "timezone", "per", "cost",
+                                "block", "forget"});
   }
   if (const Node* algorithm = node.find("algorithm")) {
     base.rule.algorithm = static_cast<Algorithm>(algorithm->choice("algorithm", algorithms::algorithm_names));
@@ -95,10 +105,15 @@ Base read_base(const Node& node) {
     base.zone = *zone;
   }
   const Node* const rate = rate_in(node);
-  if (rate == nullptr) {
+  if (rate != nullptr) {
+    base.rule = read_rate(*rate, base.rule.algorithm, base.zone);
+  } else if (base.rule.algorithm != Algorithm::concurrency) {
     node.fail("this limit has no rate; add one, such as rate: 100/min");
+  } else if (node.find("max") == nullptr) {
+    node.fail("this concurrency limit has no max; add one, such as max: 3");
+  } else {
+    base.rule.window = std::chrono::milliseconds{1};  // A hold sets it.
   }
-  base.rule = read_rate(*rate, base.rule.algorithm, base.zone);
   if (timezone != nullptr && !base.rule.calendar) {
     timezone->fail(
         "timezone has no effect here; remove it, or use algorithm: fixed_window with a rate per "
@@ -113,7 +128,7 @@ std::optional<Rule> read_changed(const Node& node, const Base& base) {
     return std::nullopt;
   }
   if (node.kind() == Node::Kind::map) {
-    node.allow_keys("an override's limit", {"rate", "burst", "queue"});
+    node.allow_keys("an override's limit", {"rate", "burst", "queue", "max"});
   }
   Rule rule = base.rule;
   if (const Node* rate = rate_in(node)) {
@@ -124,6 +139,42 @@ std::optional<Rule> read_changed(const Node& node, const Base& base) {
   }
   read_capacity(node, rule);
   return rule;
+}
+
+void read_extras(const Node& node, Algorithm algorithm, Limit& limit) {
+  const Node* const cost = node.find("cost");
+  const Node* const block = node.find("block");
+  const Node* const forget = node.find("forget");
+  if (algorithm == Algorithm::concurrency) {
+    if (const Node* extra = cost != nullptr ? cost : block) {
+      extra->fail(
+          "a concurrency limit counts each open hold as 1, and open holds start no block; remove this");
+    }
+    limit.fixed_cost = 1;
+  }
+  if (cost != nullptr) {
+    limit.fixed_cost = cost->number("cost", 1, algorithms::max_count);
+  }
+  if (block != nullptr) {
+    for (const Node* step : block->items("block")) {
+      limit.block_steps.push_back(step->require(policy::parse_duration(step->text("block"))));
+    }
+    if (limit.block_steps.empty() || limit.block_steps.size() > max_block_steps) {
+      block->fail(
+          fmt::format("block lists {} lengths; give 1 to {}", limit.block_steps.size(), max_block_steps));
+    }
+  }
+  if (forget != nullptr && limit.block_steps.size() < 2) {
+    forget->fail("forget says when a block stops escalating; remove it, or list several lengths under block");
+  }
+  limit.forget_after = limit.block_steps.size() > 1 ? usual_quiet_spell : std::chrono::milliseconds{1};
+  read_duration(node, "forget", limit.forget_after);
+  limit.held_suffix = policy::key_suffix(limit.name, {.algorithm = Algorithm::held});
+  limit.block_suffix = policy::key_suffix(limit.name, {.algorithm = Algorithm::block});
+}
+
+Tier tier_of(const Limit& limit, const std::optional<Rule>& rule) {
+  return {.rule = rule, .key_suffix = rule ? policy::key_suffix(limit.name, *rule) : ""};
 }
 
 class PolicyReader {
@@ -232,6 +283,7 @@ class PolicyReader {
     Limit& limit = policy_.limits.emplace_back(Limit{.name = name});
     limit.per = per != nullptr ? read_per(*per) : usual_per;
     limit.base = make_tier(node, limit, base.rule);
+    read_extras(node, base.rule.algorithm, limit);
     if (base.rule.algorithm == Algorithm::fixed_window &&
         std::ranges::find(limit.per, policy::ip_attribute) != limit.per.end()) {
       warn(node, limit,
@@ -245,7 +297,7 @@ class PolicyReader {
       warn(node, limit,
            "is a sliding log above 10,000, and stores an entry for each request; use sliding_counter");
     }
-    return {.rule = rule, .key_suffix = rule ? policy::key_suffix(limit.name, *rule) : ""};
+    return tier_of(limit, rule);
   }
 
   policy::Condition read_condition(const Node& name, const Node& node) {
@@ -284,31 +336,23 @@ class PolicyReader {
       node.fail(
           "an override needs when and limits; write it like {when: {plan: pro}, limits: {minute: 500/min}}");
     }
-    std::vector<policy::Condition> conditions;
+    const auto conditions = std::make_shared<std::vector<policy::Condition>>();
     for (const auto& [name, values] : when->entries("when")) {
-      conditions.push_back(read_condition(*name, *values));
+      conditions->push_back(read_condition(*name, *values));
     }
     if (says(*limits, "unlimited")) {
       for (Limit& limit : policy_.limits) {
-        limit.overrides.push_back({.when = conditions});
+        limit.overrides.add({.when = conditions});
       }
       return;
     }
-    std::vector<std::string_view> names;
-    names.reserve(policy_.limits.size());
-    for (const Limit& limit : policy_.limits) {
-      names.emplace_back(limit.name);
-    }
     for (const auto& [key, changed] : limits->entries("an override's limits, unless `unlimited`,")) {
-      const std::string& name = key->text("limit");
-      const auto index = static_cast<std::size_t>(std::ranges::find(names, name) - names.begin());
-      if (index == names.size()) {
-        key->fail(
-            fmt::format("policy '{}' has no limit {}; {}", policy_.name, quote(name), suggest(name, names)));
-      }
+      const auto index = static_cast<std::size_t>(key->require(policy_.find_limit(key->text("limit"))) -
+                                                  policy_.limits.data());
       Limit& limit = policy_.limits[index];
-      limit.overrides.push_back(make_tier(*changed, limit, read_changed(*changed, bases_[index])));
-      limit.overrides.back().when = conditions;
+      Tier tier = make_tier(*changed, limit, read_changed(*changed, bases_[index]));
+      tier.when = conditions;
+      limit.overrides.add(std::move(tier));
     }
   }
 
@@ -319,6 +363,22 @@ class PolicyReader {
 };
 
 }  // namespace
+
+Result<Tier> read_tier(const policy::PolicySet& set, std::string_view policy, std::string_view limit,
+                       std::string numbers) {
+  const Result<policy::PolicyId> id = set.find_policy(policy);
+  const Result<const Limit*> found = id ? set.policies[*id].find_limit(limit) : id.error();
+  if (!found) {
+    return found.error();
+  }
+  Base base{.rule = (*found)->base.rule.value_or(Rule{})};
+  base.zone = base.rule.calendar ? base.rule.calendar->zone() : base.zone;
+  try {
+    return tier_of(**found, read_changed(Document(std::move(numbers)).root(), base));
+  } catch (const Fault& fault) {
+    return Error{"bad_limit", fmt::format("limit '{}' of policy '{}': {}", limit, policy, fault.what())};
+  }
+}
 
 const std::string& read_name(const Node& node, std::string_view what) {
   const std::string& name = node.text(what);

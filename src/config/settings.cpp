@@ -32,30 +32,6 @@ void read_redis(const Node& section, const Context& context, store::redis::Optio
   }
 }
 
-void read_listener(const Node& node, const Context& context, bool read_token, Listener& listener) {
-  const Node* address = &node;
-  if (node.kind() == Node::Kind::map) {
-    node.allow_keys("a listener", {"address", "token", "token_file", "token_env", "tls", "insecure"});
-    address = node.find("address");
-  }
-  if (address != nullptr) {
-    address->refuse_if(set_address(address->text("a listener's address"), listener));
-  }
-  if (read_token) {
-    read_secret(node, "token", context, listener.token);
-  }
-  if (const Node* insecure = node.find("insecure")) {
-    listener.insecure = insecure->flag("insecure");
-  }
-  if (const Node* tls = node.find("tls")) {
-    tls->allow_keys("a listener's tls", {"cert_file", "key_file", "ca_file"});
-    listener.tls = read_tls(*tls, context);
-    if (listener.tls->cert_file.empty()) {
-      tls->fail("tls has no certificate; give cert_file and key_file");
-    }
-  }
-}
-
 std::optional<std::string> access_fault(std::string_view name, const Listener& listener) {
   if (trim(listener.token) != listener.token || std::ranges::any_of(listener.token, is_control)) {
     return fmt::format("the {} token cannot travel in a header; remove its line breaks and outer spaces",
@@ -95,6 +71,30 @@ std::optional<Error> set_up_listener(const Node& listen, std::string_view name, 
 }
 
 }  // namespace
+
+void read_listener(const Node& node, const Context& context, bool read_token, Listener& listener) {
+  const Node* address = &node;
+  if (node.kind() == Node::Kind::map) {
+    node.allow_keys("a listener", {"address", "token", "token_file", "token_env", "tls", "insecure"});
+    address = node.find("address");
+  }
+  if (address != nullptr) {
+    address->refuse_if(set_address(address->text("a listener's address"), listener));
+  }
+  if (read_token) {
+    read_secret(node, "token", context, listener.token);
+  }
+  if (const Node* insecure = node.find("insecure")) {
+    listener.insecure = insecure->flag("insecure");
+  }
+  if (const Node* tls = node.find("tls")) {
+    tls->allow_keys("a listener's tls", {"cert_file", "key_file", "ca_file"});
+    listener.tls = read_tls(*tls, context);
+    if (listener.tls->cert_file.empty()) {
+      tls->fail("tls has no certificate; give cert_file and key_file");
+    }
+  }
+}
 
 std::optional<Error> read_store(const Node& root, const Context& context, store::Options& options,
                                 Fingerprinter& fingerprinter) {

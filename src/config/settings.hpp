@@ -9,6 +9,8 @@ namespace penstock::config {
 std::optional<Error> read_store(const Node& root, const Context& context, store::Options& options,
                                 Fingerprinter& fingerprinter);
 
+void read_listener(const Node& node, const Context& context, bool read_token, Listener& listener);
+
 // `listen`, `server` and `gateway`.
 std::optional<Error> read_server(const Node& root, const Context& context, Server& server);
 

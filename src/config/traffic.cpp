@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "base/file.hpp"
 #include "base/text.hpp"
 #include "config/attributes.hpp"
 #include "policy/path.hpp"
@@ -15,10 +14,9 @@ namespace {
 constexpr std::size_t max_range_file_bytes = 1 << 20;
 
 // One range a line; `#` starts a comment.
-void read_range_file(const Node& node, const std::filesystem::path& folder,
-                     std::vector<net::IpRange>& ranges) {
-  const std::string path = folder / node.text("file");
-  const std::string text = with_line_feeds(node.require(read_file(path, max_range_file_bytes)));
+void read_range_file(const Node& node, const Context& context, std::vector<net::IpRange>& ranges) {
+  const std::string path = context.folder / node.text("file");
+  const std::string text = with_line_feeds(context.read(node, max_range_file_bytes));
   const std::size_t before = ranges.size();
   std::string_view rest = text;
   for (int number = 1; !rest.empty(); ++number) {
@@ -48,10 +46,13 @@ std::vector<policy::PolicyId> read_policy_list(const Node& node, std::string_vie
   all.erase(std::ranges::unique(all).begin(), all.end());
   std::size_t limits = 0;
   for (const policy::PolicyId id : all) {
-    limits += set.policies[id].limits.size();
+    for (const policy::Limit& limit : set.policies[id].limits) {
+      limits += limit.block_steps.empty() ? 1U : 3U;
+    }
   }
   if (limits > store::max_charges) {
-    node.fail(fmt::format("{} limits apply here; use {} at most", limits, store::max_charges));
+    node.fail(fmt::format("{} limits apply here, counting one that blocks as three; use {} at most", limits,
+                          store::max_charges));
   }
   return ids;
 }
@@ -68,7 +69,7 @@ std::string read_host(const Node& node) {
 }
 
 void read_route(const Node& node, policy::PolicySet& set) {
-  node.allow_keys("a route", {"match", "host", "policies", "cost"});
+  node.allow_keys("a route", {"match", "host", "policies", "cost", "count", "cost_from", "hold"});
   const Node* const match = node.find("match");
   const Node* const policies = node.find("policies");
   if (match == nullptr || policies == nullptr) {
@@ -79,6 +80,18 @@ void read_route(const Node& node, policy::PolicySet& set) {
   if (const Node* cost = node.find("cost")) {
     route.cost = cost->number("cost", 1, algorithms::max_count);
   }
+  if (const Node* statuses = node.find("count")) {
+    for (const Node* status : statuses->items("count")) {
+      route.counted_statuses.push_back(status->number("a status", 100, 599));
+    }
+    if (route.counted_statuses.empty()) {
+      statuses->fail("count lists no status, so nothing would be charged; name some, as in [401, 403]");
+    }
+  }
+  if (const Node* header = node.find("cost_from")) {
+    route.cost_header = read_header_name(*header);
+  }
+  read_duration(node, "hold", route.hold);
   if (const Node* hosts = node.find("host")) {
     for (const Node* host : hosts->items("host")) {
       route.hosts.push_back(read_host(*host));
@@ -89,13 +102,13 @@ void read_route(const Node& node, policy::PolicySet& set) {
 
 }  // namespace
 
-void read_client_ip(const Node& section, const std::filesystem::path& folder, policy::ClientIp& client_ip) {
+void read_client_ip(const Node& section, const Context& context, policy::ClientIp& client_ip) {
   section.allow_keys("client_ip", {"trusted_proxies", "header", "ipv6_prefix", "require_trusted"});
   if (const Node* proxies = section.find("trusted_proxies")) {
     for (const Node* item : proxies->items("trusted_proxies")) {
       if (const Node* file = item->find("file")) {
         item->allow_keys("an entry of trusted_proxies", {"file"});
-        read_range_file(*file, folder, client_ip.trusted_proxies);
+        read_range_file(*file, context, client_ip.trusted_proxies);
       } else {
         read_ranges(*item, client_ip.trusted_proxies);
       }

@@ -16,6 +16,12 @@ constexpr std::size_t max_secret_bytes = 4096;
 
 }  // namespace
 
+std::string Context::read(const Node& name, std::size_t max_bytes) const {
+  const std::string path = folder / name.text("a file's path");
+  files.push_back(FileStamp::of(path));
+  return name.require(read_file(path, max_bytes));
+}
+
 const Node& section_of(const Node& parent, std::string_view key) {
   static const Node none;
   const Node* const section = parent.find(key);
@@ -50,7 +56,7 @@ void read_secret(const Node& section, const std::string& key, const Context& con
     }
     secret = node->text(name);
     if (suffix == "_file") {
-      secret = std::string(trim_unicode(node->require(read_file(context.folder / secret, max_secret_bytes))));
+      secret = std::string(trim_unicode(context.read(*node, max_secret_bytes)));
     } else if (suffix == "_env") {
       const char* const value = std::getenv(secret.c_str());
       if (value == nullptr) {

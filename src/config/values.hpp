@@ -12,6 +12,10 @@ namespace penstock::config {
 struct Context {
   std::filesystem::path folder;
   Overrides overrides;
+  std::vector<FileStamp>& files;
+
+  // The text of the file that `name` names, which is added to `files`.
+  [[nodiscard]] std::string read(const Node& name, std::size_t max_bytes) const;
 };
 
 // An empty one, if it is absent.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/crypto.hpp"
 #include "base/text.hpp"
 #include "policy/rate.hpp"
 
@@ -87,6 +88,17 @@ void Node::allow_keys(std::string_view what, std::span<const std::string_view> k
     }
     entry.key->fail(fmt::format("unknown key {} in {}; {}", quote(key), what, suggest(key, keys)));
   }
+}
+
+std::uint64_t Node::hash() const {
+  std::uint64_t sum = stable_hash(text_);
+  for (const Node* item : items_) {
+    sum = sum * 31 + item->hash();
+  }
+  for (const Entry& entry : entries_) {
+    sum += (entry.key->hash() | 1) * entry.value->hash();
+  }
+  return sum;
 }
 
 const Node* Node::find(std::string_view key) const {

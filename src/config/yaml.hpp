@@ -16,7 +16,7 @@
 namespace penstock::config {
 
 inline constexpr std::size_t max_yaml_depth = 32;
-inline constexpr std::size_t max_yaml_nodes = 1'000'000;  // With every alias written out.
+inline constexpr std::size_t max_yaml_nodes = 4'000'000;  // With every alias written out.
 inline constexpr std::size_t max_yaml_bytes = 64 << 20;   // Likewise.
 
 struct Place {
@@ -78,6 +78,9 @@ class Node {
   void allow_keys(std::string_view what, Words keys, std::string_view ignored_prefix = {}) const {
     allow_keys(what, std::span(keys), ignored_prefix);
   }
+
+  // The same for equal content, however it is laid out.
+  [[nodiscard]] std::uint64_t hash() const;
 
   // The value under `key` in a map, or nullptr.
   [[nodiscard]] const Node* find(std::string_view key) const;

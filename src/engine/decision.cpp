@@ -18,7 +18,7 @@ Decision to_decision(const Job& job, policy::HeaderStyles styles) {
     decision.limits.push_back({.policy = std::string(charge.policy),
                                .name = std::string(charge.name),
                                .subject = std::string(job.bill.subject(charge)),
-                               .allowed = charge.fits,
+                               .allowed = line.admits(),
                                .shadow = charge.group != 0,
                                .limit = charge.rule.capacity,
                                .remaining = line.standing.remaining,
@@ -27,6 +27,7 @@ Decision to_decision(const Job& job, policy::HeaderStyles styles) {
   for_each_header(verdict, styles, [&](std::string_view name, std::string_view value) {
     decision.headers.emplace_back(name, value);
   });
+  decision.ticket = job.ticket();
   return decision;
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <thread>
 
+#include "engine/rulebook.hpp"
 #include "store/memory/snapshot.hpp"
 #include "store/options.hpp"
 
@@ -19,7 +20,8 @@ namespace penstock::engine {
 class Engine {
  public:
   // Fails if TLS files or the snapshot cannot be used. A Redis that is down is no failure.
-  static Result<std::unique_ptr<Engine>> open(store::Options options);
+  static Result<std::unique_ptr<Engine>> open(store::Options options,
+                                              std::shared_ptr<const policy::PolicySet> policies);
 
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
@@ -34,16 +36,18 @@ class Engine {
 
   [[nodiscard]] std::optional<store::Trouble> trouble() const;
 
+  [[nodiscard]] Rulebook& rulebook() { return rulebook_; }
   [[nodiscard]] const store::Options& options() const { return options_; }
 
  private:
   friend class Worker;
 
-  explicit Engine(store::Options options);
+  Engine(store::Options options, std::shared_ptr<const policy::PolicySet> policies);
   void keep_up(const std::stop_token& stop);
   void note_no_room();
 
   store::Options options_;
+  Rulebook rulebook_;
   store::memory::MemoryStore memory_;  // With Redis, it holds the limits that fall back to this process.
   std::unique_ptr<store::redis::Context> redis_;
   std::optional<store::memory::Snapshot> snapshot_;

@@ -37,6 +37,10 @@ void append_ietf(std::string& out, const Verdict& verdict, int draft) {
     out += std::exchange(separator, ", ");
     append_name(out, verdict, line);
     append_field(out, ";q=", rule.count);
+    if (rule.algorithm == algorithms::Algorithm::concurrency) {
+      out += R"(;qu="concurrent-requests")";
+      continue;
+    }
     const algorithms::Period period = rule.calendar ? period_at(rule, time_of(line.charge->seen))
                                                     : algorithms::Period{{}, Instant{rule.window}};
     const Micros window = period.ends_at - period.starts_at;

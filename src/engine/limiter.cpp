@@ -8,6 +8,7 @@
 #include "config/config.hpp"
 #include "engine/decision.hpp"
 #include "policy/query.hpp"
+#include "policy/ticket.hpp"
 
 namespace penstock {
 namespace {
@@ -18,6 +19,7 @@ constexpr Micros connection_patience = std::chrono::seconds{1};
 class IoThread {
  public:
   explicit IoThread(engine::Engine& engine) : worker_(engine, loop_) {
+    worker_.follow_overrides();
     worker_.await_store(connection_patience);
     thread_ = std::jthread([this] { loop_.run(); });
   }
@@ -38,7 +40,7 @@ class IoThread {
       });
     };
     loop_.post([&] {
-      if (worker_.decide(job)) {
+      if (job.bill.purpose == store::Purpose::charge ? worker_.decide(job) : worker_.amend(job)) {
         job.on_decided();
       }
     });
@@ -69,7 +71,7 @@ class Limiter::Impl {
         return std::clamp(std::chrono::floor<Micros>(clock()), Instant{}, latest_instant);
       };
     }
-    Result<std::unique_ptr<engine::Engine>> engine = engine::Engine::open(config->store);
+    Result<std::unique_ptr<engine::Engine>> engine = engine::Engine::open(config->store, config->policies);
     if (!engine) {
       return engine.error();
     }
@@ -92,15 +94,29 @@ class Limiter::Impl {
     if (std::optional<Error> error = query.resolve(*policies_, check, job.bill)) {
       return *std::move(error);
     }
+    run(job);
+    return to_decision(job, policies_->headers);
+  }
+
+  [[nodiscard]] Result<bool> settle(const std::string& ticket, std::optional<std::int64_t> cost) const {
+    engine::Job job;
+    if (std::optional<Error> error = policy::read_ticket(ticket, cost, job.bill)) {
+      return *std::move(error);
+    }
+    run(job);
+    return job.bill.failure == store::Failure::none ? Result<bool>(job.bill.amended)
+                                                    : engine::amendment_failure();
+  }
+
+ private:
+  void run(engine::Job& job) const {
     if (io_) {
       io_->decide(job);
     } else {
       engine::Worker::decide_in_memory(*engine_, job);
     }
-    return to_decision(job, policies_->headers);
   }
 
- private:
   std::shared_ptr<const policy::PolicySet> policies_;
   std::unique_ptr<engine::Engine> engine_;
   std::unique_ptr<IoThread> io_;
@@ -124,6 +140,10 @@ Result<Decision> Limiter::check(const Check& check) const {
     return Error{"bad_request", "neither 'policies' nor 'request' is given; give one of them"};
   }
   return impl_->check(check);
+}
+
+Result<bool> Limiter::settle(const std::string& ticket, std::optional<std::int64_t> cost) const {
+  return impl_->settle(ticket, cost);
 }
 
 }  // namespace penstock

@@ -15,6 +15,8 @@ struct Verdict {
     const store::Charge* charge;
     algorithms::Standing standing;
     std::optional<Micros> wait;  // Zero if it admits; empty if it never can.
+
+    [[nodiscard]] bool admits() const { return wait == Micros::zero(); }
   };
 
   Reason reason = Reason::ok;

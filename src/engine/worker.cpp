@@ -20,7 +20,9 @@ void Worker::decide_in_memory(Engine& engine, Job& job) {
   if (job.bill.failure != Failure::none) {
     engine.note_no_room();
   }
-  job.verdict.reach(job.bill);
+  if (job.bill.purpose == store::Purpose::charge) {
+    job.verdict.reach(job.bill);
+  }
 }
 
 bool Worker::decide(Job& job) {
@@ -40,6 +42,55 @@ bool Worker::decide(Job& job) {
   return true;
 }
 
+Error amendment_failure() {
+  return {"store_unavailable", "the store did not confirm this; send it again, which is safe"};
+}
+
+bool Worker::amend(Job& job) {
+  Bill& bill = job.bill;
+  if (!redis_ || bill.charges.empty()) {
+    decide_in_memory(engine_, job);
+    return true;
+  }
+  // What was counted here while Redis was away is amended here.
+  local_.begin_part_of(bill);
+  for (const Charge& charge : bill.charges) {
+    local_.copy_charge(bill, charge).rule = share_of(charge.rule, engine_.options_.instances);
+  }
+  engine_.memory_.apply(local_);
+  const auto merge = [&bill, here = local_.amended] {
+    bill.amended = bill.amended || here;
+    bill.failure = here && bill.purpose == store::Purpose::settle ? Failure::none : bill.failure;
+  };
+  bill.on_answer = [&job, merge] {
+    merge();
+    job.on_decided();
+  };
+  const bool at_once = redis_->submit(bill);
+  if (at_once) {
+    merge();
+  }
+  return at_once;
+}
+
+void Worker::follow_overrides() {
+  if (redis_) {
+    redis_->follow(engine_.rulebook().replica());
+  }
+}
+
+void Worker::write(std::vector<store::Change> changes,
+                   const std::function<void(const std::optional<Error>&)>& on_written) {
+  if (redis_ && !changes.empty()) {
+    redis_->write(std::move(changes), on_written);
+    return;
+  }
+  for (const store::Change& change : changes) {
+    engine_.rulebook().apply(change);
+  }
+  on_written(std::nullopt);
+}
+
 void Worker::conclude(Job& job) {
   if (job.bill.failure != Failure::none) {
     count_locally(job.bill);
@@ -53,7 +104,7 @@ void Worker::count_locally(Bill& bill) {
            (charge.on_store_error == FailureMode::local ||
             (charge.on_store_error == FailureMode::allow && bill.failure == Failure::overloaded));
   };
-  local_.clear();
+  local_.begin_part_of(bill);
   for (const Charge& charge : bill.charges) {
     if (!charge.counted && charge.on_store_error == FailureMode::deny) {
       bill.judge();
@@ -65,8 +116,6 @@ void Worker::count_locally(Bill& bill) {
   }
   // On a cluster, the slots that did answer may have refused.
   local_.dry_run = !bill.judge() || bill.dry_run;
-  local_.max_delay = bill.max_delay;
-  local_.time = bill.time;
   engine_.memory_.apply(local_);
   auto counted = local_.charges.begin();
   for (Charge& charge : bill.charges) {

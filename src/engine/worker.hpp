@@ -15,13 +15,22 @@ namespace penstock::engine {
 
 // One check on its way through the engine. Meant to be filled again, which allocates nothing.
 struct Job {
+  std::shared_ptr<const policy::PolicySet> policies{};  // Keeps what the bill borrows across a reload.
   store::Bill bill;
   Verdict verdict;
   std::function<void()> on_decided;
 
+  // For a hold that was opened; otherwise empty.
+  [[nodiscard]] std::string_view ticket() const {
+    return verdict.allowed() && !bill.dry_run ? std::string_view(bill.ticket) : "";
+  }
+
   // When the verdict's delay is over. It runs from the decision, so a late reply changes no order.
   [[nodiscard]] Deadline slot() const { return bill.decided_at.value_or(Monotonic::now()) + verdict.delay; }
 };
+
+// What to tell the caller of a settle or a reset whose bill has failed.
+Error amendment_failure();
 
 // Decides from one thread: it asks the store, and applies the failure modes.
 class Worker {
@@ -34,8 +43,18 @@ class Worker {
   // store's timeout, and until then the job must not be touched or destroyed.
   bool decide(Job& job);
 
-  // The same, for the memory store only, from any thread.
+  // Either, for the memory store only, from any thread.
   static void decide_in_memory(Engine& engine, Job& job);
+
+  // Like decide(), for a settle or a reset. The bill's `failure` and `amended` are the answer.
+  bool amend(Job& job);
+
+  // From now on keeps the process's live overrides in step with Redis. One worker does that.
+  void follow_overrides();
+
+  // Changes live overrides, for the worker that follows them. Calls back once, perhaps at once.
+  void write(std::vector<store::Change> changes,
+             const std::function<void(const std::optional<Error>&)>& on_written);
 
   // Runs the loop until the first attempt to reach Redis has ended, for `patience` at most.
   void await_store(Micros patience);

@@ -10,6 +10,7 @@
 
 #include "base/text.hpp"
 #include "json/tokens.hpp"
+#include "policy/rate.hpp"
 
 namespace penstock::json {
 namespace {
@@ -21,30 +22,40 @@ enum class Field : std::uint8_t {
   policies,
   request,
   attributes,
-  cost,
   dry_run,
   max_delay_ms,
+  hold,
+  cost,
+  ticket,
   time,
   method,
   path,
   host
 };
 
-constexpr std::array<std::string_view, 10> field_names{
-    "policies", "request", "attributes", "cost", "dry_run", "max_delay_ms", "time", "method", "path", "host"};
-constexpr std::array<std::string_view, 10> field_forms{
+// In such an order that each form's fields lie together.
+constexpr std::array<std::string_view, 12> field_names{"policies",     "request", "attributes", "dry_run",
+                                                       "max_delay_ms", "hold",    "cost",       "ticket",
+                                                       "time",         "method",  "path",       "host"};
+constexpr std::array<std::string_view, 12> field_forms{
     "a list of names",
     "an object with method, path and host",
     "an object",
-    "a whole number from 1 to 10^12",
     "true or false",
     "a whole number from 0",
+    "a length like \"5min\", from 1ms to 366d",
+    "a whole number from 1 to 10^12, or 0 to cancel a hold",
+    "a string",
     "a time like 2026-01-31T23:59:59.5Z, from 1970 to 2199",
     "a string",
     "a string",
     "a string"};
-constexpr std::size_t body_fields = 6;
-constexpr std::size_t record_fields = 7;
+constexpr std::size_t record_fields = 9;
+
+std::span<const std::string_view> fields_of(Form form) {
+  const std::span<const std::string_view> names = field_names;
+  return form == Form::settle ? names.subspan(6, 2) : names.first(form == Form::check ? 7 : record_fields);
+}
 
 std::optional<Instant> parse_time(std::string text) {
   if (text.size() > 10 && text[10] == ' ') {
@@ -63,7 +74,7 @@ std::optional<Instant> parse_time(std::string text) {
 // Fills a check straight from the parser's events.
 class Handler : public TokenHandler {
  public:
-  void start(Check& check, Instant* time) {
+  void start(Check& check, Form form) {
     check.policies.clear();
     check.request.reset();
     check.attributes.clear();
@@ -71,7 +82,9 @@ class Handler : public TokenHandler {
     check.dry_run = false;
     check.max_delay.reset();
     check_ = &check;
-    time_ = time;
+    check.hold.reset();
+    form_ = form;
+    extras = {};
     depth_ = 0;
     named_ = given_ = 0;
     take_token({});
@@ -85,12 +98,17 @@ class Handler : public TokenHandler {
   bool on_array_end(std::size_t /*size*/, error_code& /*code*/) { return leave(); }
 
   bool on_document_end(error_code& code) {
-    if (has(Field::policies) == has(Field::request)) {
+    const unsigned settle_fields = bit(Field::ticket) | bit(Field::cost) | bit(Field::time);
+    extras.settles = form_ == Form::settle || (has(Field::ticket) && (named_ & ~settle_fields) == 0);
+    if (extras.settles && !has(Field::ticket)) {
+      return fail(code, "bad_request", "'ticket' is missing; send the one that the check returned");
+    }
+    if (!extras.settles && has(Field::policies) == has(Field::request)) {
       return fail(code, "bad_request",
                   has(Field::policies) ? "both 'policies' and 'request' are given; give one of them"
                                        : "neither 'policies' nor 'request' is given; give one of them");
     }
-    return time_ == nullptr || has(Field::time) ||
+    return form_ != Form::record || has(Field::time) ||
            fail(code, "bad_request", "the record has no 'time'; add one");
   }
 
@@ -120,8 +138,7 @@ class Handler : public TokenHandler {
       return true;
     }
     const std::span<const std::string_view> names = field_names;
-    const auto known = depth_ == 1 ? names.first(time_ != nullptr ? record_fields : body_fields)
-                                   : names.subspan(record_fields);
+    const auto known = depth_ == 1 ? fields_of(form_) : names.subspan(record_fields);
     const auto found = std::ranges::find(known, name_);
     if (found == known.end()) {
       return fail(code, "unknown_field",
@@ -145,8 +162,13 @@ class Handler : public TokenHandler {
       *std::array{&request.method, &request.path, &request.host}.at(static_cast<std::size_t>(field_) -
                                                                     record_fields) = std::move(value);
     } else if (const std::optional<Instant> time = at_top(Field::time) ? parse_time(value) : std::nullopt) {
-      *time_ = *time;
+      extras.time = *time;
       given_ |= bit(field_);
+    } else if (at_top(Field::ticket)) {
+      extras.ticket = std::move(value);
+      given_ |= bit(field_);
+    } else if (const Result<Micros> length = at_top(Field::hold) ? policy::parse_duration(value) : Error{}) {
+      check_->hold = *length;
     } else {
       return misfit(code, "the string " + quote(value));
     }
@@ -163,6 +185,7 @@ class Handler : public TokenHandler {
   }
 
   std::optional<Error> error;
+  Extras extras;
 
  private:
   static unsigned bit(Field field) { return 1U << static_cast<unsigned>(field); }
@@ -220,7 +243,7 @@ class Handler : public TokenHandler {
   }
 
   Check* check_ = nullptr;
-  Instant* time_ = nullptr;
+  Form form_ = Form::check;
   int depth_ = 0;
   Field field_ = Field::policies;
   bool in_list_ = false;
@@ -244,12 +267,14 @@ struct CheckReader::Impl {
 CheckReader::CheckReader() : impl_(std::make_unique<Impl>()) {}
 CheckReader::~CheckReader() = default;
 
-std::optional<Error> CheckReader::read(std::string_view text, Check& check, Instant* time) {
+const Extras& CheckReader::extras() const { return impl_->parser.handler().extras; }
+
+std::optional<Error> CheckReader::read(std::string_view text, Check& check, Form form) {
   std::string spare;
   text = mended(text, spare);
   auto& parser = impl_->parser;
   parser.reset();
-  parser.handler().start(check, time);
+  parser.handler().start(check, form);
   error_code code;
   const std::size_t used = parser.write_some(false, text.data(), text.size(), code);
   if (parser.handler().error) {

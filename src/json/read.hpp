@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "base/time.hpp"
@@ -9,15 +10,30 @@
 
 namespace penstock::json {
 
-// Reads the body of a check, and stops at the first value that does not belong in one, so nothing nests
-// deeper than two levels. Meant to be used again, which allocates little. Not thread-safe.
+enum class Form : std::uint8_t {
+  check,
+  settle,
+  record,  // Either of them from a log, with its time.
+};
+
+// What a text holds beyond a check's own fields. A settle's cost is in the check.
+struct Extras {
+  Instant time;
+  std::string ticket;
+  bool settles = false;
+};
+
+// Reads the body of a check or a settle, and stops at the first value that does not belong in one, so nothing
+// nests deeper than two levels. Meant to be used again, which allocates little. Not thread-safe.
 class CheckReader {
  public:
   CheckReader();
   ~CheckReader();
 
-  // With `time`, the text is a record from a log, and must say when it happened.
-  std::optional<Error> read(std::string_view text, Check& check, Instant* time = nullptr);
+  std::optional<Error> read(std::string_view text, Check& check, Form form = Form::check);
+
+  // Of the last text.
+  [[nodiscard]] const Extras& extras() const;
 
  private:
   struct Impl;

@@ -31,7 +31,7 @@ void append_line(std::string& out, const store::Bill& bill, const engine::Verdic
   append_string(out, charge.name);
   out += R"(,"subject":)";
   append_string(out, bill.subject(charge));
-  append_flag(out, R"(,"allowed":)", charge.fits);
+  append_flag(out, R"(,"allowed":)", line.admits());
   append_field(out, R"(,"limit":)", charge.rule.capacity);
   append_field(out, R"(,"remaining":)", line.standing.remaining);
   append_field(out, R"(,"reset_after_ms":)", ceil_millis(line.standing.reset_after));
@@ -81,6 +81,10 @@ void append_decision(std::string& out, const engine::Job& job, policy::HeaderSty
                verdict.retry_after ? std::optional{ceil_millis(*verdict.retry_after)} : std::nullopt);
   append_field(out, R"(,"delay_ms":)", ceil_millis(verdict.delay));
   append_flag(out, R"(,"degraded":)", verdict.degraded);
+  if (!job.ticket().empty()) {
+    out += R"(,"ticket":)";
+    append_string(out, job.ticket());
+  }
   out += R"(,"limits":[)";
   std::string_view separator;
   for (const engine::Verdict::Line& line : verdict.lines) {
@@ -114,6 +118,11 @@ void append_refusal(std::string& out, const engine::Verdict& verdict) {
   append_field(out,
                seconds == 1 ? R"( second.","retry_after_seconds":)" : R"( seconds.","retry_after_seconds":)",
                seconds);
+  out += '}';
+}
+
+void append_settled(std::string& out, bool settled) {
+  append_flag(out, R"({"settled":)", settled);
   out += '}';
 }
 

@@ -18,6 +18,8 @@ void append_decision(std::string& out, const engine::Job& job, policy::HeaderSty
 // What a refused client is told.
 void append_refusal(std::string& out, const engine::Verdict& verdict);
 
+void append_settled(std::string& out, bool settled);
+
 void append_error(std::string& out, const Error& error);
 
 }  // namespace penstock::json

@@ -21,6 +21,7 @@ class IpAddress {
 
   static IpAddress loopback() { return IpAddress({0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, 1}); }
 
+  [[nodiscard]] const Bytes& bytes() const { return bytes_; }
   [[nodiscard]] bool is_v4() const;
   [[nodiscard]] bool is_loopback() const;
 
@@ -40,6 +41,9 @@ class IpRange {
  public:
   // An address, or CIDR notation.
   static std::optional<IpRange> parse(std::string_view text);
+
+  [[nodiscard]] const IpAddress& base() const { return base_; }
+  [[nodiscard]] int bits() const { return bits_; }  // Of the 128.
 
   [[nodiscard]] bool contains(const IpAddress& address) const {
     return address.is_v4() == base_.is_v4() && address.masked(bits_) == base_;

@@ -39,7 +39,13 @@ void Loop::post(std::function<void()> work) { asio::post(impl_->context, std::mo
 
 void Loop::on_termination(std::function<void()> handler) {
   const auto signals = std::make_shared<asio::signal_set>(impl_->context, SIGTERM, SIGINT);
-  impl_->signals = signals;
+  impl_->signals.push_back(signals);
+  await_signal(*signals, std::move(handler));
+}
+
+void Loop::on_hangup(std::function<void()> handler) {
+  const auto signals = std::make_shared<asio::signal_set>(impl_->context, SIGHUP);
+  impl_->signals.push_back(signals);
   await_signal(*signals, std::move(handler));
 }
 

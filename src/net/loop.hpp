@@ -29,6 +29,8 @@ class Loop {
   // Calls `handler` for each SIGTERM and SIGINT.
   void on_termination(std::function<void()> handler);
 
+  void on_hangup(std::function<void()> handler);
+
   [[nodiscard]] Impl& impl() { return *impl_; }
 
  private:

@@ -5,6 +5,7 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/post.hpp>
 #include <memory>
+#include <vector>
 
 #include "net/loop.hpp"
 
@@ -25,7 +26,7 @@ struct Loop::Impl {
   // Sockets stay on one thread, so they need no locks; the queue of posted work keeps its own.
   asio::io_context context{BOOST_ASIO_CONCURRENCY_HINT_UNSAFE_IO};
   asio::executor_work_guard<Executor> work{context.get_executor()};
-  std::shared_ptr<void> signals;
+  std::vector<std::shared_ptr<void>> signals;
 };
 
 }  // namespace penstock::net

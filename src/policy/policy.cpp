@@ -2,33 +2,69 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <array>
-
 #include "base/text.hpp"
 
 namespace penstock::policy {
 
-bool Condition::holds(const Facts& facts) const {
-  if (attribute == ip_attribute && facts.ip) {
-    return std::ranges::any_of(ranges, [ip = *facts.ip](const auto& range) { return range.contains(ip); });
-  }
-  return facts.has(attribute) ? values.contains(facts.values[attribute]) : if_absent;
-}
-
-std::string key_suffix(std::string_view limit, const algorithms::Rule& rule) {
-  constexpr std::array<std::string_view, 5> codes{"tb", "fw", "sl", "sc", "lb"};
-  return fmt::format("}}:{}:{}{}:v1", limit, codes.at(static_cast<std::size_t>(rule.algorithm)),
-                     rule.calendar ? "-" + rule.calendar->name() : std::to_string(ceil_millis(rule.window)));
-}
-
-const Tier& Limit::tier_for(const Facts& facts) const {
-  for (const Tier& tier : overrides) {
-    if (std::ranges::all_of(tier.when, [&](const Condition& condition) { return condition.holds(facts); })) {
-      return tier;
+Result<const Limit*> Policy::find_limit(std::string_view limit) const {
+  std::vector<std::string_view> names;
+  for (const Limit& candidate : limits) {
+    if (candidate.name == limit) {
+      return &candidate;
     }
+    names.emplace_back(candidate.name);
   }
-  return base;
+  return Error{"unknown_limit",
+               fmt::format("policy '{}' has no limit {}; {}", name, quote(limit), suggest(limit, names))};
+}
+
+void add_limit(store::Bill& bill, const Policy& policy, const Limit& limit, const Tier& tier,
+               std::string_view subject, std::int64_t cost) {
+  using algorithms::Algorithm;
+  const auto add = [&](std::string_view suffix, const algorithms::Rule& rule) -> store::Charge& {
+    store::Charge& charge = bill.charges.emplace_back();
+    charge.key_offset = static_cast<std::uint32_t>(bill.text.size());
+    bill.text += policy.name;
+    bill.text += ":{";
+    bill.text += subject;
+    bill.text += suffix;
+    charge.key_size = static_cast<std::uint32_t>(bill.text.size()) - charge.key_offset;
+    charge.policy = policy.name;
+    charge.name = limit.name;
+    charge.rule = rule;
+    charge.fixed_cost = limit.fixed_cost.has_value();
+    charge.cost = limit.fixed_cost.value_or(cost);
+    charge.on_store_error = policy.shadow && policy.on_store_error == store::FailureMode::deny
+                                ? store::FailureMode::allow
+                                : policy.on_store_error;
+    return charge;
+  };
+  add(tier.key_suffix, tier.rule.value_or(algorithms::Rule{}));
+  if (!limit.block_steps.empty() && !policy.shadow) {
+    add(limit.held_suffix, {.algorithm = Algorithm::held,
+                            .count = 1,
+                            .window = std::chrono::milliseconds{1},
+                            .capacity = algorithms::max_count});
+    store::Charge& block =
+        add(limit.block_suffix,
+            {.algorithm = Algorithm::block, .count = 1, .window = limit.forget_after, .capacity = 1});
+    block.fixed_cost = true;
+    block.cost = 1;
+    block.block_steps = limit.block_steps;
+  }
+}
+
+void PolicySet::append_subject_part(std::string& out, AttributeId id, const Facts& facts) const {
+  if (id != ip_attribute || !facts.ip) {
+    policy::append_subject_part(out, attributes[id], facts.values[id], fingerprinter);
+  } else if (attributes[id].secret) {
+    std::string address;
+    facts.ip->append_to(address, client_ip.ipv6_prefix);
+    policy::append_subject_part(out, attributes[id], address, fingerprinter);
+  } else {
+    out += "ip=";
+    facts.ip->append_to(out, client_ip.ipv6_prefix);
+  }
 }
 
 PolicySet::PolicySet() {

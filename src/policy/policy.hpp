@@ -9,39 +9,22 @@
 #include "policy/attribute.hpp"
 #include "policy/client_ip.hpp"
 #include "policy/jwt.hpp"
+#include "policy/live.hpp"
 #include "policy/routes.hpp"
 #include "store/bill.hpp"
 
 namespace penstock::policy {
 
-// One entry of an override's `when`.
-struct Condition {
-  AttributeId attribute = 0;
-  std::string text{};  // A short form for people, which shows no secret.
-  bool if_absent = false;
-  StringSet values = StringSet();
-  std::vector<net::IpRange> ranges{};  // In place of `values`, for `ip`.
-
-  [[nodiscard]] bool holds(const Facts& facts) const;
-};
-
-// A limit's numbers for some callers.
-struct Tier {
-  std::vector<Condition> when{};
-  std::optional<algorithms::Rule> rule{};  // Empty: unlimited.
-  std::string key_suffix{};                // What follows the subject in a key.
-};
-
-// `}:<limit>:<algorithm><window>:v1`, so that a change of any of them starts clean.
-std::string key_suffix(std::string_view limit, const algorithms::Rule& rule);
-
 struct Limit {
   std::string name;
   std::vector<AttributeId> per{};  // Empty: global.
-  std::vector<Tier> overrides{};   // Those that name this limit, in order.
+  Tiers overrides{};               // Those that name this limit.
   Tier base{};
-
-  [[nodiscard]] const Tier& tier_for(const Facts& facts) const;
+  std::optional<std::int64_t> fixed_cost{};
+  std::vector<Micros> block_steps{};
+  Micros forget_after{};  // The quiet spell after which the steps start again.
+  std::string held_suffix{};
+  std::string block_suffix{};
 };
 
 struct Policy {
@@ -51,7 +34,14 @@ struct Policy {
   bool fallback_to_ip = false;
   store::FailureMode on_store_error = store::FailureMode::allow;
   std::vector<AttributeId> reads{};  // Every attribute that its subjects and overrides use.
+
+  // The error's message reads `cause; remedy`.
+  [[nodiscard]] Result<const Limit*> find_limit(std::string_view limit) const;
 };
+
+// Appends a limit's charge for one subject, and after it those that its block needs.
+void add_limit(store::Bill& bill, const Policy& policy, const Limit& limit, const Tier& tier,
+               std::string_view subject, std::int64_t cost);
 
 struct HeaderStyles {
   bool x_ratelimit = true;
@@ -74,6 +64,11 @@ struct PolicySet {
   bool reads_bodies = false;  // Some attribute comes from a request's body.
   HeaderStyles headers;
   Fingerprinter fingerprinter;
+  std::shared_ptr<LiveTable> live =
+      std::make_shared<LiveTable>();  // The one part that changes, and outlives a reload.
+
+  // Appends `name=value` for an attribute that is present.
+  void append_subject_part(std::string& out, AttributeId id, const Facts& facts) const;
 
   // The id of the attribute with this name, which is added if it is new.
   AttributeId intern(std::string_view name);

@@ -6,6 +6,7 @@
 
 #include "base/text.hpp"
 #include "policy/path.hpp"
+#include "policy/ticket.hpp"
 
 namespace penstock::policy {
 namespace {
@@ -18,6 +19,20 @@ Error missing(const PolicySet& set, const Policy& policy, const Limit& limit, At
                   id == ip_attribute || policy.fallback_to_ip ? "" : ", or give the policy fallback: ip")};
 }
 
+// A bill's keys are distinct. A limit's other window keeps its own key, but shares the first one's block.
+void drop_repeats(store::Bill& bill, std::size_t earlier, std::size_t first) {
+  for (std::size_t i = first; i < bill.charges.size(); ++i) {
+    for (store::Charge& charge : std::span(bill.charges).first(earlier)) {
+      if (bill.key(charge) == bill.key(bill.charges[i])) {
+        charge.from_other_route = bill.charges[i].from_other_route;
+        charge.barred_for = std::max(charge.barred_for, bill.charges[i].barred_for);
+        bill.charges.resize(i);
+        return;
+      }
+    }
+  }
+}
+
 std::optional<Error> check_form(const Check& check) {
   if (check.request && !check.policies.empty()) {
     return Error{"bad_request", "both 'policies' and 'request' are given; give one of them"};
@@ -27,6 +42,9 @@ std::optional<Error> check_form(const Check& check) {
   }
   if (check.max_delay && *check.max_delay < Micros::zero()) {
     return Error{"bad_request", "the longest delay is negative; use 0 or more"};
+  }
+  if (check.hold && (*check.hold < std::chrono::milliseconds{1} || *check.hold > algorithms::max_window)) {
+    return Error{"bad_request", "the hold is out of range; use from 1ms to 366d"};
   }
   if (check.cost && (*check.cost < 1 || *check.cost > algorithms::max_count)) {
     return Error{"bad_cost", fmt::format("cost is {}; use a whole number from 1 to 10^12", *check.cost)};
@@ -41,6 +59,8 @@ void Query::start(const PolicySet& set) {
   policies_.clear();
   facts_.reset(set.attributes.size());
   cost_ = 1;
+  routes_ = {};
+  method_changed_ = false;
 }
 
 void Query::add_policy(PolicyId id) {
@@ -56,6 +76,7 @@ void Query::add_request(std::string_view method, std::string_view target, std::s
   sent_path_ = path_of(target);
   clean_path(sent_path_, path_);
   follow_routes(method);
+  own_route_ = routes_.first;
 }
 
 Matches Query::routes_for(std::string_view method) const {
@@ -67,6 +88,7 @@ void Query::change_method(std::string_view method) {
   const std::optional<net::IpAddress> ip = facts_.ip;
   start(*set_);
   facts_.ip = ip;
+  method_changed_ = true;
   follow_routes(method);
 }
 
@@ -152,18 +174,13 @@ std::optional<AttributeId> Query::append_subject(std::string& out, const Policy&
   bool has_ip = false;
   for (const AttributeId id : limit.per) {
     if (id != ip_attribute && facts_.has(id)) {
-      append_subject_part(out, set_->attributes[id], facts_.values[id], set_->fingerprinter);
+      set_->append_subject_part(out, id, facts_);
     } else if (!facts_.ip || (id != ip_attribute && !policy.fallback_to_ip)) {
       return id;
     } else if (std::exchange(has_ip, true)) {
       continue;
-    } else if (set_->attributes[ip_attribute].secret) {
-      std::string address;
-      facts_.ip->append_to(address, set_->client_ip.ipv6_prefix);
-      append_subject_part(out, set_->attributes[ip_attribute], address, set_->fingerprinter);
     } else {
-      out += "ip=";
-      facts_.ip->append_to(out, set_->client_ip.ipv6_prefix);
+      set_->append_subject_part(out, ip_attribute, facts_);
     }
     out += ',';
   }
@@ -171,58 +188,80 @@ std::optional<AttributeId> Query::append_subject(std::string& out, const Policy&
   return std::nullopt;
 }
 
-std::optional<Error> Query::add_to(store::Bill& bill) const {
+Query::Choice Query::choose(const Policy& policy, const Limit& limit, Instant now) const {
+  if (LiveTable::Entry live =
+          set_->live->size() > 0 ? set_->live->find(*set_, policy.name, limit.name, facts_, now) : nullptr) {
+    return {.tier = live->tier.get(), .live = live};
+  }
+  const Tier* const tier = limit.overrides.find(facts_);
+  return {.tier = tier != nullptr ? tier : &limit.base, .live = nullptr};
+}
+
+// `like` has the cost and the group. The first `earlier` charges are from other readings of the request.
+std::optional<Error> Query::add_policy_to(store::Bill& bill, PolicyId id, const store::Charge& like,
+                                          std::size_t earlier) {
+  const Policy& policy = set_->policies[id];
+  const auto lists_it = [&](const std::vector<PolicyId>& ids) {
+    return std::ranges::find(ids, id) != ids.end();
+  };
+  const bool from_always = routes_.first != nullptr && lists_it(set_->always);
+  const bool from_other_route =
+      !from_always && (method_changed_ || (routes_.second != nullptr && lists_it(routes_.second->policies)));
+  const Instant now = set_->live->size() > 0 ? system_now() : Instant{};
+  const LiveTable::Entry bar =
+      now > Instant{} && !policy.shadow ? set_->live->find(*set_, policy.name, {}, facts_, now) : nullptr;
+  for (const Limit& limit : policy.limits) {
+    const Choice choice = choose(policy, limit, now);
+    if (!choice.tier->rule && !bar) {
+      continue;
+    }
+    subject_.clear();
+    if (const std::optional<AttributeId> absent = append_subject(subject_, policy, limit)) {
+      if (!policy.shadow && !bar) {
+        return missing(*set_, policy, limit, *absent);
+      }
+      if (!bar) {
+        continue;
+      }
+      subject_ = bar->subject;  // Leaving an attribute out must not turn a block into an error, on which
+                                // callers fail open.
+    }
+    const std::size_t first = bill.charges.size();
+    add_limit(bill, policy, limit, choice.tier->rule ? *choice.tier : limit.base, subject_, like.cost);
+    for (store::Charge& charge : std::span(bill.charges).subspan(first)) {
+      charge.group = policy.shadow ? like.group : 0;
+      charge.from_always = from_always;
+      charge.from_other_route = from_other_route;
+    }
+    if (bar) {
+      bill.charges[first].barred_for = bar->until.value_or(now) - now;
+      bill.dry_run = true;  // It is refused, so the store is only asked how its limits stand.
+    }
+    drop_repeats(bill, earlier, first);
+    if (bill.charges.size() > store::max_charges) {
+      return Error{
+          "too_many_limits",
+          fmt::format("more than {} limits apply to this request; name fewer policies", store::max_charges)};
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Error> Query::add_to(store::Bill& bill) {
   const std::size_t earlier = bill.charges.size();
-  std::uint8_t shadows = 0;
-  std::int64_t cost = cost_;
+  store::Charge like;
+  like.cost = cost_;
   for (store::Charge& charge : bill.charges) {
-    shadows = std::max(shadows, charge.group);
-    cost = charge.cost = std::max(cost, charge.cost);
+    like.cost = charge.fixed_cost ? like.cost : charge.cost = std::max(like.cost, charge.cost);
   }
   for (const PolicyId id : policies_) {
-    const Policy& policy = set_->policies[id];
-    const std::size_t before = bill.charges.size();
-    for (const Limit& limit : policy.limits) {
-      const Tier& tier = limit.tier_for(facts_);
-      if (!tier.rule) {
-        continue;
-      }
-      const std::size_t start = bill.text.size();
-      bill.text += policy.name;
-      bill.text += ":{";
-      if (const std::optional<AttributeId> absent = append_subject(bill.text, policy, limit)) {
-        if (!policy.shadow) {
-          return missing(*set_, policy, limit, *absent);
-        }
-        bill.text.resize(start);
-        continue;
-      }
-      bill.text += tier.key_suffix;
-      const std::string_view key = std::string_view(bill.text).substr(start);
-      if (std::ranges::any_of(std::span(bill.charges).first(earlier),
-                              [&](const store::Charge& charge) { return bill.key(charge) == key; })) {
-        bill.text.resize(start);
-        continue;
-      }
-      if (bill.charges.size() == store::max_charges) {
-        return Error{"too_many_limits",
-                     fmt::format("more than {} limits apply to this request; name fewer policies",
-                                 store::max_charges)};
-      }
-      store::Charge& charge = bill.charges.emplace_back();
-      charge.key_offset = static_cast<std::uint32_t>(start);
-      charge.key_size = static_cast<std::uint32_t>(bill.text.size() - start);
-      charge.policy = policy.name;
-      charge.name = limit.name;
-      charge.rule = *tier.rule;
-      charge.cost = cost;
-      charge.group = policy.shadow ? static_cast<std::uint8_t>(shadows + 1) : 0;
-      charge.on_store_error = policy.shadow && policy.on_store_error == store::FailureMode::deny
-                                  ? store::FailureMode::allow
-                                  : policy.on_store_error;
+    like.group = 1;
+    for (const store::Charge& charge :
+         set_->policies[id].shadow ? bill.charges : std::span<store::Charge>()) {
+      like.group = std::max(like.group, static_cast<std::uint8_t>(charge.group + 1));
     }
-    if (policy.shadow && bill.charges.size() > before) {
-      ++shadows;
+    if (std::optional<Error> error = add_policy_to(bill, id, like, earlier)) {
+      return error;
     }
   }
   return std::nullopt;
@@ -252,9 +291,9 @@ std::optional<Error> Query::resolve(const PolicySet& set, const Check& check, st
   cost_ = check.cost.value_or(cost_);
   bill.clear();
   std::optional<Error> error = add_to(bill);
-  bill.dry_run = check.dry_run;
+  bill.dry_run = bill.dry_run || check.dry_run;
   bill.max_delay = check.max_delay;
-  return error;
+  return error ? error : set_hold(bill, check.hold);
 }
 
 }  // namespace penstock::policy

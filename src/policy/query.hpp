@@ -32,14 +32,27 @@ class Query {
   [[nodiscard]] std::string parameter(std::string_view name) const;
 
   void set_attribute(AttributeId id, std::string_view value);
+  std::optional<Error> set_named(std::string_view name, std::string_view value);
   void set_ip(const net::IpAddress& ip) { facts_.ip = ip; }
 
   [[nodiscard]] const std::vector<PolicyId>& policies() const { return policies_; }
   [[nodiscard]] const Facts& facts() const { return facts_; }
 
+  // The route of the request as it was sent, whatever method it has been changed to since.
+  [[nodiscard]] const Route* own_route() const { return own_route_; }
+
+  // Returns the attribute that is missing, if one is.
+  std::optional<AttributeId> append_subject(std::string& out, const Policy& policy, const Limit& limit) const;
+
+  struct Choice {
+    const Tier* tier;
+    LiveTable::Entry live;  // If a live override chose it. This keeps the tier alive.
+  };
+  [[nodiscard]] Choice choose(const Policy& policy, const Limit& limit, Instant now) const;
+
   // Adds the charges that `bill` lacks, and leaves all at the higher cost. After an error the bill must
   // not be submitted.
-  std::optional<Error> add_to(store::Bill& bill) const;
+  std::optional<Error> add_to(store::Bill& bill);
 
   // All of the above, for a check that is given whole; it clears the bill first. Attributes that no policy
   // reads are ignored.
@@ -47,13 +60,10 @@ class Query {
 
  private:
   void follow_routes(std::string_view method);
+  std::optional<Error> add_policy_to(store::Bill& bill, PolicyId id, const store::Charge& like,
+                                     std::size_t earlier);
   void supply_parameters();
   void add_policy(PolicyId id);
-  std::optional<Error> set_named(std::string_view name, std::string_view value);
-
-  // Returns the attribute that is missing, if one is.
-  std::optional<AttributeId> append_subject(std::string& out, const Policy& policy, const Limit& limit) const;
-
   const PolicySet* set_ = nullptr;
   std::vector<PolicyId> policies_;
   Facts facts_;
@@ -63,6 +73,9 @@ class Query {
   std::string path_;
   std::string_view sent_path_;  // Borrowed from the request.
   Matches routes_;
+  const Route* own_route_ = nullptr;
+  bool method_changed_ = false;
+  std::string subject_;
 };
 
 }  // namespace penstock::policy

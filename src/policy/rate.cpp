@@ -237,6 +237,9 @@ Result<Rule> parse_rate(std::string_view text, Algorithm algorithm, const cctz::
 }
 
 std::string format_rate(const Rule& rule) {
+  if (rule.algorithm == Algorithm::concurrency) {
+    return with_commas(rule.capacity) + " at once";
+  }
   std::string window = rule.calendar ? rule.calendar->name() : format_duration(rule.window);
   if (window.starts_with('1') && is_letter(window[1])) {
     window.erase(0, 1);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/string_map.hpp"
+#include "base/time.hpp"
 #include "penstock/result.hpp"
 
 namespace penstock::policy {
@@ -14,12 +15,21 @@ namespace penstock::policy {
 // An index into a policy set's policies.
 using PolicyId = std::size_t;
 
+inline constexpr Micros default_hold = std::chrono::minutes{10};
+
 struct Route {
   std::string match;                 // As written: `[METHOD[,METHOD...] ]/path`.
   std::vector<std::string> hosts{};  // Cleaned; `*.example.org` is any host below. Empty: any.
   std::vector<PolicyId> policies{};
   std::int64_t cost = 1;
   std::vector<std::string> segments{};  // Of the cleaned pattern. RouteTable sets them.
+
+  // How the proxy settles a request.
+  std::vector<std::int64_t> counted_statuses{};  // Empty: all.
+  std::string cost_header{};
+  Micros hold = default_hold;
+
+  [[nodiscard]] bool settles() const { return !counted_statuses.empty() || !cost_header.empty(); }
 
   // What `{name}` stands for in a path that this route matches, or nothing.
   [[nodiscard]] std::string_view parameter(std::string_view name, std::string_view path) const;

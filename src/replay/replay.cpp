@@ -2,11 +2,14 @@
 
 #include <fmt/core.h>
 
+#include <map>
+
 #include "base/text.hpp"
 #include "engine/worker.hpp"
 #include "json/read.hpp"
 #include "json/write.hpp"
 #include "policy/query.hpp"
+#include "policy/ticket.hpp"
 #include "replay/line_reader.hpp"
 
 namespace penstock::replay {
@@ -21,6 +24,8 @@ class Replayer {
   Replayer(const policy::PolicySet& policies, engine::Engine& engine, const Hooks& hooks)
       : policies_(policies), engine_(engine), hooks_(hooks), worker_(engine, loop_) {
     job_.on_decided = [this] { decided_ = true; };
+    policy::set_hold(job_.bill, store_timeout);
+    empty_ticket_ = job_.bill.ticket;
   }
 
   Result<Summary> run(const std::vector<std::string>& logs) {
@@ -78,27 +83,60 @@ class Replayer {
   }
 
   std::optional<Error> prepare(std::string_view record) {
-    Instant time;
-    std::optional<Error> fault = reader_.read(record, check_, &time);
-    fault = fault ? fault : query_.resolve(policies_, check_, job_.bill);
-    job_.bill.time = time;
+    ++records_;
+    std::optional<Error> fault = reader_.read(record, check_, json::Form::record);
+    const json::Extras& extras = reader_.extras();
+    if (!fault && extras.settles) {
+      // A label that names no open hold settles nothing, like a ticket that has run out.
+      const auto hold = holds_.find(extras.ticket);
+      fault = policy::read_ticket(hold != holds_.end() ? hold->second.ticket : empty_ticket_, check_.cost,
+                                  job_.bill);
+    } else if (!fault) {
+      fault = query_.resolve(policies_, check_, job_.bill);
+    }
+    job_.bill.time = extras.time;
     return fault;
   }
 
   // Returns false if Redis failed. A full memory store is part of what a replay shows.
   bool decide() {
-    decided_ = worker_.decide(job_);
+    const bool settles = reader_.extras().settles;
+    decided_ = settles ? worker_.amend(job_) : worker_.decide(job_);
     loop_.run_until([this] { return decided_; });
-    if (job_.verdict.degraded && engine_.options().redis) {
+    if (job_.bill.failure != store::Failure::none && engine_.options().redis) {
       return false;
     }
-    ++(job_.verdict.allowed() ? summary_.allowed : summary_.refused);
+    line_.clear();
+    if (settles) {
+      json::append_settled(line_, job_.bill.amended);
+    } else {
+      ++(job_.verdict.allowed() ? summary_.allowed : summary_.refused);
+      label_ticket();
+    }
     if (hooks_.on_decision) {
-      line_.clear();
-      json::append_decision(line_, job_, policies_.headers);
+      if (!settles) {
+        json::append_decision(line_, job_, policies_.headers);
+      }
       hooks_.on_decision(line_);
     }
     return true;
+  }
+
+  // A log cannot know the tickets that a replay makes, so a hold goes by its record's own `ticket`, or
+  // else by the record's number.
+  void label_ticket() {
+    if (job_.ticket().empty()) {
+      return;
+    }
+    const json::Extras& extras = reader_.extras();
+    if (holds_.size() >= next_pruning_) {
+      std::erase_if(holds_,
+                    [&](const auto& hold) { return hold.second.ends_at + greatest_disorder < extras.time; });
+      next_pruning_ = 2 * holds_.size() + 1024;
+    }
+    std::string label = extras.ticket.empty() ? std::to_string(records_) : extras.ticket;
+    holds_[label] = {.ticket = job_.bill.ticket, .ends_at = extras.time + check_.hold.value_or(Micros{})};
+    job_.bill.ticket = std::move(label);
   }
 
   void reject(const Error& fault, const std::string& path, std::size_t line_number) {
@@ -125,6 +163,15 @@ class Replayer {
   bool decided_ = false;
   std::string line_;
   Summary summary_;
+  std::size_t records_ = 0;
+
+  struct Hold {
+    std::string ticket;
+    Instant ends_at;
+  };
+  std::map<std::string, Hold> holds_;  // By label.
+  std::size_t next_pruning_ = 0;
+  std::string empty_ticket_;
 };
 
 }  // namespace
@@ -138,7 +185,8 @@ Result<Summary> run(config::Config config, const std::vector<std::string>& logs,
     store.redis->timeout = store_timeout;
     store.redis->prefix += ":replay:" + random_hex(8);
   }
-  const Result<std::unique_ptr<engine::Engine>> engine = engine::Engine::open(std::move(store));
+  const Result<std::unique_ptr<engine::Engine>> engine =
+      engine::Engine::open(std::move(store), config.policies);
   if (!engine) {
     return engine.error();
   }

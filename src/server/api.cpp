@@ -5,6 +5,7 @@
 #include "engine/headers.hpp"
 #include "json/write.hpp"
 #include "policy/path.hpp"
+#include "policy/ticket.hpp"
 #include "server/access.hpp"
 #include "server/identity/identity.hpp"
 
@@ -18,7 +19,7 @@ class ApiConnection final : public http::Connection {
   }
 
  private:
-  enum class Endpoint : std::uint8_t { check, auth, auth_nginx };
+  enum class Endpoint : std::uint8_t { check, settle, auth, auth_nginx };
 
   void on_request(const http::Head& head, std::string_view body) override {
     const std::string_view path = policy::path_of(head.target);
@@ -28,35 +29,42 @@ class ApiConnection final : public http::Connection {
       endpoint_ = Endpoint::auth_nginx;
     } else if (path == "/v1/check") {
       endpoint_ = Endpoint::check;
+    } else if (path == "/v1/settle") {
+      endpoint_ = Endpoint::settle;
     } else if (path == "/healthz") {
       start_response(200);
       finish_response(R"({"status":"ok"})");
       return;
     } else {
-      respond_with(404, {"not_found",
-                         fmt::format("there is no {}; use /v1/check, /v1/auth, /v1/auth/nginx or /healthz",
-                                     quote(path))});
+      respond_with(
+          404, {"not_found",
+                fmt::format("there is no {}; use /v1/check, /v1/settle, /v1/auth, /v1/auth/nginx or /healthz",
+                            quote(path))});
       return;
     }
     std::optional<http::Fault> fault = check_token(site().config().server.api, head);
     if (!fault) {
-      fault = endpoint_ == Endpoint::check ? prepare_check(head, body) : prepare_auth(head);
+      site().bind(job_);
+      fault = endpoint_ <= Endpoint::settle ? prepare_check(head, body) : prepare_auth(head);
     }
     if (fault) {
       reject(*fault);
-    } else if (site().worker().decide(job_)) {
+    } else if (endpoint_ == Endpoint::settle ? site().worker().amend(job_) : site().worker().decide(job_)) {
       on_decided();
     }
   }
 
   std::optional<http::Fault> prepare_check(const http::Head& head, std::string_view body) {
     if (head.method != "POST") {
-      return http::Fault{405, {"method_not_allowed", "/v1/check takes a JSON body; use POST"}};
+      return http::Fault{405, {"method_not_allowed", "this endpoint takes a JSON body; use POST"}};
     }
     Site::Scratch& scratch = site().scratch();
-    std::optional<Error> error = scratch.reader.read(body, scratch.check);
+    const bool settles = endpoint_ == Endpoint::settle;
+    std::optional<Error> error =
+        scratch.reader.read(body, scratch.check, settles ? json::Form::settle : json::Form::check);
     if (!error) {
-      error = scratch.query.resolve(site().policies(), scratch.check, job_.bill);
+      error = settles ? policy::read_ticket(scratch.reader.extras().ticket, scratch.check.cost, job_.bill)
+                      : scratch.query.resolve(site().policies(), scratch.check, job_.bill);
     }
     return error ? std::optional{http::Fault{400, *std::move(error)}} : std::nullopt;
   }
@@ -66,6 +74,9 @@ class ApiConnection final : public http::Connection {
     std::optional<http::Fault> fault = read_forwarded(site().policies().client_ip, request);
     if (!fault) {
       fault = write_bill(request, site().policies(), site().scratch().query, job_.bill);
+    }
+    if (std::optional<Error> error = fault ? std::nullopt : policy::set_hold(job_.bill, std::nullopt)) {
+      return http::Fault{400, *std::move(error)};
     }
     job_.bill.max_delay = site().config().server.gateway_max_delay;
     return fault;
@@ -92,10 +103,16 @@ class ApiConnection final : public http::Connection {
   }
 
   void on_decided() {
-    if (endpoint_ == Endpoint::check) {
+    if (endpoint_ == Endpoint::settle && job_.bill.failure != store::Failure::none) {
+      respond_with(503, engine::amendment_failure(), "Retry-After: 1\r\n");
+    } else if (endpoint_ <= Endpoint::settle) {
       std::string& body = site().scratch().body;
       body.clear();
-      json::append_decision(body, job_, site().policies().headers);
+      if (endpoint_ == Endpoint::settle) {
+        json::append_settled(body, job_.bill.amended);
+      } else {
+        json::append_decision(body, job_, site().policies().headers);
+      }
       start_response(200);
       finish_response(body);
     } else if (job_.verdict.delay > Micros::zero()) {

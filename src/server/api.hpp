@@ -6,10 +6,10 @@
 
 namespace penstock::server {
 
-// /v1/check, /v1/auth, /v1/auth/nginx and /healthz.
+// /v1/check, /v1/settle, /v1/auth, /v1/auth/nginx and /healthz.
 std::unique_ptr<Connection> make_api_connection(Site& site, http::Arrival arrival);
 
-// /healthz and /readyz.
+// /healthz, /readyz and the admin API.
 std::unique_ptr<Connection> make_admin_connection(Site& site, http::Arrival arrival);
 
 }  // namespace penstock::server

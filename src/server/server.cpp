@@ -61,7 +61,7 @@ class Server {
     }
   }
 
-  std::optional<Error> run() {
+  std::optional<Error> run(Load load) {
     std::optional<Error> error = open("api", config_.server.api, make_api_connection, 0);
     error = error ? error : open("admin", config_.server.admin, make_admin_connection, admin_reserve);
     error = error ? error : open("proxy", config_.server.proxy.listener, proxy::make_connection, 0);
@@ -72,6 +72,9 @@ class Server {
       return Error{"bad_config", "every listener is off; turn on api or proxy"};
     }
     first().loop().on_termination([this] { terminate(); });
+    Reloader reloader(config_, std::move(load), [this](const auto& policies) { switch_to(policies); });
+    first().loop().on_hangup([&] { reloader.request(); });
+    first().worker().follow_overrides();
 
     // Connections wait in the kernel's queue until each thread has tried the store.
     std::latch tried(static_cast<std::ptrdiff_t>(sites_.size() - 1));
@@ -134,6 +137,20 @@ class Server {
     return std::nullopt;
   }
 
+  // From the reloader's thread. The line is logged once every site has switched.
+  void switch_to(const std::shared_ptr<const policy::PolicySet>& policies) {
+    first().engine().rulebook().replace(policies);
+    const auto left = std::make_shared<std::atomic<std::size_t>>(sites_.size());
+    for (const std::unique_ptr<Site>& site : sites_) {
+      site->loop().post([&site = *site, policies, left] {
+        site.set_policies(policies);
+        if (--*left == 0) {
+          log::info("reloaded the policies");
+        }
+      });
+    }
+  }
+
   // In turn, so that a gateway's few long-lived connections spread evenly.
   void admit(const Port& port, http::Arrival arrival) {
     const std::size_t open = open_connections_.load(std::memory_order_relaxed);
@@ -143,7 +160,8 @@ class Server {
       return;
     }
     open_connections_.fetch_add(1, std::memory_order_relaxed);
-    Site& site = *sites_[next_site_++ % sites_.size()];
+    // The admin API works where the live overrides are followed.
+    Site& site = port.make == make_admin_connection ? first() : *sites_[next_site_++ % sites_.size()];
     site.loop().post(
         [&site, make = port.make, arrival = std::make_shared<http::Arrival>(std::move(arrival))] {
           site.adopt(make(site, std::move(*arrival)));
@@ -192,7 +210,7 @@ class Server {
 
 }  // namespace
 
-std::optional<Error> serve(const config::Config& config) {
+std::optional<Error> serve(const config::Config& config, Load load) {
   std::optional<net::TlsContext> upstream_tls;
   if (const config::Proxy& proxy = config.server.proxy; proxy.upstream_tls) {
     Result<net::TlsContext> loaded = net::TlsContext::load(net::TlsContext::Role::client, proxy.tls);
@@ -201,7 +219,7 @@ std::optional<Error> serve(const config::Config& config) {
     }
     upstream_tls = *std::move(loaded);
   }
-  const Result<std::unique_ptr<engine::Engine>> engine = engine::Engine::open(config.store);
+  const Result<std::unique_ptr<engine::Engine>> engine = engine::Engine::open(config.store, config.policies);
   if (!engine) {
     return engine.error();
   }
@@ -211,7 +229,8 @@ std::optional<Error> serve(const config::Config& config) {
     log::info("store: memory; limits are per process, so several instances need store.url to share them");
   }
   (*engine)->start_upkeep();
-  std::optional<Error> error = Server(config, **engine, upstream_tls ? &*upstream_tls : nullptr).run();
+  std::optional<Error> error =
+      Server(config, **engine, upstream_tls ? &*upstream_tls : nullptr).run(std::move(load));
   error = error ? error : (*engine)->close();
   if (!error) {
     log::info("stopped");

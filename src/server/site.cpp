@@ -14,6 +14,7 @@ constexpr Micros longest_tick = 500ms;
 }  // namespace
 
 void Connection::release() {
+  released_ = true;
   site_.released_.splice(site_.released_.end(), site_.connections_, place_);
   site_.burial_.soon();
 }
@@ -21,6 +22,7 @@ void Connection::release() {
 Site::Site(const config::Config& config, engine::Engine& engine, const net::TlsContext* upstream_tls,
            std::atomic<std::size_t>& open_connections)
     : config_(config),
+      policies_(config.policies),
       engine_(engine),
       open_connections_(open_connections),
       worker_(engine, loop_),
@@ -33,6 +35,11 @@ Site::Site(const config::Config& config, engine::Engine& engine, const net::TlsC
 void Site::adopt(std::unique_ptr<Connection> connection) {
   const auto place = connections_.insert(connections_.end(), std::move(connection));
   (*place)->place_ = place;
+}
+
+void Site::adopt_chore(std::unique_ptr<Connection> chore) {
+  open_connections_.fetch_add(1, std::memory_order_relaxed);
+  adopt(std::move(chore));
 }
 
 void Site::bury() {
@@ -48,8 +55,15 @@ void Site::drain(std::function<void()> on_drained) {
 
 void Site::tick() {
   const Deadline now = Monotonic::now();
-  for (auto next = connections_.begin(); next != connections_.end();) {
-    (*next++)->tick(now);
+  // One may release another, as a client's does its settlement. Those stay alive until the burial.
+  ticked_.clear();
+  for (const std::unique_ptr<Connection>& connection : connections_) {
+    ticked_.push_back(connection.get());
+  }
+  for (Connection* connection : ticked_) {
+    if (!connection->released_) {
+      connection->tick(now);
+    }
   }
   const config::Server& limits = config_.server;
   pool_.tick(now);

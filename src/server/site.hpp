@@ -38,6 +38,7 @@ class Connection {
 
   Site& site_;
   std::list<std::unique_ptr<Connection>>::iterator place_;
+  bool released_ = false;
 };
 
 // One thread's share of the server: its loop, its way to the store, and its connections.
@@ -49,6 +50,9 @@ class Site {
 
   void adopt(std::unique_ptr<Connection> connection);
 
+  // Adopts work that is no connection, but that a drain must wait for.
+  void adopt_chore(std::unique_ptr<Connection> chore);
+
   // From now on each connection closes after its next answer, or once it is idle. When none is left,
   // or the drain timeout passes, `on_drained` is called.
   void drain(std::function<void()> on_drained);
@@ -57,7 +61,17 @@ class Site {
   [[nodiscard]] Deadline draining_since() const { return draining_since_; }
 
   [[nodiscard]] const config::Config& config() const { return config_; }
-  [[nodiscard]] const policy::PolicySet& policies() const { return *config_.policies; }
+  [[nodiscard]] const policy::PolicySet& policies() const { return *policies_; }
+  [[nodiscard]] const std::shared_ptr<const policy::PolicySet>& shared_policies() const { return policies_; }
+  void set_policies(std::shared_ptr<const policy::PolicySet> policies) { policies_ = std::move(policies); }
+
+  // Call before a job's bill is written. It costs nothing unless there has been a reload.
+  void bind(engine::Job& job) const {
+    if (job.policies != policies_) {
+      job.policies = policies_;
+    }
+  }
+
   [[nodiscard]] engine::Engine& engine() const { return engine_; }
   [[nodiscard]] net::Loop& loop() { return loop_; }
   [[nodiscard]] engine::Worker& worker() { return worker_; }
@@ -80,6 +94,7 @@ class Site {
   void bury();
 
   const config::Config& config_;
+  std::shared_ptr<const policy::PolicySet> policies_;
   engine::Engine& engine_;
   std::atomic<std::size_t>& open_connections_;
   net::Loop loop_;
@@ -88,6 +103,7 @@ class Site {
   Scratch scratch_;
   std::list<std::unique_ptr<Connection>> connections_;
   std::list<std::unique_ptr<Connection>> released_;
+  std::vector<Connection*> ticked_;
   Deadline draining_since_ = Deadline::max();
   std::function<void()> on_drained_;
   net::Timer ticker_;

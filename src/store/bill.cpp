@@ -1,13 +1,70 @@
 #include "store/bill.hpp"
 
+#include <algorithm>
 #include <bitset>
 
 namespace penstock::store {
 
+using algorithms::Algorithm;
+
+namespace {
+
+// A refusal starts a limit's block, unless the cost can never fit or open holds alone are to blame.
+void start_blocks(std::span<Charge> charges) {
+  const auto too_high = [](const Charge& charge) {
+    return charge.group == 0 && is_limit(charge.rule.algorithm) && charge.cost > charge.rule.capacity;
+  };
+  for (std::size_t i = 2; i < charges.size(); ++i) {
+    const Charge& limit = charges[i - 2];
+    const Charge& held = charges[i - 1];
+    Charge& block = charges[i];
+    block.starts =
+        block.rule.algorithm == Algorithm::block && block.fits && held.counted && limit.counted &&
+        load(limit.rule, limit.seen) - load(held.rule, held.seen) + limit.cost > limit.rule.capacity &&
+        std::ranges::none_of(charges, too_high);
+  }
+}
+
+}  // namespace
+
+algorithms::State Charge::after() const {
+  if (starts) {
+    return start_block(rule, std::get<algorithms::MarkState>(seen), block_steps);
+  }
+  return taken ? add(rule, seen, cost) : seen;
+}
+
+void Bill::begin_part_of(const Bill& whole) {
+  clear();
+  purpose = whole.purpose;
+  dry_run = whole.dry_run;
+  holding = whole.holding;
+  hold_id = whole.hold_id;
+  max_delay = whole.max_delay;
+  time = whole.time;
+}
+
+bool Bill::writes(const Charge& charge) const {
+  const Algorithm algorithm = charge.rule.algorithm;
+  return algorithm == Algorithm::block ? charge.starts
+                                       : charge.taken && (algorithm != Algorithm::held || holding);
+}
+
+std::size_t Bill::record_of(const Charge& charge) const {
+  const std::string_view owner = key(charge).substr(0, key(charge).find('}') + 1);
+  const auto record = std::ranges::find_if(charges, [&](const Charge& other) {
+    return other.rule.algorithm == Algorithm::hold && key(other).starts_with(owner);
+  });
+  return static_cast<std::size_t>(record - charges.begin());
+}
+
 void Bill::clear() {
   charges.clear();
   text.clear();
-  dry_run = false;
+  purpose = Purpose::charge;
+  dry_run = holding = amended = false;
+  hold_id = {};
+  ticket.clear();
   max_delay.reset();
   time.reset();
   decided_at.reset();
@@ -32,12 +89,16 @@ bool Bill::judge() {
   for (Charge& charge : charges) {
     charge.fits = charge.counted && algorithms::fits(charge.rule, charge.seen, demand(charge));
     const bool excused = !charge.counted && charge.group == 0 && charge.on_store_error != FailureMode::deny;
-    if (!charge.fits && !excused) {
+    if ((!charge.fits && !excused) || charge.barred_for > Micros::zero()) {
       refused[charge.group] = true;
     }
   }
   for (Charge& charge : charges) {
     charge.taken = charge.counted && !refused[0] && !refused[charge.group];
+    charge.starts = false;
+  }
+  if (refused[0]) {
+    start_blocks(charges);
   }
   return !refused[0];
 }
@@ -48,6 +109,7 @@ void Bill::fail(Failure why) {
     charge.counted = false;
     charge.fits = false;
     charge.taken = false;
+    charge.starts = false;
   }
 }
 

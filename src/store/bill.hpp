@@ -3,11 +3,13 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "algorithms/state.hpp"
+#include "base/crypto.hpp"
 
 namespace penstock::store {
 
@@ -27,7 +29,14 @@ struct Trouble {
   std::string why;
 };
 
-// A cost against one key.
+enum class Purpose : std::uint8_t {
+  charge,
+  refund,  // Takes back the charges, whose `seen` says when they were made.
+  settle,  // Replaces each cost with the true one, if the hold's record is still there.
+  reset,   // Removes the keys.
+};
+
+// A cost against one key. A limit that blocks is followed by its `held` and its `block`.
 struct Charge {
   // The key, `<policy>:{<subject>}:<limit>:...`, lies in the bill's `text`.
   std::uint32_t key_offset = 0;
@@ -40,11 +49,22 @@ struct Charge {
   std::uint8_t group = 0;
   FailureMode on_store_error = FailureMode::allow;
 
+  bool fixed_cost = false;                // The check's cost does not apply.
+  bool from_always = false;               // Its policy is one of `always`.
+  bool from_other_route = false;          // A route other than the request's own brings it too.
+  std::span<const Micros> block_steps{};  // For a block. They outlive the bill.
+  Micros barred_for{};                    // How much longer an operator has blocked its subject.
+  std::int64_t true_cost = 0;             // When settling.
+
   // Set by the store.
   bool counted = false;      // The store read this key, so the rest has a meaning.
-  bool fits = false;         // This limit's own verdict.
+  bool fits = false;         // This key's own verdict.
   bool taken = false;        // It was charged, or would have been but for a dry run.
+  bool starts = false;       // Likewise, this block was started.
   algorithms::State seen{};  // At the decision's time, before this charge.
+
+  // The state as the decision leaves it.
+  [[nodiscard]] algorithms::State after() const;
 };
 
 // The charges of one check, which a store takes all or nothing. Its keys are distinct. A bill is meant
@@ -52,12 +72,17 @@ struct Charge {
 struct Bill {
   std::vector<Charge> charges;
   std::string text;
+  Purpose purpose = Purpose::charge;
   bool dry_run = false;
+  bool holding = false;
+  Hash128 hold_id;
+  std::string ticket;
   std::optional<Micros> max_delay;
   std::optional<Instant> time;  // In place of the store's clock, for replays.
 
   Failure failure = Failure::none;
   std::optional<Deadline> decided_at;  // Set by a store whose answer takes time to arrive.
+  bool amended = false;                // A settle found its hold, or a reset a key.
 
   // Called when a store that could not answer at once has answered. Survives clear().
   std::function<void()> on_answer;
@@ -67,6 +92,9 @@ struct Bill {
   std::function<void()> on_partial_failure;
 
   void clear();
+
+  // Clears it, and takes all but the charges from another.
+  void begin_part_of(const Bill& whole);
 
   // Appends a copy of one of another bill's charges.
   Charge& copy_charge(const Bill& from, const Charge& charge);
@@ -86,6 +114,12 @@ struct Bill {
   // one that was not counted does unless it says `deny`. A shadow group is taken only if they do, and it was
   // counted whole and fits too.
   bool judge();
+
+  // Whether a charge that has been judged changes its key, dry runs aside.
+  [[nodiscard]] bool writes(const Charge& charge) const;
+
+  // The index of the record that covers a charge: the one for its policy and subject.
+  [[nodiscard]] std::size_t record_of(const Charge& charge) const;
 
   // Marks every charge as not counted.
   void fail(Failure why);

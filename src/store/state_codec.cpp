@@ -8,7 +8,7 @@ using algorithms::LogState;
 using algorithms::WindowState;
 
 void append_state(std::string& out, const algorithms::State& state) {
-  constexpr std::string_view letters = "bwcl";
+  constexpr std::string_view letters = "bwclm";
   out += letters[state.index()];
   append_big_endian(out, unix_micros(time_of(state)), 7);
   if (const auto* bucket = std::get_if<BucketState>(&state)) {
@@ -25,6 +25,9 @@ void append_state(std::string& out, const algorithms::State& state) {
     append_big_endian(out, log->used, 7);
     append_big_endian(out, unix_micros(log->rises_at), 7);
     append_big_endian(out, unix_micros(log->fits_at), 7);
+  } else if (const auto* mark = std::get_if<algorithms::MarkState>(&state)) {
+    append_big_endian(out, mark->offences, 7);
+    append_big_endian(out, unix_micros(mark->until), 7);
   }
 }
 
@@ -45,6 +48,8 @@ std::optional<algorithms::State> read_state(ByteReader& bytes) {
     state = CounterState{at, first, bytes.big_endian(7)};
   } else if (letter == "l") {
     state = LogState{at, first, instant(), instant()};
+  } else if (letter == "m") {
+    state = algorithms::MarkState{at, first, instant()};
   }
   return bytes.overrun() ? std::nullopt : state;
 }

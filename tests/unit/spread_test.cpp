@@ -53,7 +53,7 @@ class Refund : public testing::Test, private Node::Owner {
         rival.time = new_year + at;
         rival.on_answer = [] {};
         run({.bill = &rival});
-      } else if (task.refund) {
+      } else if (task.bill->purpose == store::Purpose::refund) {
         meanwhile();
       }
       run(task);

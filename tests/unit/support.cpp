@@ -98,7 +98,7 @@ Rig::Rig(StoreKind kind, std::size_t max_log_entries) {
     redis = std::make_unique<RedisServer>();
     options.redis.emplace(redis->options()).max_log_entries = max_log_entries;
   }
-  engine_ = must(engine::Engine::open(options));
+  engine_ = must(engine::Engine::open(options, std::make_shared<policy::PolicySet>()));
   worker_ = std::make_unique<engine::Worker>(*engine_, loop_);
   worker_->await_store(60s);
 }

@@ -91,11 +91,10 @@ TEST(CheckReader, ReadsWhatEncodersWrite) {
       check.attributes,
       testing::ElementsAre(testing::Pair("n", "123456789012345678901234567890"), testing::Pair("m", "-7"),
                            testing::Pair("s", "\U0001f600\\ud800"), testing::Pair("half", "\xed\xa0\x80")));
-  Instant time;
   ASSERT_FALSE(reader.read(
       R"({"attributes": [], "request": {"method": "GET", "path": "/"}, "time": "2026-01-01 01:00:00.0000019+01:00"})",
-      check, &time));
-  EXPECT_EQ(time, new_year + 1us);
+      check, json::Form::record));
+  EXPECT_EQ(reader.extras().time, new_year + 1us);
   EXPECT_FALSE(check.cost);
 }
 

@@ -8,8 +8,10 @@
 #include "base/log.hpp"
 #include "engine/headers.hpp"
 #include "json/write.hpp"
+#include "policy/ticket.hpp"
 #include "server/http/response.hpp"
 #include "server/proxy/heads.hpp"
+#include "server/proxy/settlement.hpp"
 
 namespace penstock::server::proxy {
 namespace {
@@ -71,10 +73,13 @@ class ProxyConnection final : public http::Connection, private Upstream::User {
     bool chunks_up = false;
     bool chunks_down = false;
     bool may_resend = false;
+    bool resent = false;
     bool half_closed =
         false;  // The client had stopped sending before the response began, and may still read.
     bool upstream_told = false;  // Of a tunnel's end.
     bool client_told = false;
+    const policy::Route* route = nullptr;
+    std::optional<Micros> hold{};
     int interim_responses = 0;
     int in_transit = 0;                       // At the last tick.
     std::optional<Deadline> stalled_since{};  // As first seen by a tick.
@@ -142,6 +147,7 @@ class ProxyConnection final : public http::Connection, private Upstream::User {
   }
 
   void decide(bool with_body) {
+    site().bind(job_);
     identity::Request asked = request();
     if (with_body) {
       asked.body = {.bytes = std::string_view(body_).substr(0, identity::max_searched_body),
@@ -150,6 +156,12 @@ class ProxyConnection final : public http::Connection, private Upstream::User {
     if (const std::optional<http::Fault> fault =
             write_bill(asked, site().policies(), site().scratch().query, job_.bill)) {
       reject(*fault);
+      return;
+    }
+    exchange_.route = site().scratch().query.own_route();
+    exchange_.hold = Settlement::length_for(exchange_.route, job_.bill);
+    if (std::optional<Error> error = policy::set_hold(job_.bill, exchange_.hold)) {
+      reject({400, *std::move(error)});
       return;
     }
     enter(Stage::deciding);
@@ -161,7 +173,11 @@ class ProxyConnection final : public http::Connection, private Upstream::User {
   void on_decided() {
     const engine::Verdict& verdict = job_.verdict;
     append_headers(rate_headers_, verdict, site().policies().headers);
+    if (exchange_.hold && verdict.allowed()) {
+      settlement_ = &Settlement::open(site(), job_, exchange_.route, *exchange_.hold);
+    }
     if (client() == nullptr || !verdict.allowed()) {
+      settle();
       std::string& json = site().scratch().body;
       json.clear();
       json::append_refusal(json, verdict);
@@ -181,6 +197,12 @@ class ProxyConnection final : public http::Connection, private Upstream::User {
     }
   }
 
+  void settle() {
+    if (Settlement* const settlement = std::exchange(settlement_, nullptr)) {
+      settlement->finish();
+    }
+  }
+
   void forward() {
     invite_body();
     exchange_.upgrading =
@@ -195,7 +217,8 @@ class ProxyConnection final : public http::Connection, private Upstream::User {
     exchange_.may_resend = upstream_->reused && is_idempotent(head().method);
     exchange_.chunks_up = head().chunked && !parser().is_done();
     std::string& out = upstream_->stream.output();
-    append_request_head(out, request(), peer_, site().config(), exchange_.upgrading);
+    append_request_head(out, request(), peer_, settings().upstream, job_.policies->client_ip,
+                        exchange_.upgrading);
     if (exchange_.chunks_up) {
       out += chunked_header;
     } else if (head().chunked || head().content_length) {
@@ -309,6 +332,7 @@ class ProxyConnection final : public http::Connection, private Upstream::User {
   // that request, so only one that is safe to repeat is sent again.
   bool on_no_response() {
     if (exchange_.may_resend) {
+      exchange_.resent = true;
       send_to(site().pool().open(*this));
       return false;
     }
@@ -318,6 +342,9 @@ class ProxyConnection final : public http::Connection, private Upstream::User {
 
   bool give_up(int status, std::string_view why) {
     complain(settings(), why);
+    if (settlement_ != nullptr && !upstream_->connected && !exchange_.resent) {
+      settlement_->observe_unsent();
+    }
     upstream_.reset();
     reject({status, status == 504 ? Error{"gateway_timeout", "The service did not answer in time."}
                                   : Error{"bad_gateway",
@@ -326,10 +353,14 @@ class ProxyConnection final : public http::Connection, private Upstream::User {
   }
 
   void reject(const http::Fault& fault) override {
+    settle();
     respond_with(fault.status, fault.error, std::exchange(rate_headers_, {}));
   }
 
   void start_relaying(const http::Head& response) {
+    if (settlement_ != nullptr) {
+      settlement_->observe(response);
+    }
     std::string& out = client()->output();
     append_response_head(out, response, rate_headers_);
     rate_headers_.clear();
@@ -375,6 +406,7 @@ class ProxyConnection final : public http::Connection, private Upstream::User {
         site().pool().give_back(std::move(upstream_));
       }
       upstream_.reset();
+      settle();
       enter(Stage::flushing);
     }
     client()->flush();
@@ -408,9 +440,24 @@ class ProxyConnection final : public http::Connection, private Upstream::User {
   void on_abandoned() override {
     if (exchange_.stage != Stage::deciding) {
       pacer_.reset();
+      if (settlement_ != nullptr) {
+        leave_settlement();
+      }
       upstream_.reset();
       end_exchange();
     }
+  }
+
+  // The app may still be at work for a client that has gone, so the slot is kept until it ends.
+  void leave_settlement() {
+    const bool in_body = exchange_.stage == Stage::relaying;
+    if (exchange_.stage != Stage::tunneling) {
+      settlement_->abandon();
+    }
+    if (upstream_ && parser().is_done() && (in_body || exchange_.stage == Stage::asking)) {
+      std::exchange(settlement_, nullptr)->follow(std::move(upstream_), in_body, head().method == "HEAD");
+    }
+    settle();
   }
 
   void on_tick(Deadline now) override {
@@ -461,6 +508,7 @@ class ProxyConnection final : public http::Connection, private Upstream::User {
   std::string rate_headers_;
   std::unique_ptr<net::Timer> pacer_;
   std::unique_ptr<Upstream> upstream_;
+  Settlement* settlement_ = nullptr;  // While the request has a hold. The site owns it.
 };
 
 }  // namespace

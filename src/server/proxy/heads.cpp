@@ -101,7 +101,7 @@ bool names_websocket(const Head& head) {
 }
 
 void append_request_head(std::string& out, const identity::Request& request, const net::IpAddress& peer,
-                         const config::Config& config, bool upgrading) {
+                         const net::Endpoint& upstream, const policy::ClientIp& client_ip, bool upgrading) {
   const Head& head = request.head;
   const std::string_view authority = policy::authority_of(head.target);
   const std::string_view host = authority.empty() ? request.host : authority;
@@ -109,7 +109,7 @@ void append_request_head(std::string& out, const identity::Request& request, con
   out += ' ';
   out += head.target;
   out += " HTTP/1.1\r\n";
-  if (const net::Endpoint& upstream = config.server.proxy.upstream; host.empty()) {
+  if (host.empty()) {
     append_header(out, "Host", upstream.is_unix() ? "localhost" : upstream.to_string());
   } else {
     append_header(out, "Host", host);
@@ -121,8 +121,7 @@ void append_request_head(std::string& out, const identity::Request& request, con
     const std::string_view name = header.name;
     if (hop_by_hop.includes(name) || misleads(name) ||
         is_one_of(name, {"Host", "Expect", "X-Forwarded-For", "X-Real-IP"}) ||
-        (speaks_for_client(name, config.policies->client_ip) &&
-         (!request.via_trusted || !is_word(name, "-")))) {
+        (speaks_for_client(name, client_ip) && (!request.via_trusted || !is_word(name, "-")))) {
       continue;
     }
     has_proto = has_proto || equal_ignoring_case(name, "X-Forwarded-Proto");

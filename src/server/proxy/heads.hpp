@@ -18,7 +18,7 @@ bool is_idempotent(std::string_view method);
 bool names_websocket(const http::Head& head);
 
 void append_request_head(std::string& out, const identity::Request& request, const net::IpAddress& peer,
-                         const config::Config& config, bool upgrading);
+                         const net::Endpoint& upstream, const policy::ClientIp& client_ip, bool upgrading);
 
 // `ours` are header lines, which replace the app's of the same names.
 void append_response_head(std::string& out, const http::Head& head, std::string_view ours);

@@ -26,25 +26,38 @@ algorithms::State Entry::read(const Charge& charge, Instant now) const {
   if (const auto* counter = std::get_if<Counter>(&held)) {
     return advance(charge.rule, counter->state, now);
   }
+  if (const auto* mark = std::get_if<algorithms::MarkState>(&held)) {
+    return advance(charge.rule, *mark, now);
+  }
+  if (const auto* holds = std::get_if<Holds>(&held)) {
+    return (*holds)->read(charge.rule, now);
+  }
   return std::get<Log>(held)->read(charge.rule.capacity, now, charge.cost);
 }
 
-void Entry::write(const Charge& charge, std::size_t max_log_entries) {
-  const algorithms::Rule& rule = charge.rule;
-  const algorithms::State next = add(rule, charge.seen, charge.cost);
+void Entry::write(const algorithms::Rule& rule, const algorithms::State& next, const Addition& addition) {
+  Instant expires = expiry(rule, next);
   if (const auto* bucket = std::get_if<BucketState>(&next)) {
     held = *bucket;
   } else if (const auto* window = std::get_if<WindowState>(&next)) {
     held = *window;
   } else if (const auto* counter = std::get_if<CounterState>(&next)) {
     held = Counter{.state = *counter, .window = rule.window};
+  } else if (const auto* mark = std::get_if<algorithms::MarkState>(&next)) {
+    held = *mark;
+  } else if (keeps_holds(rule.algorithm)) {
+    if (!std::holds_alternative<Holds>(held)) {
+      held = std::make_unique<algorithms::HoldSet>();
+    }
+    std::get<Holds>(held)->open({expires, addition.hold_id}, addition.cost, time_of(next));
+    expires = std::max(expires, expires_at());
   } else {
     if (!std::holds_alternative<Log>(held)) {
       held = std::make_unique<algorithms::SlidingLog>(rule.window);
     }
-    std::get<Log>(held)->append(time_of(next), charge.cost, max_log_entries);
+    std::get<Log>(held)->append(time_of(next), addition.cost, addition.max_log_entries);
   }
-  expires_at_ms = static_cast<std::uint64_t>(ceil_millis(expiry(rule, next).time_since_epoch())) & latest_ms;
+  expires_at_ms = static_cast<std::uint64_t>(ceil_millis(expires.time_since_epoch())) & latest_ms;
   fullness = static_cast<std::uint32_t>(std::ceil(ratio(load(rule, next), rule.capacity) * full)) & full;
 }
 

@@ -3,6 +3,7 @@
 #include <memory>
 #include <variant>
 
+#include "algorithms/hold_set.hpp"
 #include "algorithms/state.hpp"
 #include "base/crypto.hpp"
 #include "store/bill.hpp"
@@ -16,7 +17,9 @@ struct Entry {
     Micros window;
   };
   using Log = std::unique_ptr<algorithms::SlidingLog>;
-  using Held = std::variant<algorithms::BucketState, algorithms::WindowState, Counter, Log>;
+  using Holds = std::unique_ptr<algorithms::HoldSet>;
+  using Held = std::variant<algorithms::BucketState, algorithms::WindowState, Counter, Log,
+                            algorithms::MarkState, Holds>;
 
   static constexpr std::uint32_t full = (1U << 20) - 1;
   static constexpr std::uint64_t latest_ms = (std::uint64_t{1} << 44) - 1;
@@ -30,8 +33,15 @@ struct Entry {
 
   [[nodiscard]] algorithms::State read(const Charge& charge, Instant now) const;
 
-  // Takes a charge whose `seen` came from read(), or is fresh.
-  void write(const Charge& charge, std::size_t max_log_entries);
+  // What a log or a set of holds needs beyond a summary.
+  struct Addition {
+    std::int64_t cost;
+    std::uint64_t hold_id;
+    std::size_t max_log_entries;
+  };
+
+  // Takes a state that follows from read(), or from a fresh one.
+  void write(const algorithms::Rule& rule, const algorithms::State& next, const Addition& addition);
 
   // The part of its limit that is in use, from 0 to 1.
   [[nodiscard]] double used_share(Instant now) const;

@@ -2,9 +2,8 @@
 
 #include <algorithm>
 #include <bit>
-#include <boost/container/static_vector.hpp>
 
-#include "store/memory/shard.hpp"
+#include "store/memory/decision.hpp"
 
 namespace penstock::store::memory {
 namespace {
@@ -13,39 +12,11 @@ constexpr std::size_t max_shards = 256;
 // At the cap, a shard holds enough keys to stand for the whole store. Few shards also stay in the cache.
 constexpr std::size_t least_keys_per_shard = 16384;
 
-// Entries looked at for expiry: with each new key, by one sweep, and in one table at the cap.
-constexpr std::size_t expiry_per_insert = 4;
+// Entries looked at for expiry: by one sweep, and in one table at the cap.
 constexpr std::size_t expiry_per_sweep = 2048;
 constexpr std::size_t expiry_at_cap = 8192;
 constexpr std::size_t shards_per_sweep = 4;
 constexpr std::size_t entries_per_slice = 1024;
-
-template <typename T>
-using PerCharge = boost::container::static_vector<T, max_charges>;
-
-// Locks shards in ascending order, so that decisions cannot deadlock.
-class ShardLocks {
- public:
-  explicit ShardLocks(const PerCharge<Shard*>& shards) : shards_(shards) {
-    if (shards_.size() > 1) {
-      std::ranges::sort(shards_);
-      shards_.erase(std::ranges::unique(shards_).begin(), shards_.end());
-    }
-    for (Shard* shard : shards_) {
-      shard->mutex.lock();
-    }
-  }
-  ShardLocks(const ShardLocks&) = delete;
-  ShardLocks& operator=(const ShardLocks&) = delete;
-  ~ShardLocks() {
-    for (Shard* shard : shards_) {
-      shard->mutex.unlock();
-    }
-  }
-
- private:
-  PerCharge<Shard*> shards_;
-};
 
 // The table to evict from: the largest that is not pinned, unless a pinned one that wants room is as
 // large. Then the flood is that policy's own, and must not wash out another.
@@ -65,125 +36,6 @@ Table* choose_victim(Shard& shard, std::span<const std::uint64_t> pinned_wanting
 }
 
 }  // namespace
-
-// One bill's way through the store.
-class MemoryStore::Decision {
- public:
-  Decision(MemoryStore& store, Bill& bill) : store_(store), bill_(bill) {
-    for (Charge& charge : bill.charges) {
-      charge.counted = true;
-      keys_.push_back(store.hasher_(bill.key(charge)));
-      shards_.push_back(&store.shards_[store.shard_index(keys_.back())]);
-    }
-  }
-
-  void run() {
-    while (!attempt()) {
-      const std::size_t freed =
-          store_.make_room(bill_, {keys_.data(), keys_.size()},
-                           {pinned_wanting_room_.data(), pinned_wanting_room_.size()}, !pinned_full_);
-      places_ += freed;
-      if (freed == 0 && !drop_shadows()) {
-        bill_.fail(Failure::unavailable);
-        break;
-      }
-    }
-    if (places_ > 0) {
-      store_.size_.fetch_sub(places_, std::memory_order_relaxed);
-    }
-  }
-
- private:
-  struct Place {
-    Table* table;
-    Entry* entry;
-  };
-
-  // Returns false, having changed nothing, if new keys need more room.
-  bool attempt() {
-    const ShardLocks locks(shards_);
-    // Read under the locks: with an older time, a key that was just swept would look unused.
-    const Instant now = bill_.time ? *bill_.time : store_.now();
-    PerCharge<Place> found;
-    for (std::size_t i = 0; i < keys_.size(); ++i) {
-      Charge& charge = bill_.charges[i];
-      Table& table = shards_[i]->table(stable_hash(charge.policy));
-      Entry* const entry = table.find(keys_[i]);
-      charge.seen = entry != nullptr ? entry->read(charge, now) : fresh(charge.rule, now);
-      found.push_back({.table = &table, .entry = entry});
-    }
-    if (!bill_.judge() || bill_.dry_run) {
-      return true;
-    }
-    if (!find_places(found)) {
-      return false;
-    }
-    write(found, now);
-    return true;
-  }
-
-  bool find_places(const PerCharge<Place>& found) {
-    std::size_t wanted = 0;
-    pinned_wanting_room_.clear();
-    for (std::size_t i = 0; i < found.size(); ++i) {
-      const Charge& charge = bill_.charges[i];
-      if (charge.taken && found[i].entry == nullptr) {
-        ++wanted;
-        if (charge.on_store_error == FailureMode::deny) {
-          pinned_wanting_room_.push_back(stable_hash(charge.policy));
-        }
-      }
-    }
-    const Options& options = store_.options_;
-    pinned_full_ = !pinned_wanting_room_.empty() &&
-                   store_.pinned_size_.load(std::memory_order_relaxed) + pinned_wanting_room_.size() >
-                       options.max_keys - options.reserved_keys;
-    if (pinned_full_ || (wanted > places_ && !store_.reserve(wanted - places_))) {
-      return false;
-    }
-    places_ -= std::min(places_, wanted);
-    return true;
-  }
-
-  void write(const PerCharge<Place>& found, Instant now) {
-    for (std::size_t i = 0; i < found.size(); ++i) {
-      const Charge& charge = bill_.charges[i];
-      if (charge.taken) {
-        Table& table = *found[i].table;
-        Entry& entry = found[i].entry != nullptr ? *found[i].entry : store_.insert(table, keys_[i]);
-        entry.write(charge, store_.options_.max_log_entries);
-        table.note_expiry(entry);
-        store_.pin(table, charge.on_store_error == FailureMode::deny);
-      }
-    }
-    // Last, because a removal moves entries.
-    for (const Place& place : found) {
-      if (place.entry == nullptr) {
-        places_ += store_.expire(*place.table, now - store_.options_.linger, expiry_per_insert);
-      }
-    }
-  }
-
-  // A shadow policy must not cost the enforced ones their decision.
-  bool drop_shadows() {
-    bool dropped = false;
-    for (Charge& charge : bill_.charges) {
-      if (charge.group != 0 && charge.counted) {
-        charge.counted = false;
-        dropped = true;
-      }
-    }
-    return dropped;
-  }
-
-  MemoryStore& store_;
-  Bill& bill_;
-  PerCharge<Hash128> keys_;
-  PerCharge<Shard*> shards_;
-  PerCharge<std::uint64_t> pinned_wanting_room_;
-  bool pinned_full_ = false;
-  std::size_t places_ = 0;  // Counted against the cap, and held by no entry.
-};
 
 MemoryStore::MemoryStore(Options options)
     : options_(std::move(options)),

@@ -38,7 +38,7 @@ class MemoryStore {
   explicit MemoryStore(Options options);
   ~MemoryStore();
 
-  // Decides `bill` at once. It fails only when a new key finds no room.
+  // Decides, settles or resets `bill` at once. It fails only when a new key finds no room.
   void apply(Bill& bill);
 
   // Drops a bounded slice of the expired keys. New keys do some of this too, so calling it only

@@ -26,6 +26,7 @@ using algorithms::SlidingLog;
 constexpr std::string_view magic = "PENSTOCK";
 constexpr std::int64_t version = 1;
 constexpr std::size_t checksum_size = 32;
+constexpr std::size_t entry_head_size = 34;
 constexpr std::size_t header_size = magic.size() + 4 + sizeof(KeyedHasher::Seed);
 
 class Checksum {
@@ -58,6 +59,16 @@ void append_entry(std::string& out, const Owner& owner, const Entry& entry) {
   } else if (const auto* counter = std::get_if<Entry::Counter>(&entry.held)) {
     append_state(out, counter->state);
     append_big_endian(out, counter->window.count(), 6);
+  } else if (const auto* mark = std::get_if<algorithms::MarkState>(&entry.held)) {
+    append_state(out, *mark);
+  } else if (const auto* holds = std::get_if<Entry::Holds>(&entry.held)) {
+    out += 'H';
+    append_big_endian(out, std::ssize((*holds)->costs()), 4);
+    for (const auto& [key, cost] : (*holds)->costs()) {
+      append_big_endian(out, unix_micros(key.first), 7);
+      append_big_endian(out, static_cast<std::int64_t>(key.second), 8);
+      append_big_endian(out, cost, 5);
+    }
   } else {
     const SlidingLog& log = *std::get<Entry::Log>(entry.held);
     const std::span<const SlidingLog::Entry> entries = log.entries();
@@ -82,11 +93,23 @@ bool read_held(ByteReader& bytes, Entry::Held& held) {
     held = std::move(log);
     return true;
   }
+  if (bytes.rest().starts_with('H')) {
+    bytes.take(1);
+    auto holds = std::make_unique<algorithms::HoldSet>();
+    for (std::int64_t left = bytes.big_endian(4); left > 0 && !bytes.overrun(); --left) {
+      const algorithms::HoldSet::Key key{from_unix_micros(bytes.big_endian(7)), bytes.big_endian(8)};
+      holds->open(key, bytes.big_endian(5), Instant{});
+    }
+    held = std::move(holds);
+    return true;
+  }
   const algorithms::State state = read_state(bytes).value_or(algorithms::LogState{});
   if (const auto* bucket = std::get_if<algorithms::BucketState>(&state)) {
     held = *bucket;
   } else if (const auto* window = std::get_if<algorithms::WindowState>(&state)) {
     held = *window;
+  } else if (const auto* mark = std::get_if<algorithms::MarkState>(&state)) {
+    held = *mark;
   } else if (const auto* counter = std::get_if<algorithms::CounterState>(&state)) {
     const Micros length{bytes.big_endian(6)};
     held = Entry::Counter{.state = *counter, .window = length};
@@ -96,7 +119,7 @@ bool read_held(ByteReader& bytes, Entry::Held& held) {
 }
 
 // Passes each entry to `store`, if there is one. Returns whether they could all be read.
-bool read_entries(ByteReader bytes, MemoryStore* store) {
+bool read_entries(ByteReader bytes, MemoryStore* store, const Replica* table) {
   const auto next_hash = [&] { return static_cast<std::uint64_t>(bytes.big_endian(8)); };
   while (!bytes.rest().empty()) {
     Owner owner{.policy = next_hash()};
@@ -104,14 +127,25 @@ bool read_entries(ByteReader bytes, MemoryStore* store) {
     owner.pinned = bytes.big_endian(1) != 0;
     entry.expires_at_ms = static_cast<std::uint64_t>(bytes.big_endian(6)) & Entry::latest_ms;
     entry.fullness = static_cast<std::uint32_t>(bytes.big_endian(3)) & Entry::full;
-    if (!read_held(bytes, entry.held) || bytes.overrun()) {
+    if (bytes.rest().starts_with('O')) {
+      bytes.take(1);
+      const auto next_text = [&] {
+        return std::string(bytes.take(static_cast<std::size_t>(bytes.big_endian(4))));
+      };
+      const Change change{.id = next_text(), .value = next_text()};
+      if (table != nullptr) {
+        table->apply(change);
+      }
+      continue;
+    }
+    if (!read_held(bytes, entry.held)) {
       return false;
     }
     if (store != nullptr) {
       store->adopt(owner, std::move(entry));
     }
   }
-  return true;
+  return !bytes.overrun();
 }
 
 Error failure(std::string_view verb, const std::string& path) {
@@ -146,7 +180,8 @@ bool write_all(const Descriptor& file, std::string_view bytes) {
   return true;
 }
 
-std::optional<Error> load(const std::string& path, std::string_view whole, MemoryStore& store) {
+std::optional<Error> load(const std::string& path, std::string_view whole, MemoryStore& store,
+                          const Replica* table) {
   if (!whole.starts_with(magic)) {
     return set_aside(path, "it does not start as a snapshot does");
   }
@@ -165,11 +200,11 @@ std::optional<Error> load(const std::string& path, std::string_view whole, Memor
   }
   KeyedHasher::Seed seed{};
   std::ranges::copy(bytes.take(seed.size()), seed.begin());
-  if (!read_entries(bytes, nullptr)) {
+  if (!read_entries(bytes, nullptr, nullptr)) {
     return set_aside(path, "an entry cannot be read");
   }
   store.adopt_seed(seed);
-  read_entries(bytes, &store);
+  read_entries(bytes, &store, table);
   log::info(fmt::format("restored {} keys from the snapshot {}",
                         with_commas(static_cast<std::int64_t>(store.size())), path));
   return std::nullopt;
@@ -190,7 +225,7 @@ Result<Snapshot> Snapshot::claim(std::string path) {
   return Snapshot(std::move(path), std::move(lock));
 }
 
-std::optional<Error> Snapshot::restore(MemoryStore& store) const {
+std::optional<Error> Snapshot::restore(MemoryStore& store, const Replica* table) const {
   const Descriptor file(::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat status{};
   if (!file || ::fstat(file.get(), &status) != 0) {
@@ -207,17 +242,25 @@ std::optional<Error> Snapshot::restore(MemoryStore& store) const {
   if (mapped == MAP_FAILED) {
     return failure("read", path_);
   }
-  std::optional<Error> error = load(path_, {static_cast<const char*>(mapped), size}, store);
+  std::optional<Error> error = load(path_, {static_cast<const char*>(mapped), size}, store, table);
   ::munmap(mapped, size);
   return error;
 }
 
-std::optional<Error> Snapshot::save(MemoryStore& store) const {
+std::optional<Error> Snapshot::save(MemoryStore& store, const std::vector<Change>& table) const {
   const std::string draft = path_ + ".tmp";
   const Descriptor file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0600));
   std::string bytes(magic);
   append_big_endian(bytes, version, 4);
   bytes.append(store.seed().begin(), store.seed().end());
+  for (const Change& change : table) {
+    bytes.append(entry_head_size, '\0');
+    bytes += 'O';
+    for (const std::string* text : {&change.id, &change.value}) {
+      append_big_endian(bytes, std::ssize(*text), 4);
+      bytes += *text;
+    }
+  }
   Checksum checksum;
   const auto write_out = [&] {
     checksum.add(bytes);

@@ -28,6 +28,15 @@ Entry& Table::insert(const Hash128& key) {
   return entry;
 }
 
+bool Table::erase(const Hash128& key) {
+  const auto found = index_.find(key);
+  if (found == index_.end()) {
+    return false;
+  }
+  remove(*found);
+  return true;
+}
+
 void Table::note_expiry(const Entry& entry) {
   earliest_ = std::min(earliest_, entry.expires_at());
   earliest_in_pass_ = std::min(earliest_in_pass_, entry.expires_at());

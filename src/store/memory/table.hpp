@@ -20,6 +20,9 @@ class Table {
   [[nodiscard]] Entry* find(const Hash128& key);
   Entry& insert(const Hash128& key);
 
+  // Returns whether it was there.
+  bool erase(const Hash128& key);
+
   // Call after writing to an entry.
   void note_expiry(const Entry& entry);
 

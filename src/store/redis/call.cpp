@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "algorithms/settle.hpp"
 #include "store/redis/link.hpp"
 #include "store/redis/scripts.hpp"
 #include "store/state_codec.hpp"
@@ -28,13 +29,22 @@ constexpr char mode_charges = 0;
 constexpr char mode_peeks = 1;
 constexpr char mode_follows = 2;
 
-char letter_of(Algorithm algorithm) { return std::string_view("bwlcb")[static_cast<std::size_t>(algorithm)]; }
+// The kind of key in a request, and the index in State of what comes back.
+char letter_of(Algorithm algorithm) {
+  return std::string_view("bwlcbshkm")[static_cast<std::size_t>(algorithm)];
+}
+
+std::size_t state_index_of(Algorithm algorithm) {
+  constexpr std::array<std::size_t, 9> indexes{0, 1, 3, 2, 0, 3, 3, 4, 4};
+  return indexes.at(static_cast<std::size_t>(algorithm));
+}
 
 bool same_shape(const Bill& a, const Bill& b, std::uint8_t group) {
   const auto alike = [&](const Charge& x, const Charge& y) {
-    return x.group == y.group && (x.group != group || (x.cost == y.cost && x.rule == y.rule));
+    return x.group == y.group && (x.group != group || (x.cost == y.cost && x.rule == y.rule &&
+                                                       x.block_steps.data() == y.block_steps.data()));
   };
-  return a.dry_run == b.dry_run && a.max_delay == b.max_delay &&
+  return a.dry_run == b.dry_run && a.hold_id == b.hold_id && a.max_delay == b.max_delay &&
          std::ranges::equal(a.charges, b.charges, alike);
 }
 
@@ -54,22 +64,21 @@ void append_limit(std::string& out, const Bill& bill, const Charge& charge, Inst
     extra = periods_around(*rule.calendar, now);
   } else if (rule.algorithm == Algorithm::leaky_bucket && bill.max_delay && *bill.max_delay < endless_delay) {
     extra[0] = bill.max_delay->count() + 1;
+  } else if (keeps_holds(rule.algorithm) && bill.holding) {
+    extra = {static_cast<std::int64_t>(bill.hold_id.low >> 16),
+             static_cast<std::int64_t>(bill.hold_id.high >> 16)};
   }
   out += letter_of(rule.algorithm);
   append_big_endian(out, charge.cost, 5);
   append_big_endian(out, rule.capacity, 5);
-  append_big_endian(out, rule.count, 5);
+  append_big_endian(out, rule.algorithm == Algorithm::block ? std::ssize(charge.block_steps) : rule.count, 5);
   append_big_endian(out, rule.window.count(), 6);
   for (const std::int64_t number : extra) {
     append_big_endian(out, number, 7);
   }
-}
-
-void append_head(std::string& out, const Script& script, std::size_t keys, std::size_t arguments) {
-  append_array(out, 3 + keys + arguments);
-  append_bulk(out, "EVALSHA");
-  append_bulk(out, script.sha1);
-  append_bulk(out, std::to_string(keys));
+  for (const Micros step : charge.block_steps) {
+    append_big_endian(out, step.count(), 6);
+  }
 }
 
 Call::Outcome outcome_of(std::int64_t status) {
@@ -97,7 +106,7 @@ std::optional<bool> show_states(Bill& bill, std::uint8_t group,
       continue;
     }
     const std::optional<algorithms::State>& stored = *state++;
-    if (stored && std::string_view("bwcl")[stored->index()] != letter_of(charge.rule.algorithm)) {
+    if (stored && stored->index() != state_index_of(charge.rule.algorithm)) {
       return std::nullopt;
     }
     charge.seen = stored ? advance(charge.rule, *stored, now) : fresh(charge.rule, now);
@@ -155,8 +164,9 @@ bool Call::join(const Bill& bill, std::span<const std::uint8_t> keys) {
 
 bool Call::add(const Task& task) {
   const Bill& bill = *task.bill;
-  if (!tasks_.empty() && (task.alone || tasks_.front().alone || bill.time != time_ ||
-                          tasks_.size() == max_tasks || steps_.size() >= max_steps)) {
+  if (!tasks_.empty() &&
+      (task.alone || tasks_.front().alone || bill.purpose != Purpose::charge || purpose_ != Purpose::charge ||
+       bill.time != time_ || tasks_.size() == max_tasks || steps_.size() >= max_steps)) {
     return false;
   }
   const std::size_t known_keys = keys_.size();
@@ -168,7 +178,9 @@ bool Call::add(const Task& task) {
     const std::size_t hash = std::hash<std::string_view>{}(text);
     keys[i] = static_cast<std::uint8_t>(find_key(text, hash));
     if (keys[i] == keys_.size()) {
-      keys_.push_back({text, hash, charge.rule.algorithm == Algorithm::sliding_log, 0, 0});
+      keys_.push_back({text, hash,
+                       charge.rule.algorithm != Algorithm::sliding_log && !keeps_holds(charge.rule.algorithm),
+                       0, 0});
     }
     last_group = std::max(last_group, charge.group);
   }
@@ -177,9 +189,12 @@ bool Call::add(const Task& task) {
     return false;
   }
   time_ = bill.time;
+  purpose_ = bill.purpose;
   tasks_.push_back(task);
   next_task_.push_back(0);
-  const bool shareable = last_group == 0 && !bill.dry_run;
+  const bool shareable =
+      last_group == 0 && !bill.dry_run &&
+      std::ranges::all_of(bill.charges, [](const Charge& charge) { return is_rate(charge.rule.algorithm); });
   if (shareable && keys_.size() == known_keys && join(bill, std::span(keys).first(bill.charges.size()))) {
     return true;
   }
@@ -197,33 +212,17 @@ bool Call::add(const Task& task) {
   return true;
 }
 
-void Call::write_refund(std::string& out, const Options& options) const {
-  const Bill& bill = *tasks_.front().bill;
-  append_head(out, refund_script, bill.charges.size(), bill.charges.size());
-  for (const Charge& charge : bill.charges) {
-    append_bulk(out, options.prefix + ":", bill.key(charge));
-  }
-  for (const Charge& charge : bill.charges) {
-    std::string argument;
-    append_big_endian(argument, charge.cost, 5);
-    append_big_endian(argument, charge.rule.count, 5);
-    append_big_endian(argument, charge.rule.window.count(), 6);
-    append_state(argument, charge.seen);
-    append_bulk(out, argument);
-  }
-}
-
 void Call::write(std::string& out, const Options& options, const Times& times) {
-  if (tasks_.front().refund) {
-    write_refund(out, options);
-    return;
-  }
-  append_head(out, decide_script, keys_.size(), 1);
+  const bool amending = purpose_ != Purpose::charge;
+  append_array(out, 4 + keys_.size());
+  append_bulk(out, "EVALSHA");
+  append_bulk(out, amending ? amend_script.sha1 : decide_script.sha1);
+  append_bulk(out, std::to_string(keys_.size()));
   const std::string prefix = options.prefix + ":";
   std::uint8_t numbered = 0;
-  for (const bool logs : {false, true}) {
+  for (const bool strings : {true, false}) {
     for (Key& key : keys_) {
-      if (key.is_log == logs) {
+      if (key.is_string == strings) {
         key.number = ++numbered;
         append_bulk(out, prefix, key.text);
       }
@@ -232,16 +231,25 @@ void Call::write(std::string& out, const Options& options, const Times& times) {
   request_.clear();
   append_big_endian(request_, times.deadline ? unix_micros(*times.deadline) : 0, 7);
   append_big_endian(request_, time_ ? unix_micros(*time_) + 1 : 0, 7);
-  request_ += static_cast<char>(std::ranges::count(keys_, false, &Key::is_log));
-  request_ += static_cast<char>(shapes_.size());
+  request_ += static_cast<char>(std::ranges::count(keys_, true, &Key::is_string));
+  request_ += amending ? static_cast<char>(purpose_) : static_cast<char>(shapes_.size());
   append_big_endian(request_, static_cast<std::int64_t>(options.max_log_entries), 4);
+  if (amending) {
+    write_amendment(time_.value_or(times.now));
+  } else {
+    write_steps(time_.value_or(times.now));
+  }
+  append_bulk(out, request_);
+}
+
+void Call::write_steps(Instant now) {
   for (const Shape& shape : shapes_) {
     const char mode = shape.group == 0 ? mode_charges : mode_follows;
     request_ += shape.bill->dry_run ? mode_peeks : mode;
     request_ += static_cast<char>(shape.limits);
     for (const Charge& charge : shape.bill->charges) {
       if (charge.group == shape.group) {
-        append_limit(request_, *shape.bill, charge, time_.value_or(times.now));
+        append_limit(request_, *shape.bill, charge, now);
       }
     }
   }
@@ -252,7 +260,24 @@ void Call::write(std::string& out, const Options& options, const Times& times) {
       request_ += static_cast<char>(keys_[key].number);
     }
   }
-  append_bulk(out, request_);
+}
+
+// The call holds one bill, so its keys are in the order of its charges.
+void Call::write_amendment(Instant now) {
+  const Bill& bill = *tasks_.front().bill;
+  for (std::size_t i = 0; i < keys_.size(); ++i) {
+    Charge charge = bill.charges[i];
+    charge.block_steps = {};  // A refund may outlive them.
+    append_limit(request_, bill, charge, now);
+    request_ += static_cast<char>(keys_[i].number);
+    request_ += static_cast<char>(purpose_ == Purpose::settle ? keys_.at(bill.record_of(charge)).number : 0);
+    append_big_endian(request_, purpose_ == Purpose::settle ? charge.true_cost : 0, 5);
+    append_big_endian(request_, is_rate(charge.rule.algorithm) ? debt_ceiling(charge.rule) : 0, 6);
+    std::string before;
+    append_state(before, charge.seen);
+    request_ += static_cast<char>(before.size());
+    request_ += before;
+  }
 }
 
 void Call::read_step(const Step& step, Instant now, ByteReader& bytes) {
@@ -291,7 +316,12 @@ void Call::read_step(const Step& step, Instant now, ByteReader& bytes) {
 
 std::span<const Call::Outcome> Call::read(Instant redis_now, std::string_view steps) {
   outcomes_.assign(tasks_.size(), Outcome::decided);
-  if (tasks_.front().refund) {
+  if (purpose_ != Purpose::charge) {
+    const std::int64_t status = ByteReader(steps).big_endian(1);
+    outcomes_.front() = outcome_of(status);
+    if (Bill* const bill = tasks_.front().bill) {
+      bill->amended = status == 1;
+    }
     return outcomes_;
   }
   for (const Task& task : tasks_) {

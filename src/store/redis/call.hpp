@@ -21,10 +21,9 @@ struct Task {
   bool whole = true;    // It is a caller's check, not a part of one.
   bool alone = false;   // It shares a call with no other.
   bool asking = false;  // Its slot is moving to this server.
-  bool refund = false;  // It takes back its charges, whose `seen` says when they were made.
 };
 
-// One run of decide.lua, without the I/O: it packs tasks, and gives each its part of the reply.
+// One run of decide.lua or amend.lua, without the I/O: it packs tasks, and gives each its part of the reply.
 class Call {
  public:
   // Keeps each run short, since Redis serves nobody else meanwhile.
@@ -66,7 +65,7 @@ class Call {
   struct Key {
     std::string_view text;
     std::size_t hash;
-    bool is_log;
+    bool is_string;
     std::size_t last_step;
     std::uint8_t number;  // Its place in KEYS.
   };
@@ -92,7 +91,8 @@ class Call {
   [[nodiscard]] std::size_t find_key(std::string_view text, std::size_t hash) const;
   std::uint8_t shape_for(const Bill& bill, std::uint8_t group);
   bool join(const Bill& bill, std::span<const std::uint8_t> keys);
-  void write_refund(std::string& out, const Options& options) const;
+  void write_steps(Instant now);
+  void write_amendment(Instant now);
   void read_step(const Step& step, Instant now, ByteReader& bytes);
 
   std::vector<Task> tasks_;
@@ -104,6 +104,7 @@ class Call {
   std::vector<Outcome> outcomes_;
   std::vector<std::optional<algorithms::State>> states_;
   std::optional<Instant> time_;
+  Purpose purpose_ = Purpose::charge;
   std::string request_;
 };
 

@@ -77,6 +77,8 @@ class ClusterRouter final : public Router, private Node::Owner {
     return found;
   }
 
+  Node* node_for(std::uint16_t slot) override { return slots_[slot]; }
+
   bool settled() override {
     return without_map_ || (has_map_ && std::ranges::none_of(nodes_, [](const auto& entry) {
                               return entry.second->session().state() == Session::State::connecting;
@@ -119,7 +121,9 @@ class ClusterRouter final : public Router, private Node::Owner {
     }
     const std::string_view verb = take_until(error, ' ');
     // While a slot moves, a call with several keys may run nowhere, but one with a single key always can.
-    if (verb == "TRYAGAIN" && task.alone && task.bill->charges.size() > 1) {
+    // A settle needs its record beside each key, so it can only be tried again.
+    if (verb == "TRYAGAIN" && task.alone && task.bill->charges.size() > 1 &&
+        task.bill->purpose != Purpose::settle) {
       spread(task, Spread::Cut::by_key);
       return;
     }

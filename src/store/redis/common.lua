@@ -1,4 +1,4 @@
--- What decide.lua and refund.lua share. The build puts it in front of each.
+-- What decide.lua and amend.lua share, but for limits.lua. The build puts it in front of each.
 -- Every number is a whole one below 2^53, which doubles hold exactly. Times are Unix microseconds.
 
 local call, pcall_redis = redis.call, redis.pcall
@@ -8,7 +8,9 @@ local floor, ceil, byte = math.floor, math.ceil, string.byte
 -- A value is a letter and these numbers, as in state_codec.cpp.
 local BUCKET, BUCKET_FORMAT, BUCKET_SIZE = 98, '>BI7I7I6I5', 26 -- at, whole, part, drain
 local WINDOW, COUNTER, PAIR_FORMAT, PAIR_SIZE = 119, 99, '>BI7I7I7', 22 -- at, used, end; at, current, previous
-local LOG = 108
+local MARK = 109 -- In the pair format: at, offences, end
+local LOG, SUMMARY_FORMAT = 108, '>BI7I7I7I7' -- Only in replies: at, used, rises at, fits at
+local SLOTS, HELD, BLOCK, HOLD = 115, 104, 107, 109 -- The other kinds of key in a request.
 -- A log is a list of entries (time, running total). The first only carries the total before the rest.
 local ENTRY_FORMAT, ENTRY_SIZE, TOTAL_WRAP = '>I7I6', 13, 2 ^ 48
 

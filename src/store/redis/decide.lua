@@ -1,6 +1,6 @@
 -- Decides a batch of checks, each all or nothing. call.cpp writes the request and reads the reply.
 --
--- KEYS     the string keys, then the logs
+-- KEYS     the string keys, then the others
 -- ARGV[1]  a header; the shapes, each a set of limits with their numbers; then the steps, each a shape,
 --          a repeat count and one key index for each of its limits
 -- Reply    Redis's time; for each step, how many repeats it admitted and the states that it read first;
@@ -8,312 +8,44 @@
 --
 -- This only judges and writes. The caller works out every wait from the states.
 
-local DAMAGED, WRITE_REFUSED, OFF_CALENDAR = 251, 252, 253
 local PEEKS, FOLLOWS = 1, 2 -- A shape's mode. A follower is charged only if the last leader was.
-local ABSENT = '\0'
-local REPLAY_TTL_US = 86400000000
-
-local request = ARGV[1]
-local deadline_us, given_us, string_keys, shape_count, max_entries, position = unpack_from('>I7I7BBI4', request)
-
-local time = call('TIME')
-local now = time[1] * 1000000 + time[2]
-if deadline_us > 0 and now > deadline_us then
-  return {now}
-end
-local clock_us, ttl_base = now, now
-if given_us > 0 then
-  now = given_us - 1
-  ttl_base = now - REPLAY_TTL_US
-end
-
-local last_error
-local values = {}
-
--- MGET answers for a key of another type as for a missing one, and SET would destroy it.
-if string_keys > 0 then
-  values = call('MGET', unpack(KEYS, 1, string_keys))
-  local missing, count = {}, 0
-  for index = 1, string_keys do
-    if not values[index] then
-      count = count + 1
-      missing[count] = KEYS[index]
-    end
-  end
-  if count > 0 and call('EXISTS', unpack(missing)) > 0 then
-    for index = 1, string_keys do
-      if not values[index] and call('EXISTS', KEYS[index]) > 0 then
-        values[index] = ''
-      end
-    end
-  end
-end
-
----One limit of a shape. `at`, `a` and `b` carry the state from examining a key to charging it.
----@class Limit
----@field kind integer
----@field cost integer
----@field capacity integer
----@field count integer
----@field window_us integer
----@field x1 integer For a leaky bucket, one more than the longest delay in microseconds, or 0 for any.
----@field x2 integer For a calendar, x1 to x4 bound three periods in a row.
----@field x3 integer
----@field x4 integer
----@field at integer
----@field a integer
----@field b integer
-
--- Each examine function returns how many times the cost fits, which may be negative, and the state to
--- report; or nil and a failure.
-
----@param limit Limit
----@param index integer
----@return integer?, string|integer
-local function examine_bucket(limit, index)
-  local value, window_us = values[index], limit.window_us
-  local at, whole, part, drain = now, 0, 0, limit.count
-  if value then
-    if #value ~= BUCKET_SIZE then
-      return nil, DAMAGED
-    end
-    local letter
-    letter, at, whole, part, drain = unpack_from(BUCKET_FORMAT, value)
-    if letter ~= BUCKET or at > LATEST_US or whole > LARGEST_COUNT or part >= window_us or drain == 0
-      or whole * window_us > drain * LATEST_US then
-      return nil, DAMAGED
-    end
-    if now > at then
-      local drained, rest = multiply_divide(now - at, drain, window_us)
-      at, whole, part = now, whole - drained, part - rest
-      if part < 0 then
-        whole, part = whole - 1, part + window_us
-      end
-      if whole < 0 then
-        whole, part = 0, 0
-      end
-    end
-  end
-  limit.at, limit.a, limit.b = at, whole, part
-  local room = limit.capacity - whole - (part > 0 and 1 or 0)
-  if limit.x1 > 0 then
-    -- The first in waits at the rate of the last charge, and each repeat at this limit's own.
-    local most, most_part = multiply_divide(limit.x1 - 1, drain, window_us)
-    if whole > most or (whole == most and part > most_part) then
-      return 0, value
-    end
-    most, most_part = multiply_divide(limit.x1 - 1, limit.count, window_us)
-    room = math.min(room, math.max(most - whole - (part > most_part and 1 or 0), 0) + limit.cost)
-  end
-  return room / limit.cost, value or ABSENT
-end
-
----@param limit Limit
----@param cost integer
----@return string, number
-local function charge_bucket(limit, cost)
-  local whole, part, count = limit.a + cost, limit.b, limit.count
-  return pack(BUCKET_FORMAT, BUCKET, limit.at, whole, part, count),
-    limit.at - ttl_base + (whole * limit.window_us + part) / count
-end
-
----@param limit Limit
----@param index integer
----@return integer?, string|integer
-local function examine_window(limit, index)
-  local value = values[index]
-  local at, used, ends_at = now, 0, 0
-  if value then
-    if #value ~= PAIR_SIZE then
-      return nil, DAMAGED
-    end
-    local letter
-    letter, at, used, ends_at = unpack_from(PAIR_FORMAT, value)
-    if letter ~= WINDOW or at > LATEST_US or used > LARGEST_COUNT or ends_at <= at
-      or ends_at - at > 2 * limit.window_us then
-      return nil, DAMAGED
-    end
-    at = now > at and now or at
-  end
-  if at >= ends_at then
-    used = 0
-    if limit.x4 == 0 then
-      ends_at = window_start(at, limit.window_us) + limit.window_us
-    elseif at < limit.x1 or at >= limit.x4 then
-      return nil, OFF_CALENDAR
-    else
-      ends_at = at < limit.x2 and limit.x2 or at < limit.x3 and limit.x3 or limit.x4
-    end
-  end
-  limit.at, limit.a, limit.b = at, used, ends_at
-  return (limit.capacity - used) / limit.cost, value or ABSENT
-end
-
----@param limit Limit
----@param cost integer
----@return string, number
-local function charge_window(limit, cost)
-  return pack(PAIR_FORMAT, WINDOW, limit.at, limit.a + cost, limit.b), limit.b - ttl_base
-end
-
----@param limit Limit
----@param index integer
----@return integer?, string|integer
-local function examine_counter(limit, index)
-  local value, window_us = values[index], limit.window_us
-  local at, current, previous, weight = now, 0, 0, 0
-  if value then
-    if #value ~= PAIR_SIZE then
-      return nil, DAMAGED
-    end
-    local letter
-    letter, at, current, previous = unpack_from(PAIR_FORMAT, value)
-    if letter ~= COUNTER or at > LATEST_US or current > LARGEST_COUNT or previous > LARGEST_COUNT then
-      return nil, DAMAGED
-    end
-    local ends_at = window_start(at, window_us) + window_us
-    at = now > at and now or at
-    if at >= ends_at then
-      ends_at = ends_at + window_us
-      current, previous = 0, at < ends_at and current or 0
-    end
-    if previous > 0 then
-      local rest
-      weight, rest = multiply_divide(previous, ends_at - at, window_us)
-      weight = rest > 0 and weight + 1 or weight
-    end
-  end
-  limit.at, limit.a, limit.b = at, current, previous
-  return (limit.capacity - current - weight) / limit.cost, value or ABSENT
-end
-
----@param limit Limit
----@param cost integer
----@return string, number
-local function charge_counter(limit, cost)
-  return pack(PAIR_FORMAT, COUNTER, limit.at, limit.a + cost, limit.b),
-    window_start(limit.at, limit.window_us) + 2 * limit.window_us - ttl_base
-end
-
----Reads a log by doubling steps from its oldest entry, so the cost follows the entries that have left,
----not those that are held. Raises an error if the list is damaged.
----@param limit Limit
----@param key string
----@param length integer
----@return integer, string
-local function read_log(limit, key, length)
-  local window_us, capacity = limit.window_us, limit.capacity
-  local known = call('LRANGE', key, '0', '3')
-  ---@param index integer From 1.
-  ---@return integer, integer
-  local function entry(index)
-    local bytes = known[index] or call('LINDEX', key, string.format('%d', index - 1))
-    known[index] = bytes
-    assert(#bytes == ENTRY_SIZE)
-    local at, total = unpack_from(ENTRY_FORMAT, bytes)
-    assert(at <= LATEST_US)
-    return at, total
-  end
-  ---The last index, from `low` on, whose entry passes `test`.
-  ---@param low integer
-  ---@param test fun(at: integer, total: integer): boolean
-  ---@return integer
-  local function last_where(low, test)
-    local step = 1
-    while low + step <= length and test(entry(low + step)) do
-      low, step = low + step, step * 2
-    end
-    while step > 1 do
-      step = step / 2
-      if low + step <= length and test(entry(low + step)) then
-        low = low + step
-      end
-    end
-    return low
-  end
-
-  local newest_at, newest_total = entry(length)
-  local at = now > newest_at and now or newest_at
-  local base = last_where(1, function(entry_at) return at - entry_at >= window_us end)
-  local _, base_total = entry(base)
-  local used = (newest_total - base_total) % TOTAL_WRAP
-  assert(used <= LARGEST_COUNT)
-  ---@param amount integer
-  ---@return integer
-  local function when_gone(amount)
-    local short = last_where(base, function(_, total) return (total - base_total) % TOTAL_WRAP < amount end)
-    return entry(short + 1) + window_us
-  end
-  local excess = used + limit.cost - capacity
-  local rises_at = used > 0 and capacity > 0 and when_gone((used > capacity and used - capacity or 0) + 1) or 0
-  local fits_at = excess > 0 and limit.cost <= capacity and when_gone(excess) or 0
-  limit.at, limit.a, limit.b = at, newest_total, base
-  limit.joins = length > base and (newest_at == at or length - base >= max_entries)
-  return (capacity - used) / limit.cost, pack('>BI7I7I7I7', LOG, at, used, rises_at, fits_at)
-end
-
----@param limit Limit
----@param index integer
----@return integer?, string|integer
-local function examine_log(limit, index)
-  local length = pcall_redis('LLEN', KEYS[index])
-  if length == 0 then
-    limit.at, limit.a, limit.b, limit.joins = now, 0, 0, false
-    return limit.capacity / limit.cost, ABSENT
-  elseif type(length) == 'table' then
-    last_error = length.err
-    return nil, string.find(length.err, 'WRONGTYPE') and DAMAGED or WRITE_REFUSED
-  end
-  local sound, room, state = pcall(read_log, limit, KEYS[index], length)
-  if sound then
-    return room, state
-  end
-  last_error = type(room) == 'table' and room.err or tostring(room)
-  return nil, string.find(last_error, 'assertion') and DAMAGED or WRITE_REFUSED
-end
-
----Adds before it trims: a full Redis refuses only a script's first write, and only one that grows.
----@param limit Limit
----@param key string
----@param cost integer
----@return table|integer
-local function write_log(limit, key, cost)
-  local entry = pack(ENTRY_FORMAT, limit.at, (limit.a + cost) % TOTAL_WRAP)
-  local reply
-  if limit.joins then
-    reply = pcall_redis('LSET', key, '-1', entry)
-  elseif limit.b == 0 then
-    reply = pcall_redis('RPUSH', key, pack(ENTRY_FORMAT, 0, 0), entry)
-  else
-    reply = pcall_redis('RPUSH', key, entry)
-  end
-  if type(reply) == 'table' and reply.err then
-    return reply
-  end
-  reply = pcall_redis('EXPIRE', key, ttl_text(limit.at + limit.window_us - ttl_base))
-  if limit.b > 1 and reply == 1 then
-    return pcall_redis('LTRIM', key, string.format('%d', limit.b - 1), '-1')
-  end
-  return reply
-end
-
-local examiners = {[BUCKET] = examine_bucket, [WINDOW] = examine_window, [COUNTER] = examine_counter,
-  [LOG] = examine_log}
-local chargers = {[BUCKET] = charge_bucket, [WINDOW] = charge_window, [COUNTER] = charge_counter}
 
 local shapes = {}
 for shape_index = 1, shape_count do
   local mode, limit_count = byte(request, position, position + 1)
   position = position + 2
-  local shape = {mode = mode}
+  local shape = {mode = mode, blocks = false}
   for limit_index = 1, limit_count do
-    local kind, cost, capacity, count, window_us, x1, x2, x3, x4
-    kind, cost, capacity, count, window_us, x1, x2, x3, x4, position =
-      unpack_from('>BI5I5I5I6I7I7I7I7', request, position)
-    shape[limit_index] = {examine = examiners[kind], charge = chargers[kind], cost = cost, capacity = capacity,
-      count = count, window_us = window_us, x1 = x1, x2 = x2, x3 = x3, x4 = x4, at = 0, a = 0, b = 0, index = 0}
+    local limit = read_limit()
+    if limit.kind == HELD then
+      limit.previous = shape[limit_index - 1]
+    elseif limit.kind == BLOCK and limit_index > 2 then
+      shape.blocks = true
+    end
+    shape[limit_index] = limit
   end
   shapes[shape_index] = shape
+end
+
+---For a check that was refused. A limit that blocks is followed by its open holds and its block.
+---@param shape Limit[]
+local function start_blocks(shape)
+  for _, limit in ipairs(shape) do
+    if limit.cost > limit.capacity then
+      return
+    end
+  end
+  for index = 3, #shape do
+    local limit, held, block = shape[index - 2], shape[index - 1], shape[index]
+    if block.kind == BLOCK and block.at >= block.b and limit.spare + held.a < limit.cost then
+      local offences = math.min((block.at < block.b + block.window_us and block.a or 0) + 1, #block.steps)
+      local ends_at = block.at + block.steps[offences]
+      local value = pack(PAIR_FORMAT, MARK, block.at, offences, ends_at)
+      if not pcall_redis('SETEX', KEYS[block.index], ttl_text(ends_at + block.window_us - ttl_base), value).err then
+        values[block.index] = value
+      end
+    end
+  end
 end
 
 local out, size = {}, 0
@@ -360,14 +92,16 @@ while position <= request_size do
         if not reply.err then
           values[limit.index], reply = value, nil
         end
-      else
-        reply = write_log(limit, KEYS[limit.index], admitted * limit.cost)
+      elseif limit.write then
+        reply = limit.write(limit, KEYS[limit.index], admitted * limit.cost)
       end
       if reply and type(reply) == 'table' and reply.err then
         failure, last_error = WRITE_REFUSED, reply.err
         break
       end
     end
+  elseif shape.blocks and mode ~= PEEKS and not failure then
+    start_blocks(shape)
   end
 
   if failure then

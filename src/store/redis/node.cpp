@@ -173,7 +173,7 @@ void Node::on_error(Call& call, std::string_view error) {
 
 void Node::on_steps(Call& call, const Reply& reply, Instant redis_now) {
   std::vector<Task>& tasks = call.tasks();
-  if (reply.size() == 1 && !tasks.front().refund) {
+  if (reply.size() == 1) {
     // It ran past its deadline and wrote nothing. A task still waits only if Redis's clock has jumped.
     for (const Task& task : tasks) {
       retry(task);
@@ -220,8 +220,9 @@ void Node::on_decided(const Task& task, Deadline sent, Instant redis_now) {
   }
   Bill& bill = *task.bill;
   bill.decided_at = session_.on_own_clock(redis_now);
-  const bool admitted = bill.judge();
-  if (task.refund || (admitted && !bill.dry_run)) {
+  const bool amending = bill.purpose != Purpose::charge;
+  const bool admitted = !amending && bill.judge();
+  if (amending || (admitted && !bill.dry_run)) {
     context_.health.charged();
     for (const Charge& charge : bill.charges) {
       context_.versions.touch(bill.key(charge));

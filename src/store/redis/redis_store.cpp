@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "store/redis/feed.hpp"
 #include "store/redis/router.hpp"
 
 namespace penstock::store::redis {
@@ -58,8 +59,18 @@ bool RedisStore::submit(Bill& bill) {
   return refusals_.answer(bill, now) || !router_->send(bill, now + context_.options.timeout);
 }
 
+void RedisStore::follow(Replica replica) {
+  feed_ = std::make_unique<Feed>(loop_, context_, *router_, std::move(replica));
+}
+
+void RedisStore::write(std::vector<Change> changes,
+                       std::function<void(const std::optional<Error>&)> on_written) {
+  feed_->write(std::move(changes), std::move(on_written));
+}
+
 void RedisStore::await_connection(Micros patience) {
-  loop_.run_until([this] { return router_->settled(); }, Monotonic::now() + patience);
+  loop_.run_until([this] { return router_->settled() && (!feed_ || feed_->has_tried()); },
+                  Monotonic::now() + patience);
 }
 
 std::optional<Error> RedisStore::remove_all_keys() {

@@ -5,10 +5,12 @@
 
 #include "net/loop.hpp"
 #include "store/bill.hpp"
+#include "store/changes.hpp"
 #include "store/redis/context.hpp"
 
 namespace penstock::store::redis {
 
+class Feed;
 class Router;
 
 // One thread's way to Redis. It starts to connect at once, and keeps trying.
@@ -21,6 +23,12 @@ class RedisStore {
   // loop within the timeout, and until then it must stay as it is. Requires at least one charge.
   bool submit(Bill& bill);
 
+  // From now on keeps `replica` in step with Redis. One thread does that for the process.
+  void follow(Replica replica);
+
+  // Requires follow(). Calls back once, within a few seconds.
+  void write(std::vector<Change> changes, std::function<void(const std::optional<Error>&)> on_written);
+
   // Runs the loop until the first attempt to connect has ended, for `patience` at most.
   void await_connection(Micros patience);
 
@@ -32,6 +40,7 @@ class RedisStore {
   Context& context_;
   Refusals refusals_;
   std::unique_ptr<Router> router_;
+  std::unique_ptr<Feed> feed_;
 };
 
 }  // namespace penstock::store::redis

@@ -14,7 +14,9 @@ Hash128 Refusals::identify(const Bill& bill) const {
 std::uint64_t Refusals::version_of(const Bill& bill, const std::vector<Charge>& judged) {
   std::uint64_t sum = 0;
   for (const Charge& charge : judged) {
-    sum += charge.group == 0 && !charge.fits ? versions_.of(bill.key(charge)) : 0;
+    sum += charge.group == 0 && (!charge.fits || charge.rule.algorithm == algorithms::Algorithm::held)
+               ? versions_.of(bill.key(charge))
+               : 0;
   }
   return sum;
 }
@@ -31,7 +33,8 @@ void Refusals::remember(const Bill& bill, Deadline sent, Deadline received) {
   Micros lasts{};
   Micros known_for = longest;
   for (const Charge& charge : bill.charges) {
-    if (!charge.counted) {
+    // A block that starts is not in what was read, and a slot may free at any moment.
+    if (!charge.counted || charge.starts || bill.holding) {
       return;
     }
     if (charge.group == 0) {
@@ -54,7 +57,7 @@ void Refusals::remember(const Bill& bill, Deadline sent, Deadline received) {
 }
 
 bool Refusals::answer(Bill& bill, Deadline now) {
-  if (bill.dry_run || (young_.empty() && old_.empty())) {
+  if (bill.dry_run || bill.holding || bill.purpose != Purpose::charge || (young_.empty() && old_.empty())) {
     return false;
   }
   age(now);
@@ -79,7 +82,7 @@ bool Refusals::answer(Bill& bill, Deadline now) {
     bill.charges[i].counted = true;
     bill.charges[i].seen = advance(then.rule, then.seen, time_of(then.seen) + elapsed);
   }
-  return !bill.judge();
+  return !bill.judge() && std::ranges::none_of(bill.charges, &Charge::starts);
 }
 
 }  // namespace penstock::store::redis

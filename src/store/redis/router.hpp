@@ -18,6 +18,12 @@ class Router {
   // The servers that hold keys, as far as they are known.
   [[nodiscard]] virtual std::vector<Node*> masters() = 0;
 
+  // The server that holds a slot, as far as it is known.
+  [[nodiscard]] virtual Node* node_for(std::uint16_t slot) = 0;
+
+  // Has the servers' roles looked up again.
+  virtual void doubt() = 0;
+
   // Whether the first attempt to reach the store has ended, well or not.
   [[nodiscard]] virtual bool settled() = 0;
 };

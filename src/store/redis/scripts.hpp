@@ -11,6 +11,7 @@ struct Script {
 
 // The build makes these from the .lua files.
 extern const Script decide_script;
-extern const Script refund_script;
+extern const Script amend_script;
+extern const Script feed_script;
 
 }  // namespace penstock::store::redis

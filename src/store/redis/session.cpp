@@ -82,9 +82,8 @@ void Session::load_scripts() {
       fail(explain(reply.text()));
     }
   };
-  link_.send({"SCRIPT", "LOAD", decide_script.source}, check);
-  if (context_.options.location.topology == Topology::cluster) {
-    link_.send({"SCRIPT", "LOAD", refund_script.source}, check);
+  for (const Script* script : {&decide_script, &amend_script, &feed_script}) {
+    link_.send({"SCRIPT", "LOAD", script->source}, check);
   }
 }
 

@@ -35,6 +35,7 @@ class SingleRouter final : public Router, private Node::Owner {
     return node_.enqueue({.bill = &bill, .deadline = deadline});
   }
   std::vector<Node*> masters() override { return {&node_}; }
+  Node* node_for(std::uint16_t /*slot*/) override { return &node_; }
   bool settled() override { return node_.session().state() != Session::State::connecting; }
 
  private:

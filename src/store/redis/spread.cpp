@@ -21,15 +21,16 @@ Spread::Spread(const Task& task, Cut cut, Hooks hooks) : task_(task), cut_(cut),
     const auto shared = std::ranges::find_if(
         parts_, [&](const Part& part) { return part.slot == slot && part.group == charge.group; });
     Part& part = cut == Cut::by_slot && shared != parts_.end() ? *shared : parts_.emplace_back();
+    if (part.origins.empty()) {
+      part.bill.begin_part_of(whole);
+    }
     part.group = charge.group;
     part.slot = slot;
     part.origins.push_back(i);
     part.bill.copy_charge(whole, charge).group = 0;
   }
   for (Part& part : parts_) {
-    part.bill.max_delay = whole.max_delay;
-    part.bill.time = whole.time;
-    part.bill.dry_run = !task.refund;
+    part.bill.dry_run = whole.purpose == Purpose::charge;
     part.bill.on_answer = [this] { answered(); };
     order_.push_back(&part);
   }
@@ -38,8 +39,8 @@ Spread::Spread(const Task& task, Cut cut, Hooks hooks) : task_(task), cut_(cut),
 }
 
 void Spread::start() {
-  if (task_.refund) {
-    send(order_, task_.deadline, &Spread::after_refunding);
+  if (task_.bill->purpose != Purpose::charge) {
+    send(order_, task_.deadline, &Spread::after_amending);
     return;
   }
   // Looking gets half the time, so that a node that hangs leaves some for charging the others.
@@ -55,8 +56,7 @@ void Spread::send(const std::vector<Part*>& parts, Deadline deadline, void (Spre
                     .deadline = deadline,
                     .slot = part->slot,
                     .whole = false,
-                    .alone = cut_ == Cut::by_key || task_.refund,
-                    .refund = task_.refund};
+                    .alone = cut_ == Cut::by_key};
     if (!hooks_.send(task)) {
       --unanswered_;
     }
@@ -88,25 +88,30 @@ void Spread::gather() {
 
 void Spread::after_looking() {
   gather();
-  next_ = task_.bill->dry_run ? order_.size() : 0;
   charge_next();
 }
 
+// A part also goes out for real if its refusal starts a block, which a look cannot do.
 void Spread::charge_next() {
   const Bill& whole = *task_.bill;
-  while (next_ < order_.size() && !whole.charges[order_[next_]->origins.front()].taken) {
-    ++next_;
-  }
-  if (next_ == order_.size()) {
+  const auto is_due = [&](const Part* part) {
+    return !whole.dry_run && part->bill.dry_run &&
+           std::ranges::any_of(part->origins, [&](std::size_t origin) {
+             return whole.charges[origin].taken || whole.charges[origin].starts;
+           });
+  };
+  const auto next = std::ranges::find_if(order_, is_due);
+  if (next == order_.end()) {
     refund_the_refused();
     return;
   }
-  order_[next_]->bill.dry_run = false;
-  send({order_[next_]}, task_.deadline, &Spread::after_charging);
+  charging_ = *next;
+  charging_->bill.dry_run = false;
+  send({charging_}, task_.deadline, &Spread::after_charging);
 }
 
 void Spread::after_charging() {
-  Part& part = *order_[next_++];
+  Part& part = *charging_;
   part.charged = std::ranges::all_of(part.bill.charges, &Charge::taken);
   gather();
   charge_next();
@@ -119,19 +124,23 @@ void Spread::refund_the_refused() {
   std::vector<Part*> owed;
   for (Part& part : parts_) {
     if (part.charged && !task_.bill->charges[part.origins.front()].taken) {
+      part.bill.purpose = Purpose::refund;
       owed.push_back(&part);
     }
   }
   Bill* const whole = std::exchange(task_.bill, nullptr);
-  task_.refund = true;
   // The refunds are queued first, so that the caller's next check comes after them.
-  send(owed, Monotonic::now() + refund_timeout, &Spread::after_refunding);
+  send(owed, Monotonic::now() + refund_timeout, &Spread::after_amending);
   whole->on_answer();
 }
 
-void Spread::after_refunding() {
-  if (task_.bill != nullptr) {
-    task_.bill->on_answer();
+void Spread::after_amending() {
+  if (Bill* const whole = task_.bill) {
+    for (const Part& part : parts_) {
+      whole->failure = std::max(whole->failure, part.bill.failure);
+      whole->amended = whole->amended || part.bill.amended;
+    }
+    whole->on_answer();
   }
   hooks_.on_spent();
 }

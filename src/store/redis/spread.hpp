@@ -46,7 +46,7 @@ class Spread {
   void charge_next();
   void after_charging();
   void refund_the_refused();
-  void after_refunding();
+  void after_amending();
 
   // Copies what the parts saw into the whole, and judges it.
   void gather();
@@ -56,7 +56,7 @@ class Spread {
   Hooks hooks_;
   std::deque<Part> parts_;
   std::vector<Part*> order_;
-  std::size_t next_ = 0;
+  Part* charging_ = nullptr;
   std::size_t unanswered_ = 0;
   void (Spread::*then_)() = nullptr;
 };

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <map>
+
+#include "algorithms/sliding_log.hpp"
+
+namespace penstock::algorithms {
+
+// Past this many open holds their costs are not added up, and are taken to explain any refusal.
+inline constexpr std::size_t max_summed_holds = 1000;
+
+// The open holds on one key. A log's summary describes them too: each leaves at a known time.
+class HoldSet {
+ public:
+  using Key = std::pair<Instant, std::uint64_t>;  // When it runs out, and which it is.
+
+  // For a concurrency limit, how many are open; for `held`, what they cost.
+  [[nodiscard]] LogState read(const Rule& rule, Instant now) const;
+
+  // Also drops those that have run out.
+  void open(const Key& key, std::int64_t cost, Instant now);
+  void close(const Key& key) { costs_.erase(key); }
+
+  [[nodiscard]] const std::map<Key, std::int64_t>& costs() const { return costs_; }
+
+ private:
+  std::map<Key, std::int64_t> costs_;
+};
+
+}  // namespace penstock::algorithms

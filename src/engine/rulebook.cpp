@@ -1,0 +1,95 @@
+#include "engine/rulebook.hpp"
+
+#include <fmt/core.h>
+
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "config/config.hpp"
+
+namespace penstock::engine {
+namespace {
+
+constexpr std::size_t max_remembered_tiers = 4096;
+
+}  // namespace
+
+std::shared_ptr<const policy::PolicySet> Rulebook::policies() const {
+  const std::scoped_lock lock(mutex_);
+  return policies_;
+}
+
+std::shared_ptr<const policy::Tier> Rulebook::tier_of(const policy::LiveOverride& entry) {
+  if (entry.limit.empty()) {
+    return nullptr;
+  }
+  if (tiers_.size() >= max_remembered_tiers) {
+    tiers_.clear();
+  }
+  const auto [place, added] = tiers_.try_emplace(entry.policy + '/' + entry.limit + '/' + entry.numbers);
+  if (added) {
+    Result<policy::Tier> tier = config::read_tier(*policies_, entry.policy, entry.limit, entry.numbers);
+    if (tier) {
+      place->second = std::make_shared<const policy::Tier>(*std::move(tier));
+    } else {
+      log::warn(
+          fmt::format("live overrides to {} have no effect: {}", quote(entry.numbers), tier.error().message));
+    }
+  }
+  return place->second;
+}
+
+void Rulebook::replace(std::shared_ptr<const policy::PolicySet> policies) {
+  const std::shared_ptr<policy::LiveTable> live = policies->live;
+  {
+    const std::scoped_lock lock(mutex_);
+    policies_.swap(policies);
+    tiers_.clear();
+  }
+  for (const policy::LiveTable::Entry& old : live->all()) {
+    auto entry = std::make_shared<policy::LiveOverride>(*old);
+    const std::scoped_lock lock(mutex_);
+    entry->tier = tier_of(*entry);
+    live->replace(old, std::move(entry));
+  }
+}
+
+void Rulebook::apply(const store::Change& change) {
+  std::optional<policy::LiveOverride> entry = policy::LiveOverride::from_change(change);
+  const std::scoped_lock lock(mutex_);
+  if (!entry) {
+    policies_->live->erase(change.id);
+    return;
+  }
+  entry->tier = tier_of(*entry);
+  policies_->live->put(std::make_shared<const policy::LiveOverride>(*std::move(entry)));
+}
+
+void Rulebook::drop_ended(Instant now) const {
+  const std::shared_ptr<policy::LiveTable> live = policies()->live;
+  for (const policy::LiveTable::Entry& entry : live->all()) {
+    if (!entry->stands_at(now)) {
+      live->replace(entry, nullptr);
+    }
+  }
+}
+
+store::Replica Rulebook::replica() {
+  const auto ids = [this] {
+    std::vector<std::string> found;
+    for (const policy::LiveTable::Entry& entry : policies()->live->all()) {
+      found.push_back(entry->id());
+    }
+    return found;
+  };
+  return {.apply = [this](const store::Change& change) { apply(change); }, .ids = ids};
+}
+
+std::vector<store::Change> Rulebook::contents() const {
+  std::vector<store::Change> changes;
+  for (const policy::LiveTable::Entry& entry : policies()->live->all()) {
+    changes.push_back(entry->to_change());
+  }
+  return changes;
+}
+
+}  // namespace penstock::engine

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <shared_mutex>
+#include <span>
+
+#include "policy/tier.hpp"
+#include "store/changes.hpp"
+
+namespace penstock::policy {
+
+struct PolicySet;
+
+inline constexpr std::size_t max_live_overrides = 1'000'000;
+
+// What an operator has set while the server runs: other numbers for one limit, or a block on a policy.
+struct LiveOverride {
+  std::string policy;
+  std::string limit{};    // Empty for a block.
+  std::string subject{};  // `name=value,...` in the order of the names, or `global`.
+  std::string numbers{};  // As the policy file would give them.
+  std::string note{};
+  std::optional<Instant> until{};
+  std::shared_ptr<const Tier> tier{};  // Null for a block, and while the policy file has no such limit.
+
+  [[nodiscard]] std::string id() const { return policy + '/' + limit + '/' + subject; }
+  [[nodiscard]] bool stands_at(Instant now) const { return !until || now < *until; }
+
+  // These two are the stored form, which docs/formats.md gives.
+  [[nodiscard]] store::Change to_change() const;
+  static std::optional<LiveOverride> from_change(const store::Change& change);
+};
+
+// The subject of a live override on these attributes, which are sorted. Returns false if one is absent.
+bool append_live_subject(std::string& out, const PolicySet& set, std::span<const std::string> names,
+                         const Facts& facts);
+
+// This process's live overrides. Thread-safe. Finding one takes a look-up for each set of attribute
+// names in use, however many there are.
+class LiveTable {
+ public:
+  using Entry = std::shared_ptr<const LiveOverride>;
+
+  void put(Entry entry);
+  void erase(const std::string& id);
+
+  // Puts `entry` only where `old` still is; a null one erases.
+  void replace(const Entry& old, Entry entry);
+
+  [[nodiscard]] std::size_t size() const { return size_.load(std::memory_order_relaxed); }
+  [[nodiscard]] Entry get(std::string_view id) const;
+  [[nodiscard]] std::vector<Entry> all() const;
+
+  // Of those that match, the one on most attributes.
+  [[nodiscard]] Entry find(const PolicySet& set, std::string_view policy, std::string_view limit,
+                           const Facts& facts, Instant now) const;
+
+ private:
+  struct Names {
+    std::vector<std::string> names;
+    std::size_t entries = 0;
+  };
+
+  void set(const std::string& id, Entry entry);
+
+  mutable std::shared_mutex mutex_;
+  StringMap<Entry> entries_;
+  StringMap<std::vector<Names>> names_;  // By `<policy>/<limit>/`, longest first.
+  std::atomic<std::size_t> size_ = 0;
+};
+
+}  // namespace penstock::policy

@@ -1,0 +1,128 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <boost/json/serialize.hpp>
+#include <utility>
+
+#include "json/write.hpp"
+#include "policy/path.hpp"
+#include "server/access.hpp"
+#include "server/admin/desk.hpp"
+#include "server/api.hpp"
+
+namespace penstock::server {
+namespace {
+
+// Without a token, a web page could drive the port from the operator's browser: by a form, which names its
+// origin, or by a name of its own that resolves to this machine.
+std::optional<http::Fault> check_caller(const config::Listener& listener, const http::Head& head) {
+  if (!listener.token.empty()) {
+    return check_token(listener, head);
+  }
+  const std::string_view given = head.value("Host");
+  std::string host(given);
+  policy::clean_host(host);
+  const bool own_host = host.empty() || host == "localhost" || net::IpAddress::parse(host) ||
+                        (listener.address && equal_ignoring_case(host, listener.address->host)) ||
+                        (listener.tls && !listener.tls->ca_file.empty());
+  const bool own_origin = std::ranges::all_of(head.headers, [&](const http::Header& header) {
+    return !equal_ignoring_case(header.name, "Origin") ||
+           (!given.empty() && equal_ignoring_case(policy::authority_of(header.value), given));
+  });
+  if (own_host && own_origin) {
+    return std::nullopt;
+  }
+  return http::Fault{403,
+                     {"foreign_origin",
+                      "the admin port has no token, so it refuses a foreign Host or Origin; reach it by its "
+                      "address, or give it a token"}};
+}
+
+std::string name_of(const std::optional<net::IpAddress>& peer) {
+  std::string name = peer ? "" : "a local caller";
+  if (peer) {
+    peer->append_to(name);
+  }
+  return name;
+}
+
+class AdminConnection final : public http::Connection {
+ public:
+  AdminConnection(Site& site, std::string caller, http::Arrival arrival)
+      : http::Connection(site, std::move(arrival)),
+        caller_(std::move(caller)),
+        desk_(site, [this](const Result<boost::json::object>& answer) { on_answer(answer); }),
+        sender_(site.loop(), [this] { send_answer(); }) {}
+
+ private:
+  void on_request(const http::Head& head, std::string_view body) override {
+    const std::string_view path = policy::path_of(head.target);
+    const std::optional<http::Fault> fault = check_caller(site().config().server.admin, head);
+    if (path == "/healthz") {
+      start_response(200);
+      finish_response(R"({"status":"ok"})");
+    } else if (path == "/readyz") {
+      answer_readiness(!fault);
+    } else if (fault) {
+      respond_with(fault->status, fault->error);
+    } else if (head.method == "GET" && path == "/v1/overrides") {
+      desk_.list_overrides(head.target);
+    } else if (head.method != "POST" && admin::Desk::serves(path)) {
+      respond_with(405, {"method_not_allowed", "this endpoint takes a JSON body; use POST"},
+                   path == "/v1/overrides" ? "Allow: GET, POST\r\n" : "Allow: POST\r\n");
+    } else if (!desk_.post(path, body, caller_)) {
+      respond_with(404,
+                   {"not_found", fmt::format("there is no {} here; use /v1/explain, /v1/reset, /v1/block, "
+                                             "/v1/unblock, /v1/overrides, /healthz or /readyz",
+                                             quote(path))});
+    }
+  }
+
+  // Sent from the loop, since the next request would clear what the desk is still calling from.
+  void on_answer(const Result<boost::json::object>& answer) {
+    error_ = answer ? std::nullopt : std::optional{answer.error()};
+    json_ = answer ? serialize(*answer) : "";
+    sender_.soon();
+  }
+
+  void send_answer() {
+    if (error_) {
+      respond_with(error_->code == "store_unavailable" ? 503 : 400, *error_);
+    } else {
+      start_response(200);
+      finish_response(std::exchange(json_, {}));
+    }
+  }
+
+  // 200 even while degraded, or an orchestrator would remove every instance at once. A probe needs no
+  // token, but then is not told the store's address.
+  void answer_readiness(bool in_detail) {
+    const std::optional<store::Trouble> trouble = site().engine().trouble();
+    std::string body = R"({"status":"ok","store":"available")";
+    if (trouble) {
+      body = fmt::format(R"({{"status":"degraded","store":"{}")",
+                         trouble->kind == store::Failure::overloaded ? "overloaded" : "unavailable");
+    }
+    if (trouble && in_detail) {
+      body += R"(,"detail":)";
+      json::append_string(body, trouble->why);
+    }
+    start_response(200);
+    finish_response(body + "}");
+  }
+
+  std::string caller_;
+  admin::Desk desk_;
+  std::optional<Error> error_;
+  std::string json_;
+  net::Timer sender_;
+};
+
+}  // namespace
+
+std::unique_ptr<Connection> make_admin_connection(Site& site, http::Arrival arrival) {
+  std::string caller = name_of(arrival.peer);
+  return std::make_unique<AdminConnection>(site, std::move(caller), std::move(arrival));
+}
+
+}  // namespace penstock::server

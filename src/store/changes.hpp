@@ -1,0 +1,25 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/time.hpp"
+
+namespace penstock::store {
+
+// A change to the table that every instance copies. The store does not look inside a value.
+struct Change {
+  std::string id;
+  std::string value{};  // Empty: remove it.
+  std::optional<Instant> until{};
+};
+
+// This process's copy of that table.
+struct Replica {
+  std::function<void(const Change&)> apply;
+  std::function<std::vector<std::string>()> ids;
+};
+
+}  // namespace penstock::store

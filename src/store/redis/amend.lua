@@ -1,0 +1,181 @@
+-- Changes what was charged earlier: a refund, the settling of a hold, or a reset.
+--
+-- ARGV[1]  the header, with the purpose in place of the number of shapes; then for each key its limit,
+--          its place in KEYS, the place of its hold's record, the true cost, the load at which debt stops,
+--          and the state just before the charge
+-- Reply    Redis's time; whether anything was amended, or a failure; and the last error, if any
+
+local REFUND, SETTLE = 1, 2
+local purpose = shape_count
+local CHUNK = 1000 -- Log entries in one command.
+
+local limits = {}
+for number = 1, #KEYS do
+  local limit = read_limit()
+  limit.index, limit.record, limit.true_cost, limit.ceiling, limit.before, position =
+    unpack_from('>BBI5I6Bc0', request, position)
+  limits[number] = limit
+end
+
+---@param limit Limit
+---@param cost integer
+local function write(limit, cost)
+  local key = KEYS[limit.index]
+  local reply
+  if limit.charge then
+    local value, span_us = limit.charge(limit, cost)
+    reply = call('SETEX', key, ttl_text(span_us), value)
+  else
+    reply = limit.write(limit, key, cost)
+  end
+  if type(reply) == 'table' and reply.err then
+    error(reply)
+  end
+end
+
+---Lowers the first entry that is not older than the charge, and with it the totals of all later ones.
+---@param limit Limit
+---@param amount integer
+---@param charged_at integer
+local function give_back_to_log(limit, amount, charged_at)
+  local key = KEYS[limit.index]
+  local length = call('LLEN', key)
+  local low, high = 1, length -- Indexes from 0; the first entry is no charge.
+  while low < high do
+    local middle = floor((low + high) / 2)
+    if unpack_from(ENTRY_FORMAT, call('LINDEX', key, string.format('%d', middle))) < charged_at then
+      low = middle + 1
+    else
+      high = middle
+    end
+  end
+  if low >= length or limit.at - charged_at >= limit.window_us then
+    return
+  end
+  local entries = call('LRANGE', key, string.format('%d', low - 1), '-1')
+  local _, total_before = unpack_from(ENTRY_FORMAT, entries[1])
+  local _, total = unpack_from(ENTRY_FORMAT, entries[2])
+  amount = math.min(amount, (total - total_before) % TOTAL_WRAP)
+  for index = 2, #entries do
+    local at, old_total = unpack_from(ENTRY_FORMAT, entries[index])
+    entries[index] = pack(ENTRY_FORMAT, at, (old_total - amount) % TOTAL_WRAP)
+  end
+  call('LTRIM', key, '0', string.format('%d', low - 1))
+  for first = 2, #entries, CHUNK do
+    call('RPUSH', key, unpack(entries, first, math.min(first + CHUNK - 1, #entries)))
+  end
+end
+
+---For a limit that has been examined.
+---@param limit Limit
+---@param amount integer
+---@param charged_at integer
+local function give_back(limit, amount, charged_at)
+  if limit.kind == LOG then
+    return give_back_to_log(limit, amount, charged_at)
+  elseif not values[limit.index] then
+    return
+  end
+  local period = window_start(limit.at, limit.window_us)
+  if limit.x4 > 0 then
+    period = limit.at < limit.x2 and limit.x1 or limit.at < limit.x3 and limit.x2 or limit.x3
+  end
+  if limit.kind == BUCKET then
+    limit.a, limit.b, limit.count = math.max(limit.a - amount, 0), limit.a < amount and 0 or limit.b, limit.drain
+  elseif charged_at >= period then
+    limit.a = math.max(limit.a - amount, 0)
+  elseif limit.kind == COUNTER and charged_at >= period - limit.window_us then
+    limit.b = math.max(limit.b - amount, 0)
+  end
+  write(limit, 0)
+end
+
+---Works on the state as it was stored, and returns only what has not drained since. In doubt it returns less.
+---@param limit Limit
+local function refund_bucket(limit)
+  local cost, window_us = limit.cost, limit.window_us
+  local _, at, whole, part, drain = unpack_from(BUCKET_FORMAT, values[limit.index])
+  local _, charged_at, old_whole, old_part, old_drain = unpack_from(BUCKET_FORMAT, limit.before)
+  if at < charged_at then
+    return
+  end
+  if at == charged_at and whole == old_whole + cost and old_drain > 0 then
+    drain = old_drain -- Nothing has been charged since, so its rate goes too.
+  end
+  -- Whatever drained beyond the earlier level came out of this charge, and is not there to return.
+  local lost, lost_part = multiply_divide(at - charged_at, math.max(drain, limit.count, old_drain), window_us)
+  lost, lost_part = lost - old_whole, lost_part - old_part
+  if lost_part < 0 then
+    lost, lost_part = lost - 1, lost_part + window_us
+  end
+  if lost >= cost then
+    return
+  elseif lost < 0 then
+    lost, lost_part = 0, 0
+  end
+  whole, part = whole - cost + lost, part + lost_part
+  if part >= window_us then
+    whole, part = whole + 1, part - window_us
+  end
+  if whole < 0 then
+    whole, part = 0, 0
+  end
+  limit.at, limit.a, limit.b, limit.count = at, whole, part, drain
+  write(limit, 0)
+end
+
+---When the hold was made, if its record is there and has not run out.
+---@param limit Limit
+---@return integer?
+local function opened_at(limit)
+  local record = values[limit.record]
+  if record and #record == PAIR_SIZE then
+    local letter, at, _, ends_at = unpack_from(PAIR_FORMAT, record)
+    return letter == MARK and now < ends_at and at or nil
+  end
+end
+
+local amended = false
+if purpose ~= REFUND and purpose ~= SETTLE then
+  return {clock_us, call('DEL', unpack(KEYS)) > 0 and '\1' or '\0'}
+end
+
+-- Everything is read before anything is written. A damaged key has nothing to amend.
+for _, limit in ipairs(limits) do
+  if purpose == REFUND then
+    limit.charged_at = select(2, unpack_from('>BI7', limit.before))
+  else
+    limit.charged_at = opened_at(limit)
+  end
+  if limit.charged_at and limit.kind ~= BLOCK and limit.kind ~= HELD and limit.kind ~= HOLD then
+    local room, state = limit.examine(limit, limit.index)
+    if not room and state ~= DAMAGED then
+      return {clock_us, string.char(state), last_error}
+    end
+    limit.charged_at = room and limit.charged_at
+  end
+end
+
+-- The records go first: a full Redis takes any write from a script that has made one.
+for _, limit in ipairs(limits) do
+  if limit.charged_at and limit.kind == HOLD then
+    amended = call('DEL', KEYS[limit.index]) > 0
+  end
+end
+
+for _, limit in ipairs(limits) do
+  local kind, extra = limit.kind, limit.true_cost - limit.cost
+  if limit.charged_at and kind ~= HOLD and kind ~= BLOCK then
+    if kind == SLOTS or kind == HELD then
+      pcall_redis('ZREM', KEYS[limit.index], hold_member(limit))
+    elseif extra > 0 then
+      write(limit, math.min(extra, math.max(limit.ceiling - (limit.capacity - limit.spare), 0)))
+    elseif kind == BUCKET and purpose == REFUND and values[limit.index] then
+      refund_bucket(limit)
+    elseif extra < 0 then
+      give_back(limit, -extra, limit.charged_at)
+    end
+  end
+end
+
+return {clock_us, amended and '\1' or '\0'}
