@@ -1,0 +1,86 @@
+"""Runs the manual's examples: each one's policy file and commands come out of its page."""
+import http.server
+import os
+import re
+import subprocess
+import threading
+import urllib.parse
+
+import pytest
+
+from parts.penstock import PROGRAM
+from parts.process import ROOT
+
+EXAMPLES = {
+    "tokens": ("quotas.md", "charge an LLM call by its tokens"),
+    "logins": ("quotas.md", "count only failed logins"),
+    "exports": ("quotas.md", "cap exports in flight"),
+    "support": ("admin.md", "tell a customer why they are blocked, and lift it"),
+}
+SEPARATOR = "\x1e"
+
+
+class LoginApp(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        form = urllib.parse.parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())
+        self.send_response(200 if form["password"] == ["right"] else 401)
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+
+@pytest.fixture
+def app_port():
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), LoginApp) as app:
+        threading.Thread(target=app.serve_forever, args=(0.01,), daemon=True).start()
+        yield app.server_port
+        app.shutdown()
+
+
+def read_example(page, title):
+    """The policy file, and each command with the output that the page shows for it."""
+    sections = re.split(r"^#+ ", (ROOT / "docs" / page).read_text(encoding="utf-8"), flags=re.MULTILINE)
+    [section] = [text for text in sections if text.startswith(f"Example: {title}\n")]
+    [policy] = re.findall(r"```yaml\n(.*?)```", section, re.DOTALL)
+    [console] = re.findall(r"```console\n(.*?)```", section, re.DOTALL)
+    return policy, [step.split("\n", 1) for step in re.split(r"^\$ ", console, flags=re.MULTILINE)[1:]]
+
+
+def with_ports(text, ports):
+    """Moves each address to this test's own port. One that the test does not serve is an error."""
+    return re.sub(r"127\.0\.0\.1:(\d+)", lambda found: f"127.0.0.1:{ports[int(found[1])]}", text)
+
+
+def matches(shown, output):
+    """The width of a gap does not matter, and `…` stands for any part of a line."""
+    def squeezed(text):
+        return "\n".join(" ".join(line.split()) for line in text.strip().splitlines())
+    return re.fullmatch(".+".join(map(re.escape, squeezed(shown).split("…"))), squeezed(output))
+
+
+def test_every_example_is_run():
+    found = {(page.name, title) for page in (ROOT / "docs").glob("*.md")
+             for title in re.findall(r"^#+ Example: (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)}
+    assert found == set(EXAMPLES.values())
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_an_example_prints_what_its_page_shows(name, serve, store_url, app_port, tmp_path):
+    policy, steps = read_example(*EXAMPLES[name])
+    assert steps
+    # On a busy machine, the usual timeout would degrade checks. One thread keeps the proxy's settle of a
+    # request ahead of the next request.
+    store = f'store: {{url: "{store_url}", timeout: 20s}}\n'
+    server = serve(with_ports(policy, {8000: 0, 3000: app_port}) + store, "--threads", "1")
+    ports = {8080: server.port()} | ({8000: server.port("proxy")} if "proxy:" in policy else {})
+
+    script = ["set -euo pipefail", 'penstock() { "$PROGRAM" "$@" --admin "$ADMIN"; }']
+    for command, _ in steps:
+        script += [with_ports(command, ports), f"printf '{SEPARATOR}'"]
+    env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "PROGRAM": PROGRAM,
+           "ADMIN": f"127.0.0.1:{server.port('admin')}"}
+    shell = subprocess.run(["bash", "-c", "\n".join(script)], env=env, stdin=subprocess.DEVNULL,
+                           capture_output=True, text=True, timeout=120, check=False)
+
+    assert shell.returncode == 0, shell.stdout + shell.stderr
+    for (command, shown), output in zip(steps, shell.stdout.split(SEPARATOR)[:-1], strict=True):
+        assert matches(shown, output), f"$ {command}\n{output}"
