@@ -1,0 +1,431 @@
+openapi: 3.1.0
+info:
+  title: Penstock
+  version: "1"
+  description: >-
+    The `api` port decides, and the `admin` port explains and changes. Each has its own optional token. Without one,
+    `admin` refuses a foreign Host or Origin. In a request, a null field is an absent one.
+tags:
+  - {name: api, description: Served on the api port.}
+  - {name: admin, description: Served on the admin port.}
+servers:
+  - &api {url: "http://127.0.0.1:8080", description: api}
+
+paths:
+  /v1/check:
+    post:
+      operationId: check
+      tags: [api]
+      summary: Decide, and charge every limit or none
+      security: &api-access [{apiToken: []}, {}]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Check"}}}}
+      responses:
+        "200":
+          description: Every decision, a refusal too. The caller relays `status` and `headers`.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Decision"}}}
+        "400": &bad {$ref: "#/components/responses/BadRequest"}
+        "401": &unauthorized {$ref: "#/components/responses/Unauthorized"}
+        default: &other {$ref: "#/components/responses/Error"}
+  /v1/settle:
+    post:
+      operationId: settle
+      tags: [api]
+      summary: Replace a hold's cost with the true one and free its slots, once
+      security: *api-access
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Settle"}}}}
+      responses:
+        "200":
+          description: "`settled` is false, and nothing changes, if the hold was settled before or has run out."
+          content: {application/json: {schema: {$ref: "#/components/schemas/Settled"}}}
+        "400": *bad
+        "401": *unauthorized
+        "503": &unavailable {$ref: "#/components/responses/StoreUnavailable"}
+        default: *other
+  /v1/auth:
+    parameters: &forwarded
+      - {name: X-Forwarded-Method, in: header, required: true, schema: {type: string}}
+      - {name: X-Forwarded-Uri, in: header, required: true, schema: {type: string}}
+      - name: X-Forwarded-For
+        in: header
+        required: true
+        description: The last entry stands as the peer.
+        schema: {type: string}
+      - {name: X-Forwarded-Host, in: header, schema: {type: string}}
+    get:
+      operationId: auth
+      tags: [api]
+      summary: Forward auth; any other method does the same
+      security: *api-access
+      responses:
+        "200": &allowed {description: "Allowed, with the rate limit headers and no body."}
+        "400": *bad
+        "401": *unauthorized
+        "429":
+          description: Refused.
+          headers:
+            Retry-After: {description: Seconds. Absent if no wait helps., schema: {type: string, pattern: "^[0-9]+$"}}
+          content: &refusal {application/json: {schema: {$ref: "#/components/schemas/Refusal"}}}
+        "503": {description: "The store is unavailable, and a policy then denies.", content: *refusal}
+        default: *other
+  /v1/auth/nginx:
+    parameters: *forwarded
+    get:
+      operationId: authNginx
+      tags: [api]
+      summary: Forward auth for nginx's auth_request; any other method does the same
+      security: *api-access
+      responses:
+        "200": *allowed
+        "403":
+          description: Every refusal and error, with no body.
+          headers:
+            X-Penstock-Status: {description: The real status., required: true, schema: {type: string}}
+            X-Penstock-Error: {description: The error's code., required: true, schema: {type: string}}
+        default: *other
+  /healthz:
+    servers: [*api, &admin {url: "http://127.0.0.1:9080", description: admin}]
+    get:
+      operationId: health
+      tags: [api, admin]
+      summary: Liveness
+      security: []
+      responses:
+        "200": {description: Alive., content: {application/json: {schema: {$ref: "#/components/schemas/Health"}}}}
+        default: *other
+  /readyz:
+    servers: [*admin]
+    get:
+      operationId: readiness
+      tags: [admin]
+      summary: The store's state
+      security: &admin-access [{adminToken: []}, {}]
+      responses:
+        "200":
+          description: Also while degraded. Only a caller with access gets `detail`.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Readiness"}}}
+        default: *other
+  /v1/explain:
+    servers: [*admin]
+    post:
+      operationId: explain
+      tags: [admin]
+      summary: Show how a subject's limits stand, and why; changes nothing
+      security: *admin-access
+      requestBody: &selection
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Selection"}}}
+      responses:
+        "200":
+          description: Each limit that counts by these attributes, and the global ones.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Explanation"}}}
+        "400": *bad
+        "401": *unauthorized
+        "403": &foreign {$ref: "#/components/responses/ForeignOrigin"}
+        "503": *unavailable
+        default: *other
+  /v1/reset:
+    servers: [*admin]
+    post:
+      operationId: reset
+      tags: [admin]
+      summary: Forget what a subject has used
+      description: A global limit is reset only with empty `attributes` and a `policy`.
+      security: *admin-access
+      requestBody: *selection
+      responses:
+        "200":
+          description: The limits that were reset.
+          content: {application/json: {schema: {$ref: "#/components/schemas/WasReset"}}}
+        "400": *bad
+        "401": *unauthorized
+        "403": *foreign
+        "503": *unavailable
+        default: *other
+  /v1/block:
+    servers: [*admin]
+    post:
+      operationId: block
+      tags: [admin]
+      summary: Refuse a subject for a while
+      security: *admin-access
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Block"}}}}
+      responses: &changed
+        "200":
+          description: The entries that were set or removed.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Changed"}}}
+        "400": *bad
+        "401": *unauthorized
+        "403": *foreign
+        "503": *unavailable
+        default: *other
+  /v1/unblock:
+    servers: [*admin]
+    post:
+      operationId: unblock
+      tags: [admin]
+      summary: Lift a subject's blocks, the operator's and the limits' own
+      security: *admin-access
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Unblock"}}}}
+      responses:
+        "200":
+          description: The limits' blocks that were lifted, and the operator's.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Unblocked"}}}
+        "400": *bad
+        "401": *unauthorized
+        "403": *foreign
+        "503": *unavailable
+        default: *other
+  /v1/overrides:
+    servers: [*admin]
+    get:
+      operationId: listOverrides
+      tags: [admin]
+      summary: List the live overrides and the operator's blocks, by id
+      security: *admin-access
+      parameters:
+        - {name: policy, in: query, description: Only this policy's., schema: {type: string}}
+        - {name: after, in: query, description: The previous page's `next`., schema: {type: string}}
+      responses:
+        "200": {description: A page., content: {application/json: {schema: {$ref: "#/components/schemas/Page"}}}}
+        "401": *unauthorized
+        "403": *foreign
+        default: *other
+    post:
+      operationId: setOverrides
+      tags: [admin]
+      summary: Give a subject other numbers, which beat the file's
+      security: *admin-access
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Override"}}}}
+      responses: *changed
+  /v1/overrides/remove:
+    servers: [*admin]
+    post:
+      operationId: removeOverrides
+      tags: [admin]
+      summary: Go back to the file's numbers
+      security: *admin-access
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Removal"}}}}
+      responses: *changed
+
+components:
+  securitySchemes:
+    apiToken: {type: apiKey, in: header, name: X-Penstock-Token, description: The api listener's token.}
+    adminToken: {type: apiKey, in: header, name: X-Penstock-Token, description: The admin listener's token.}
+  responses:
+    BadRequest:
+      description: A bad request, which changes nothing.
+      content: &error {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+    Unauthorized: {description: A missing or wrong token., content: *error}
+    ForeignOrigin: {description: "The port has no token, and Host or Origin is foreign.", content: *error}
+    StoreUnavailable: {description: The store did not answer. Try again., content: *error}
+    Error: {description: "Another fault, such as a wrong method or a request that is too large.", content: *error}
+  schemas:
+    Error:
+      type: object
+      additionalProperties: false
+      required: [error, message]
+      properties:
+        error: {type: string, description: A stable code.}
+        message: {type: string, description: For people.}
+    Attributes:
+      type: object
+      additionalProperties: {type: [string, integer]}
+      examples: [{tenant: acme}]
+    Duration: {type: [string, "null"], examples: [10min]}
+    Time: {type: [string, "null"], format: date-time, pattern: "^[0-9-]{10}T[0-9:]{8}Z$"}
+
+    Check:
+      type: object
+      additionalProperties: false
+      oneOf:
+        - {required: [policies], properties: {policies: {type: array}}}
+        - {required: [request], properties: {request: {not: {type: "null"}}}}
+      properties:
+        policies: {type: [array, "null"], items: &text {type: string}}
+        request:
+          type: [object, "null"]
+          description: Lets the routes choose the policies and the cost.
+          additionalProperties: false
+          required: [method, path]
+          properties: {method: *text, path: *text, host: &optional {type: [string, "null"]}}
+        attributes: {type: [object, "null"], additionalProperties: {type: [string, integer, "null"]}}
+        cost: {type: [integer, "null"], minimum: 1, maximum: 1000000000000}
+        dry_run: {type: [boolean, "null"]}
+        max_delay_ms: {type: [integer, "null"], minimum: 0}
+        hold: {$ref: "#/components/schemas/Duration", description: Asks for a ticket that lasts this long.}
+    Decision:
+      type: object
+      additionalProperties: false
+      required: [allowed, reason, status, retry_after_ms, delay_ms, degraded, limits, headers]
+      properties:
+        allowed: &flag {type: boolean}
+        reason: {enum: [ok, limited, cost_too_high, blocked, store_unavailable]}
+        status: {enum: [200, 429, 503]}
+        retry_after_ms: &wait {type: [integer, "null"], minimum: 0, description: Null if no wait helps.}
+        delay_ms: &count {type: integer, minimum: 0}
+        degraded: *flag
+        ticket: {type: string, description: For a hold that was allowed.}
+        limits:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            required: [policy, name, subject, allowed, limit, remaining, reset_after_ms]
+            properties: {policy: *text, name: *text, subject: *text, allowed: *flag, limit: *count,
+                         remaining: *count, reset_after_ms: *count, shadow: {const: true}}
+        headers: {type: object, additionalProperties: *text}
+    Settle:
+      type: object
+      additionalProperties: false
+      required: [ticket]
+      properties:
+        ticket: *text
+        cost: {type: [integer, "null"], minimum: 0, maximum: 1000000000000, description: The true cost; 0 cancels.}
+    Settled: {type: object, additionalProperties: false, required: [settled], properties: {settled: *flag}}
+    Refusal:
+      type: object
+      additionalProperties: false
+      required: [error, message, retry_after_seconds]
+      properties: {error: {enum: [rate_limited, store_unavailable]}, message: *text, retry_after_seconds: *wait}
+    Health: {type: object, additionalProperties: false, required: [status], properties: {status: {const: ok}}}
+    Readiness:
+      type: object
+      additionalProperties: false
+      required: [status, store]
+      properties: {status: {enum: [ok, degraded]}, store: {enum: [available, unavailable, overloaded]}, detail: *text}
+
+    Selection:
+      type: object
+      additionalProperties: false
+      required: [attributes]
+      properties:
+        attributes: &whom {$ref: "#/components/schemas/Attributes", description: Empty for everybody.}
+        policy: *optional
+        limit: {type: [string, "null"], description: Needs `policy`.}
+    Block:
+      type: object
+      additionalProperties: false
+      required: [attributes]
+      properties:
+        attributes: *whom
+        policy: {type: [string, "null"], description: "By default, every enforced policy that reads the attributes."}
+        for: {$ref: "#/components/schemas/Duration", default: 24h}
+        note: &note {type: [string, "null"], maxLength: 512, description: One line of at most 512 bytes.}
+    Unblock:
+      type: object
+      additionalProperties: false
+      required: [attributes]
+      properties: {attributes: *whom, policy: *optional}
+    Override:
+      type: object
+      additionalProperties: false
+      required: [attributes, policy, limits]
+      properties:
+        attributes: *whom
+        policy: *text
+        limits:
+          description: Numbers by limit, as in the policy file's overrides.
+          oneOf:
+            - {const: unlimited}
+            - {type: object, minProperties: 1, additionalProperties: {type: [string, integer, object]}}
+          examples: [{minute: 500/min}]
+        for: {$ref: "#/components/schemas/Duration", description: "By default, for ever."}
+        note: *note
+    Removal:
+      type: object
+      additionalProperties: false
+      oneOf:
+        - {required: [id], properties: {id: *text}}
+        - {required: [policy, attributes], properties: {policy: *text}}
+      properties: {id: *optional, attributes: *whom, policy: *optional, limit: *optional}
+
+    Explanation:
+      type: object
+      additionalProperties: false
+      required: [limits]
+      properties: {limits: {type: array, items: {$ref: "#/components/schemas/Standing"}}}
+    Standing:
+      type: object
+      description: An unlimited limit has no `limit`, `used`, `remaining` or `reset_after_ms`.
+      additionalProperties: false
+      required: [policy, name, subject, algorithm, shadow, rate, source, block]
+      properties:
+        policy: *text
+        name: *text
+        subject: *text
+        algorithm: *text
+        shadow: *flag
+        rate: *text
+        limit: *count
+        used: *count
+        remaining: *count
+        reset_after_ms: *count
+        source:
+          type: object
+          description: What chose the numbers.
+          additionalProperties: false
+          required: [kind]
+          properties:
+            kind: {enum: [base, file, live]}
+            when: *text
+            until: &time {$ref: "#/components/schemas/Time"}
+            note: *text
+        block:
+          type: [object, "null"]
+          description: The operator's block or the limit's own, whichever ends later.
+          additionalProperties: false
+          required: [by, until]
+          properties: {by: {enum: [limit, operator]}, until: *time, offences: *count, when: *text, note: *text}
+    WasReset:
+      type: object
+      additionalProperties: false
+      required: [limits]
+      properties:
+        limits:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            required: [policy, name, subject, had_state]
+            properties: {policy: *text, name: *text, subject: *text, had_state: *flag}
+    Entry:
+      type: object
+      description: A live override, or an operator's block, which has null for `limit` and `numbers`.
+      additionalProperties: false
+      required: [id, kind, policy, limit, subject, numbers, until, note, in_effect]
+      properties:
+        id: *text
+        kind: {enum: [override, block]}
+        policy: *text
+        limit: *optional
+        subject: *text
+        numbers: *optional
+        until: *time
+        note: *text
+        in_effect: {type: boolean, description: False if the policy file no longer fits it.}
+    Changed:
+      type: object
+      additionalProperties: false
+      required: [overrides]
+      properties:
+        overrides: &entries {type: array, items: {$ref: "#/components/schemas/Entry"}}
+    Unblocked:
+      type: object
+      additionalProperties: false
+      required: [limits, overrides]
+      properties:
+        limits:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            required: [policy, name, subject]
+            properties: {policy: *text, name: *text, subject: *text}
+        overrides: *entries
+    Page:
+      type: object
+      additionalProperties: false
+      required: [overrides, next]
+      properties:
+        overrides: {type: array, maxItems: 1000, items: {$ref: "#/components/schemas/Entry"}}
+        next: {type: [string, "null"], description: Null on the last page.}
