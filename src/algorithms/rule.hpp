@@ -26,7 +26,7 @@ enum class Algorithm : std::uint8_t {
   leaky_bucket,
   concurrency,  // Its window is the hold's length.
   // The rest are no limits, but keys that go with one.
-  held,   // What open holds have cost a limit that blocks. Its window is the hold's length.
+  held,   // What open holds have cost a limit that blocks. Its window is how long this one counts.
   block,  // Its window is the quiet spell after which offences are forgotten.
   hold,   // The record by which a hold is settled once.
 };

@@ -18,6 +18,10 @@ State give_back(const Rule& rule, const State& state, std::int64_t amount, Insta
   const auto lower = [&](std::int64_t& count) { count = std::max<std::int64_t>(count - amount, 0); };
   State next = state;
   if (auto* bucket = std::get_if<BucketState>(&next)) {
+    // The charge lay within the capacity, so once that much has drained, none of it is left to return.
+    const Wide drained =
+        Wide{std::max<std::int64_t>((bucket->at - charged_at).count(), 0)} * rule.count / rule.window.count();
+    amount = static_cast<std::int64_t>(std::clamp<Wide>(rule.capacity - drained, 0, amount));
     bucket->part = bucket->whole < amount ? 0 : bucket->part;
     lower(bucket->whole);
     return next;

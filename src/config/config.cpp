@@ -41,6 +41,9 @@ Result<Config> read(const Node& root, const std::string& path, const Overrides& 
   if (std::optional<Error> error = read_proxy(root, context, config.server.proxy)) {
     return *std::move(error);
   }
+  const std::string password = config.store.redis ? config.store.redis->location.credentials.password : "";
+  config.settings_hash +=
+      stable_hash(config.server.api.token + '\n' + config.server.admin.token + '\n' + password);
   if (const Node* section = root.find("client_ip")) {
     read_client_ip(*section, context, set.client_ip);
   }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "net/loop.hpp"
+#include "net/readiness.hpp"
 
 namespace penstock::net {
 
@@ -26,6 +27,7 @@ struct Loop::Impl {
   // Sockets stay on one thread, so they need no locks; the queue of posted work keeps its own.
   asio::io_context context{BOOST_ASIO_CONCURRENCY_HINT_UNSAFE_IO};
   asio::executor_work_guard<Executor> work{context.get_executor()};
+  Readiness readiness{context};
   std::vector<std::shared_ptr<void>> signals;
 };
 

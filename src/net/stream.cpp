@@ -27,7 +27,7 @@ using Resolver = asio::ip::basic_resolver<asio::ip::tcp, Executor>;
 constexpr std::size_t least_buffer = 4096;
 constexpr std::size_t greatest_idle_buffer = 65536;
 
-// Bytes that have arrived. A read may be filling the spare room while the front is consumed.
+// Bytes that have arrived.
 class InputBuffer {
  public:
   [[nodiscard]] std::string_view view() const { return {bytes_.data() + begin_, end_ - begin_}; }
@@ -69,30 +69,23 @@ void send_without_delay(int socket) {
 
 }  // namespace
 
-class Stream::Impl : public std::enable_shared_from_this<Impl> {
+class Stream::Impl final : public std::enable_shared_from_this<Impl>, private Readiness::Watcher {
  public:
   Impl(Loop& loop, Events& events, std::size_t input_limit)
-      : socket_(loop.impl().context), events_(&events), input_limit_(input_limit) {}
+      : loop_(loop.impl()), events_(&events), input_limit_(input_limit) {}
 
   void adopt(Descriptor accepted, const TlsContext* tls) {
-    ErrorCode error;
-    if (socket_.assign(Protocol(AF_INET, 0), accepted.get(), error)) {
-      fail_later(error.message());
-      return;
-    }
-    send_without_delay(accepted.release());
     if (tls != nullptr) {
       tls_ = std::make_unique<TlsSession>(*tls, "");
     }
-    connected_ = true;
-    read();
+    start(std::move(accepted));
   }
 
   void dial(Loop& loop, const Endpoint& to, Micros patience, const TlsContext* tls) {
     if (tls != nullptr) {
       tls_ = std::make_unique<TlsSession>(*tls, to.host);
     }
-    dialing_ = std::make_unique<Dialing>(loop, *this, patience);
+    dialing_ = std::make_unique<Dialing>(loop, patience);
     ErrorCode not_an_address;
     const asio::ip::address address = asio::ip::make_address(to.host, not_an_address);
     if (to.is_unix()) {
@@ -109,14 +102,15 @@ class Stream::Impl : public std::enable_shared_from_this<Impl> {
   void close() {
     events_ = nullptr;
     dialing_.reset();
-    close_quietly(socket_);
+    loop_.readiness.forget(socket_.get());
+    socket_ = Descriptor();
   }
 
   void consume(std::size_t size) {
     input.consume(size);
     if (paused_ && input.view().size() < input_limit_) {
       paused_ = false;
-      asio::post(socket_.get_executor(), [self = shared_from_this()] { self->read(); });
+      read_later();
     }
   }
 
@@ -140,16 +134,17 @@ class Stream::Impl : public std::enable_shared_from_this<Impl> {
   }
 
   // Errors and hang-ups always count.
-  [[nodiscard]] bool polls(short events) {
+  [[nodiscard]] bool polls(short events) const {
     pollfd watched{.fd = descriptor(), .events = events, .revents = 0};
     return ::poll(&watched, 1, 0) > 0;
   }
 
-  [[nodiscard]] bool is_quiet() {
-    return !reading_ && !ended && input.view().empty() && (!tls_ || !tls_->holds_input()) && !polls(POLLIN);
+  [[nodiscard]] bool is_quiet() const {
+    return !ended && input.view().empty() && (!tls_ || !tls_->holds_input()) &&
+           (!readable_ || !polls(POLLIN));
   }
 
-  [[nodiscard]] int descriptor() { return socket_.native_handle(); }
+  [[nodiscard]] int descriptor() const { return socket_.get(); }
 
   [[nodiscard]] std::size_t unsent() const { return output.size() + encrypted_.size() - sent_; }
 
@@ -159,11 +154,13 @@ class Stream::Impl : public std::enable_shared_from_this<Impl> {
 
  private:
   struct Dialing {
-    Dialing(Loop& loop, Impl& stream, Micros each)
-        : resolver(loop.impl().context),
+    Dialing(Loop& loop, Micros each)
+        : socket(loop.impl().context),
+          resolver(loop.impl().context),
           patience(each),
-          timer(loop, [&stream] { close_quietly(stream.socket_); }) {}
+          timer(loop, [this] { close_quietly(socket); }) {}
 
+    asio::basic_stream_socket<Protocol, Executor> socket;
     Resolver resolver;
     Micros patience;
     Timer timer;
@@ -187,8 +184,9 @@ class Stream::Impl : public std::enable_shared_from_this<Impl> {
 
   void try_next_address() {
     dialing_->timer.start_in(dialing_->patience);
-    socket_.async_connect(dialing_->addresses.front(),
-                          [self = shared_from_this()](const ErrorCode& error) { self->on_connect(error); });
+    dialing_->socket.async_connect(
+        dialing_->addresses.front(),
+        [self = shared_from_this()](const ErrorCode& error) { self->on_connect(error); });
     dialing_->addresses.pop_front();
   }
 
@@ -196,30 +194,58 @@ class Stream::Impl : public std::enable_shared_from_this<Impl> {
     if (events_ == nullptr) {
       return;
     }
-    if (error || !socket_.is_open()) {
+    if (error || !dialing_->socket.is_open()) {
       if (dialing_->addresses.empty()) {
         fail(error && error != asio::error::operation_aborted ? error.message()
                                                               : std::string(connect_timed_out));
         return;
       }
-      close_quietly(socket_);
+      close_quietly(dialing_->socket);
       try_next_address();
       return;
     }
+    Descriptor socket(dialing_->socket.release());
     dialing_.reset();
-    send_without_delay(socket_.native_handle());
-    connected_ = true;
+    start(std::move(socket));
     if (tls_) {
       decrypt(0);
     } else {
       flush();
     }
-    read();
     if (events_ != nullptr) {
       events_->on_open();
     }
   }
 
+  void start(Descriptor socket) {
+    socket_ = std::move(socket);
+    send_without_delay(socket_.get());
+    connected_ = true;
+    watch(false);
+  }
+
+  void watch(bool for_room) {
+    if (!loop_.readiness.watch(socket_.get(), *this, for_room)) {
+      fail_later(describe_errno(errno));
+    }
+  }
+
+  void on_ready(std::uint32_t events) override {
+    const std::shared_ptr<Impl> alive = shared_from_this();
+    hung_up_ = hung_up_ || (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
+    readable_ = readable_ || hung_up_ || (events & EPOLLIN) != 0;
+    if (blocked_ && broken_.empty() && (events & (EPOLLOUT | EPOLLHUP | EPOLLERR)) != 0) {
+      blocked_ = false;
+      flush();
+      if (!blocked_) {
+        watch(false);
+        events_->on_drained();
+      }
+    }
+    read();
+  }
+
+  // Once, so that a busy peer cannot keep the loop from the others.
   void read() {
     paused_ = input.view().size() >= input_limit_;
     if (events_ == nullptr || ended || paused_) {
@@ -228,20 +254,25 @@ class Stream::Impl : public std::enable_shared_from_this<Impl> {
       }
       return;
     }
-    reading_ = true;
-    socket_.async_read_some((tls_ ? undecrypted_ : input).spare(least_buffer / 2),
-                            [self = shared_from_this()](const ErrorCode& error, std::size_t size) {
-                              self->on_read(error, size);
-                            });
-  }
-
-  void on_read(const ErrorCode& error, std::size_t size) {
-    reading_ = false;
-    if (events_ == nullptr || (error && (error != asio::error::eof || (tls_ && !tls_->established())))) {
-      fail(error == asio::error::eof ? "it closed the connection during the TLS handshake" : error.message());
+    if (!readable_) {
       return;
     }
-    ended = error.failed();
+    const asio::mutable_buffer room = (tls_ ? undecrypted_ : input).spare(least_buffer / 2);
+    const ssize_t size = ::recv(socket_.get(), room.data(), room.size(), MSG_DONTWAIT);
+    if (size < 0 && errno == EAGAIN) {
+      readable_ = hung_up_ = false;
+    } else if (size < 0) {
+      fail(describe_errno(errno));
+    } else if (size == 0 && tls_ && !tls_->established()) {
+      fail("it closed the connection during the TLS handshake");
+    } else {
+      readable_ = hung_up_ || std::cmp_equal(size, room.size());
+      deliver(static_cast<std::size_t>(size));
+    }
+  }
+
+  void deliver(std::size_t size) {
+    ended = size == 0;
     if (tls_) {
       decrypt(size);
     } else {
@@ -250,7 +281,18 @@ class Stream::Impl : public std::enable_shared_from_this<Impl> {
     if (events_ != nullptr) {
       events_->on_input();
     }
-    read();
+    if (readable_ || !broken_.empty()) {
+      read_later();
+    }
+  }
+
+  void read_later() {
+    if (!std::exchange(read_posted_, true)) {
+      asio::post(loop_.context, [self = shared_from_this()] {
+        self->read_posted_ = false;
+        self->read();
+      });
+    }
   }
 
   void decrypt(std::size_t arrived) {
@@ -272,12 +314,13 @@ class Stream::Impl : public std::enable_shared_from_this<Impl> {
     std::string& wire = tls_ ? encrypted_ : output;
     while (sent_ < wire.size()) {
       const ssize_t size =
-          ::send(socket_.native_handle(), &wire[sent_], wire.size() - sent_, MSG_NOSIGNAL | MSG_DONTWAIT);
+          ::send(socket_.get(), &wire[sent_], wire.size() - sent_, MSG_NOSIGNAL | MSG_DONTWAIT);
       if (size >= 0) {
         sent_ += static_cast<std::size_t>(size);
       } else if (errno == EAGAIN) {
         wire.erase(0, std::exchange(sent_, 0));
-        await_room();
+        blocked_ = true;
+        watch(true);
         return;
       } else if (errno != EINTR) {
         blocked_ = true;
@@ -295,23 +338,8 @@ class Stream::Impl : public std::enable_shared_from_this<Impl> {
       wire.shrink_to_fit();
     }
     if (finishing_) {
-      ::shutdown(socket_.native_handle(), SHUT_WR);
+      ::shutdown(socket_.get(), SHUT_WR);
     }
-  }
-
-  void await_room() {
-    blocked_ = true;
-    socket_.async_wait(asio::socket_base::wait_write, [self = shared_from_this()](const ErrorCode& error) {
-      if (error || self->events_ == nullptr) {
-        self->fail(error.message());
-        return;
-      }
-      self->blocked_ = false;
-      self->flush();
-      if (!self->blocked_) {
-        self->events_->on_drained();
-      }
-    });
   }
 
   void fail(const std::string& why) {
@@ -322,11 +350,11 @@ class Stream::Impl : public std::enable_shared_from_this<Impl> {
   }
 
   void fail_later(std::string why) {
-    asio::post(socket_.get_executor(),
-               [self = shared_from_this(), why = std::move(why)] { self->fail(why); });
+    asio::post(loop_.context, [self = shared_from_this(), why = std::move(why)] { self->fail(why); });
   }
 
-  asio::basic_stream_socket<Protocol, Executor> socket_;
+  Loop::Impl& loop_;
+  Descriptor socket_;
   Events* events_;  // Null once closed.
   std::size_t input_limit_;
   std::unique_ptr<Dialing> dialing_;
@@ -336,7 +364,9 @@ class Stream::Impl : public std::enable_shared_from_this<Impl> {
   std::string broken_;  // Why a write failed.
   std::size_t sent_ = 0;
   bool connected_ = false;
-  bool reading_ = false;
+  bool readable_ = false;  // A read may find something.
+  bool hung_up_ = false;   // Then a short read does not prove that there is no more.
+  bool read_posted_ = false;
   bool paused_ = false;
   bool blocked_ = false;
   bool finishing_ = false;

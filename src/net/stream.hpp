@@ -49,7 +49,7 @@ class Stream {
   [[nodiscard]] bool peer_has_left();
   [[nodiscard]] bool is_broken();  // The same, but a peer that has only stopped sending does not count.
 
-  // Whether nothing at all is on its way in, not even an end. It can tell only from within on_input().
+  // Whether nothing at all has come in that has not been consumed, not even an end.
   [[nodiscard]] bool is_quiet();
 
   // Append to this, then flush. The caller keeps it bounded by watching unsent().

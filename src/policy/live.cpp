@@ -122,7 +122,7 @@ std::vector<LiveTable::Entry> LiveTable::all() const {
 }
 
 LiveTable::Entry LiveTable::find(const PolicySet& set, std::string_view policy, std::string_view limit,
-                                 const Facts& facts, Instant now) const {
+                                 const Facts& facts, Instant now, std::span<const AttributeId> per) const {
   thread_local std::string id;
   id = policy;
   id += '/';
@@ -131,22 +131,25 @@ LiveTable::Entry LiveTable::find(const PolicySet& set, std::string_view policy, 
   const std::size_t start = id.size();
   const std::shared_lock lock(mutex_);
   const auto sets = names_.find(id);
-  Entry block;
+  Entry best;
+  std::ptrdiff_t best_overlap = -1;
   for (const Names& names : sets != names_.end() ? std::span(sets->second) : std::span<const Names>()) {
     id.resize(start);
     const auto place = append_live_subject(id, set, names.names, facts) ? entries_.find(id) : entries_.end();
     if (place == entries_.end() || !place->second->stands_at(now)) {
       continue;
     }
-    if (place->second->tier) {
-      return place->second;
-    }
+    const std::ptrdiff_t overlap = std::ranges::count_if(per, [&](AttributeId part) {
+      return std::ranges::find(names.names, set.attributes[part].name) != names.names.end();
+    });
     // Every block that matches stands, so the one that ends last counts.
-    if (limit.empty() && (!block || block->until < place->second->until)) {
-      block = place->second;
+    if (limit.empty() ? !best || best->until < place->second->until
+                      : place->second->tier && overlap > best_overlap) {
+      best = place->second;
+      best_overlap = overlap;
     }
   }
-  return block;
+  return best;
 }
 
 }  // namespace penstock::policy

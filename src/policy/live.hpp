@@ -53,9 +53,9 @@ class LiveTable {
   [[nodiscard]] Entry get(std::string_view id) const;
   [[nodiscard]] std::vector<Entry> all() const;
 
-  // Of those that match, the one on most attributes.
+  // Of those that match, the one on most of the attributes in `per`, and then on most in all.
   [[nodiscard]] Entry find(const PolicySet& set, std::string_view policy, std::string_view limit,
-                           const Facts& facts, Instant now) const;
+                           const Facts& facts, Instant now, std::span<const AttributeId> per = {}) const;
 
  private:
   struct Names {

@@ -189,8 +189,9 @@ std::optional<AttributeId> Query::append_subject(std::string& out, const Policy&
 }
 
 Query::Choice Query::choose(const Policy& policy, const Limit& limit, Instant now) const {
-  if (LiveTable::Entry live =
-          set_->live->size() > 0 ? set_->live->find(*set_, policy.name, limit.name, facts_, now) : nullptr) {
+  if (LiveTable::Entry live = set_->live->size() > 0
+                                  ? set_->live->find(*set_, policy.name, limit.name, facts_, now, limit.per)
+                                  : nullptr) {
     return {.tier = live->tier.get(), .live = live};
   }
   const Tier* const tier = limit.overrides.find(facts_);

@@ -37,6 +37,13 @@ std::optional<Error> add_records(Bill& bill, std::string_view ticket_bytes, Micr
     if (keeps_holds(bill.charges[i].rule.algorithm)) {
       bill.charges[i].rule.window = length;
     }
+    // A hold whose charge has left the window explains no refusal.
+    if (bill.charges[i].rule.algorithm == Algorithm::held && i > 0 &&
+        !is_bucket(bill.charges[i - 1].rule.algorithm)) {
+      const algorithms::Rule& own = bill.charges[i - 1].rule;
+      bill.charges[i].rule.window = std::min(
+          length, own.window * (own.algorithm == Algorithm::sliding_counter || own.calendar ? 2 : 1));
+    }
     const Charge covered = bill.charges[i];
     if (bill.record_of(covered) < bill.charges.size()) {
       continue;

@@ -65,6 +65,8 @@ void Bill::clear() {
   dry_run = holding = amended = false;
   hold_id = {};
   ticket.clear();
+  seal = 0;
+  sealed = Sealed::no;
   max_delay.reset();
   time.reset();
   decided_at.reset();
@@ -97,7 +99,9 @@ bool Bill::judge() {
     charge.taken = charge.counted && !refused[0] && !refused[charge.group];
     charge.starts = false;
   }
-  if (refused[0]) {
+  // A check that an operator has barred only looks.
+  if (refused[0] && std::ranges::all_of(
+                        charges, [](const Charge& charge) { return charge.barred_for == Micros::zero(); })) {
     start_blocks(charges);
   }
   return !refused[0];

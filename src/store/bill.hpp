@@ -36,6 +36,9 @@ enum class Purpose : std::uint8_t {
   reset,   // Removes the keys.
 };
 
+// What a settle finds on the slot that decides a hold which spans several.
+enum class Sealed : std::uint8_t { no, alike, otherwise };
+
 // A cost against one key. A limit that blocks is followed by its `held` and its `block`.
 struct Charge {
   // The key, `<policy>:{<subject>}:<limit>:...`, lies in the bill's `text`.
@@ -77,12 +80,14 @@ struct Bill {
   bool holding = false;
   Hash128 hold_id;
   std::string ticket;
+  std::int64_t seal = 0;  // For that slot's part of a settle: a number that stands for all its costs.
   std::optional<Micros> max_delay;
   std::optional<Instant> time;  // In place of the store's clock, for replays.
 
   Failure failure = Failure::none;
   std::optional<Deadline> decided_at;  // Set by a store whose answer takes time to arrive.
-  bool amended = false;                // A settle found its hold, or a reset a key.
+  Sealed sealed = Sealed::no;
+  bool amended = false;  // A settle found its hold, or a reset a key.
 
   // Called when a store that could not answer at once has answered. Survives clear().
   std::function<void()> on_answer;

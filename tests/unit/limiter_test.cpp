@@ -128,6 +128,31 @@ policies:
   EXPECT_THAT(limits({{"tenant", "x"}, {"plan", "pro"}}), testing::ElementsAre(20));
 }
 
+TEST(Overrides, TheFirstWinsAmongThousandsOfEveryKind) {
+  std::string yaml = "policies:\n  p:\n    per: global\n    limits: {l: 1/h}\n    overrides:\n";
+  yaml += "    - {when: {ip: '::/0', plan: v6}, limits: {l: 2/h}}\n";
+  for (int i = 10; i < 3000; ++i) {
+    const std::string when =
+        i % 2 == 0 ? "plan: pro, tenant: t" + std::to_string(i)
+                   : "ip: 10." + std::to_string(i / 256) + "." + std::to_string(i % 256) + ".0/24";
+    yaml += "    - {when: {" + when + "}, limits: {l: " + std::to_string(i) + "/h}}\n";
+  }
+  const Limiter limiter = at_new_year(yaml +
+                                      "    - {when: {ip: [10.0.0.0/8, null]}, limits: {l: 3/h}}\n    - "
+                                      "{when: {ip: '::/0'}, limits: {l: 4/h}}");
+  const auto limit = [&](const Attributes& attributes) {
+    return must(limiter.check({.policies = {"p"}, .attributes = attributes})).limits.at(0).limit;
+  };
+  EXPECT_EQ(limit({{"plan", "pro"}, {"tenant", "t2998"}}), 2998);
+  EXPECT_EQ(limit({{"plan", "pro"}, {"tenant", "t10"}}), 10);
+  EXPECT_EQ(limit({{"plan", "pro"}, {"tenant", "t2998"}, {"ip", "10.1.1.9"}}), 257);
+  EXPECT_EQ(limit({{"plan", "free"}, {"tenant", "t2998"}, {"ip", "10.1.2.9"}}), 3);
+  EXPECT_EQ(limit({{"tenant", "t2998"}}), 3);
+  EXPECT_EQ(limit({{"plan", "v6"}, {"ip", "192.0.2.1"}}), 1);
+  EXPECT_EQ(limit({{"plan", "v6"}, {"ip", "2001:db8::1"}}), 2);
+  EXPECT_EQ(limit({{"ip", "2001:db8::1"}}), 4);
+}
+
 TEST(Headers, DescribeTheBindingLimit) {
   const Limiter limiter = at_new_year(R"(
 headers: [x-ratelimit, ietf-12]
@@ -210,6 +235,37 @@ TEST_P(Library, ThreadsShareOneLimiter) {
   }
   EXPECT_EQ(admitted, 100);
   EXPECT_EQ(redis.ask({"DBSIZE"}), GetParam() == StoreKind::redis ? "1" : "0");
+}
+
+TEST_P(Library, OnlyTheVeryTicketSettlesAndOnlyOnce) {
+  const RedisServer redis;
+  const Limiter limiter =
+      must(Limiter::from_yaml("store: {timeout: 60s}\npolicies: {p: {per: global, limits: {l: {rate: "
+                              "100/300d, block: 1h}, y: {rate: 9/year, algorithm: fixed_window, cost: 1}}}}",
+                              {.store = GetParam() == StoreKind::redis ? redis.url() : "memory"}));
+  const std::string ticket = must(limiter.check({.policies = {"p"}, .cost = 50, .hold = 1h})).ticket;
+  for (std::size_t i = 0; i < ticket.size(); ++i) {
+    std::string altered = ticket;
+    altered[i] = altered[i] == '_' ? 'A' : '_';
+    for (const std::string& text : {altered, ticket.substr(0, i)}) {
+      const Result<bool> settled = limiter.settle(text, 0);
+      ASSERT_TRUE(settled ? !*settled : settled.error().code == "bad_ticket") << text;
+    }
+  }
+  EXPECT_TRUE(must(limiter.settle(ticket, 20)));
+  EXPECT_FALSE(must(limiter.settle(ticket, 0)));
+  EXPECT_EQ(must(limiter.check({.policies = {"p"}})).limits.at(0).remaining, 79);
+}
+
+TEST(Holds, ALateCancelReturnsNothingThatMustHaveDrained) {
+  Instant now = new_year;
+  const Limiter limiter = must(Limiter::from_yaml("policies: {p: {per: global, limits: {l: 10/min}}}",
+                                                  {.clock = [&] { return now; }}));
+  const std::string ticket = must(limiter.check({.policies = {"p"}, .cost = 10, .hold = 1h})).ticket;
+  now += 130s;
+  EXPECT_TRUE(must(limiter.check({.policies = {"p"}, .cost = 10})).allowed);
+  EXPECT_TRUE(must(limiter.settle(ticket, 0)));
+  EXPECT_EQ(must(limiter.check({.policies = {"p"}})).retry_after, 6s);
 }
 
 TEST(Limiter, ErrorsAreValuesAndChargeNothing) {

@@ -4,17 +4,20 @@
 
 #include "base/text.hpp"
 #include "model.hpp"
+#include "policy/ticket.hpp"
 #include "support.hpp"
 
 namespace penstock::test {
 namespace {
 
-// Random limits, and random batches of checks against them.
+// Random limits, and random batches of checks against them. In a story with holds, limits may also block or
+// count slots, and time never steps back.
 class Story {
  public:
-  explicit Story(std::uint64_t seed) : random_(seed), subject_("story" + std::to_string(seed)) {
+  Story(std::uint64_t seed, bool holds)
+      : holds_(holds), random_(seed), subject_("story" + std::to_string(seed)) {
     for (std::int64_t left = between(1, 4); left > 0; --left) {
-      Rule rule{.algorithm = static_cast<Algorithm>(between(0, 4))};
+      Rule rule{.algorithm = static_cast<Algorithm>(between(0, holds ? 5 : 4))};
       rule.window =
           1ms * one_of({1, 7, 1000, 60'000, 86'400'000, between(1, 31'622'400'000), 31'622'400'000});
       if (rule.algorithm == Algorithm::fixed_window && chance(3)) {
@@ -24,6 +27,15 @@ class Story {
             algorithms::Calendar::find_zone("America/Santiago").value_or(cctz::utc_time_zone()));
       }
       plans_.push_back({with_numbers(rule), with_numbers(rule)});
+      policy::Policy& policy = policies_.emplace_back(policy::Policy{.name = "p" + std::to_string(left)});
+      policy::Limit& limit = policy.limits.emplace_back(policy::Limit{
+          .name = "l", .forget_after = 2 * rule.window, .held_suffix = "}:held", .block_suffix = "}:block"});
+      if (rule.algorithm == Algorithm::concurrency || (holds && chance(5))) {
+        limit.fixed_cost = 1;
+      }
+      if (holds && is_rate(rule.algorithm) && chance(2)) {
+        limit.block_steps = {rule.window / 4, rule.window / 2, rule.window};
+      }
     }
     now_ += Micros{chance(4) ? between(0, 3'000'000'000'000'000) : between(0, 999'999)};
   }
@@ -33,13 +45,23 @@ class Story {
     const Rule& rule = plans_[index(plans_.size())][0];
     const std::int64_t window = rule.window.count();
     const std::int64_t wait = std::min(last_wait.count(), 2 * window);
+    const Instant before = now_;
     now_ += Micros{one_of({0, 1, wait, wait - 1, window, window / rule.count, between(0, window),
                            between(0, window / 20), -between(0, window / 20)})};
+    now_ = holds_ ? std::max(now_, before) : now_;
     std::vector<store::Bill> bills;
     for (std::int64_t left = one_of({1, 1, 3, 12}); left > 0; --left) {
-      bills.push_back(!bills.empty() && chance(2) ? bills[index(bills.size())] : next_bill());
+      bills.push_back(!bills.empty() && !holds_ && chance(2) ? bills[index(bills.size())] : next_bill());
     }
     return bills;
+  }
+
+  // One of the holds so far, perhaps settled already, and its true cost.
+  std::pair<const store::Bill&, std::int64_t> next_settle(const std::vector<store::Bill>& held) {
+    const store::Bill& bill = held[held.size() - 1 - index(std::min<std::size_t>(held.size(), 4))];
+    const std::int64_t cost = bill.charges.empty() ? 1 : bill.charges.front().cost;
+    return {bill,
+            std::min(one_of({0, 0, cost, between(0, cost), between(cost, 3 * cost)}), algorithms::max_count)};
   }
 
   [[nodiscard]] Instant now() const { return now_; }
@@ -60,11 +82,11 @@ class Story {
     rule.capacity = is_bucket(rule.algorithm) && chance(2)
                         ? between(1, std::min(20 * rule.count, algorithms::max_count))
                         : rule.count;
+    rule.capacity = rule.algorithm == Algorithm::concurrency ? between(1, 4) : rule.capacity;
     return rule;
   }
 
   store::Bill next_bill() {
-    constexpr std::array<std::string_view, 4> policies{"a", "b", "c", "d"};
     store::Bill bill;
     const std::size_t plan = chance(4) ? 1 : 0;
     const Rule& sample = plans_[index(plans_.size())][plan];
@@ -75,9 +97,18 @@ class Story {
     for (std::size_t i = 0; i < plans_.size(); ++i) {
       if (!chance(4)) {
         group = static_cast<std::uint8_t>(group + (chance(8) ? 1 : 0));
-        add_charge(bill, policies.at(i), subject_ + (chance(6) ? "x" : ""), plans_[i][plan], cost).group =
-            group;
+        policy::Policy& policy = policies_[i];
+        policy.shadow = group > 0;
+        const std::size_t first = bill.charges.size();
+        add_limit(bill, policy, policy.limits[0],
+                  {.rule = plans_[i][plan], .key_suffix = policy::key_suffix("l", plans_[i][plan])},
+                  subject_ + (chance(6) ? "x" : ""), cost);
+        bill.charges[first].group = group;
       }
+    }
+    const Micros hold{between(1000, sample.window.count())};
+    if (holds_ && (chance(2) || policy::set_hold(bill, std::nullopt))) {
+      EXPECT_FALSE(policy::set_hold(bill, hold));
     }
     bill.dry_run = chance(10);
     if (chance(3)) {
@@ -88,6 +119,8 @@ class Story {
     return bill;
   }
 
+  bool holds_;
+  std::deque<policy::Policy> policies_;
   std::mt19937_64 random_;
   std::string subject_;
   std::vector<std::array<Rule, 2>> plans_;
@@ -104,7 +137,7 @@ void expect_as_modelled(const engine::Verdict& verdict, const std::vector<Model:
   for (std::size_t i = 0; i < answers.size(); ++i) {
     const engine::Verdict::Line& line = verdict.lines[i];
     const Model::Answer& answer = answers[i];
-    ASSERT_EQ(std::tuple(line.charge->fits, line.standing.remaining, line.standing.reset_after.count(),
+    ASSERT_EQ(std::tuple(line.admits(), line.standing.remaining, line.standing.reset_after.count(),
                          count_of(line.wait)),
               std::tuple(answer.fits, answer.remaining, answer.reset_after.count(), count_of(answer.wait)))
         << to_string(line.charge->rule.algorithm);
@@ -131,8 +164,9 @@ TEST_P(Property, AnswersEqualTheModels) {
   Rig rig(GetParam());
   const std::uint64_t first = setting("PENSTOCK_SEED", 1);
   std::array<int, 2> verdicts{};
-  for (std::uint64_t seed = first; seed < first + setting("PENSTOCK_STORIES", 200); ++seed) {
-    Story story(seed);
+  for (std::uint64_t seed = first; seed < first + setting("PENSTOCK_STORIES", 300); ++seed) {
+    Story story(seed, seed % 2 == 0);
+    std::vector<store::Bill> held;
     Model model;
     Micros last_wait{};
     for (int batch = 0; batch < 25; ++batch) {
@@ -147,6 +181,18 @@ TEST_P(Property, AnswersEqualTheModels) {
         ASSERT_NO_FATAL_FAILURE(expect_as_modelled(job.verdict, model.decide(job.bill, story.now())));
         last_wait = job.verdict.retry_after.value_or(0us);
         ++verdicts.at(job.verdict.allowed() ? 1 : 0);
+        if (!job.ticket().empty()) {
+          held.push_back(job.bill);
+        }
+      }
+      if (!held.empty()) {
+        const auto [bill, cost] = story.next_settle(held);
+        engine::Job job;
+        ASSERT_FALSE(policy::read_ticket(bill.ticket, cost, job.bill));
+        job.bill.time = story.now();
+        rig.decide({&job});
+        ASSERT_EQ(job.bill.failure, store::Failure::none);
+        ASSERT_EQ(job.bill.amended, model.settle(bill, cost, story.now()));
       }
     }
   }

@@ -27,6 +27,7 @@ class Redis : public testing::Test {
     return jobs;
   }
 
+  // NOLINTNEXTLINE(modernize-use-nodiscard): many commands are sent only for their effect.
   std::string ask(std::initializer_list<std::string_view> words) const { return rig.redis->ask(words); }
 
   // Calls of one command, or of all, since the statistics were reset.

@@ -107,7 +107,7 @@ void Rig::decide(const std::vector<engine::Job*>& jobs) {
   std::size_t waiting = jobs.size();
   for (engine::Job* job : jobs) {
     job->on_decided = [&] { --waiting; };
-    if (worker_->decide(*job)) {
+    if (job->bill.purpose == store::Purpose::charge ? worker_->decide(*job) : worker_->amend(*job)) {
       --waiting;
     }
   }

@@ -71,10 +71,10 @@ class AdminConnection final : public http::Connection {
       respond_with(405, {"method_not_allowed", "this endpoint takes a JSON body; use POST"},
                    path == "/v1/overrides" ? "Allow: GET, POST\r\n" : "Allow: POST\r\n");
     } else if (!desk_.post(path, body, caller_)) {
-      respond_with(404,
-                   {"not_found", fmt::format("there is no {} here; use /v1/explain, /v1/reset, /v1/block, "
-                                             "/v1/unblock, /v1/overrides, /healthz or /readyz",
-                                             quote(path))});
+      respond_with(404, {"not_found",
+                         fmt::format("there is no {} here; use /v1/explain, /v1/reset, /v1/block, "
+                                     "/v1/unblock, /v1/overrides, /v1/overrides/remove, /healthz or /readyz",
+                                     quote(path))});
     }
   }
 

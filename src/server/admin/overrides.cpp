@@ -144,7 +144,8 @@ void Desk::remove_overrides(const Order& order) {
     return;
   }
   std::vector<std::string> ids;
-  if (order.id && set_->live->get(*order.id)) {
+  if (order.id && is_word(order.id->substr(0, order.id->find('/')), "_-.") &&
+      std::ranges::count(*order.id, '/') >= 2) {
     ids.push_back(*order.id);
   }
   for (const policy::Policy& policy : set_->policies) {

@@ -90,7 +90,7 @@ void Desk::run_items(const std::function<void()>& then) {
     }
     if (std::ranges::any_of(items_,
                             [](const Item& item) { return item.job.bill.failure != store::Failure::none; })) {
-      answer_(Error{"store_unavailable", "the store did not answer for every limit; try again"});
+      answer_(Error{"store_unavailable", "the store failed for some limit; the server's log says why"});
     } else {
       then();
     }

@@ -272,9 +272,9 @@ Values in_bearer(const http::Head& head) {
       const std::size_t at = lowered(header.value).rfind(std::string(scheme) + ' ');
       const bool by_tab =
           at == std::string::npos && lowered(header.value).starts_with(std::string(scheme) + '\t');
-      std::string_view token = at == std::string::npos && !by_tab
-                                   ? ""
-                                   : trim(header.value.substr((by_tab ? 0 : at) + scheme.size()));
+      const std::string_view token = at == std::string::npos && !by_tab
+                                         ? ""
+                                         : trim(header.value.substr((by_tab ? 0 : at) + scheme.size()));
       values.unclear = values.unclear || (at != std::string::npos && at != 0);
       values.all.emplace_back(token.substr(0, token.find_first_of(", \t")));
     }

@@ -175,6 +175,8 @@ class ProxyConnection final : public http::Connection, private Upstream::User {
     append_headers(rate_headers_, verdict, site().policies().headers);
     if (exchange_.hold && verdict.allowed()) {
       settlement_ = &Settlement::open(site(), job_, exchange_.route, *exchange_.hold);
+    } else if (exchange_.hold && verdict.degraded) {
+      Settlement::open(site(), job_, exchange_.route, *exchange_.hold).cancel();
     }
     if (client() == nullptr || !verdict.allowed()) {
       settle();
@@ -454,7 +456,10 @@ class ProxyConnection final : public http::Connection, private Upstream::User {
     if (exchange_.stage != Stage::tunneling) {
       settlement_->abandon();
     }
-    if (upstream_ && parser().is_done() && (in_body || exchange_.stage == Stage::asking)) {
+    if (upstream_ && (in_body || exchange_.stage == Stage::asking)) {
+      if (!parser().is_done()) {
+        upstream_->stream.finish();  // Or it would wait for the rest of the body.
+      }
       std::exchange(settlement_, nullptr)->follow(std::move(upstream_), in_body, head().method == "HEAD");
     }
     settle();

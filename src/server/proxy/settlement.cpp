@@ -1,7 +1,9 @@
 #include "server/proxy/settlement.hpp"
 
 #include <algorithm>
+#include <atomic>
 
+#include "base/log.hpp"
 #include "policy/ticket.hpp"
 
 namespace penstock::server::proxy {
@@ -10,6 +12,16 @@ namespace {
 // A settle happens once however often it is sent, so a store that is briefly away is asked again.
 constexpr int max_tries = 5;
 constexpr Micros retry_interval = std::chrono::seconds{1};
+
+void warn_of_short_hold() {
+  static std::atomic<Deadline> last{Deadline::min()};
+  if (const Deadline now = Monotonic::now(); last.load() < now - std::chrono::minutes{1}) {
+    last = now;
+    log::warn(
+        "a request outlasted its hold, so its slot was freed early and its first cost stands; raise the "
+        "route's hold");
+  }
+}
 
 }  // namespace
 
@@ -26,14 +38,19 @@ std::optional<Micros> Settlement::length_for(const policy::Route* route, const s
 Settlement::Settlement(Site& site, const engine::Job& admitted, const policy::Route* route, Micros length)
     : Connection(site), route_(route), ends_(Monotonic::now() + length) {
   job_.policies = admitted.policies;
-  job_.bill.begin_part_of(admitted.bill);
-  job_.bill.purpose = store::Purpose::settle;
+  // From the ticket, since a charge that was counted locally has had its numbers divided.
+  policy::read_ticket(admitted.bill.ticket, std::nullopt, job_.bill);
+  auto own = job_.bill.charges.begin();
   for (const store::Charge& charge : admitted.bill.charges) {
-    if (charge.rule.algorithm != algorithms::Algorithm::block) {
-      job_.bill.copy_charge(admitted.bill, charge).group = 0;
+    if (charge.rule.algorithm != algorithms::Algorithm::block && own != job_.bill.charges.end()) {
+      own->from_always = charge.from_always;
+      own++->from_other_route = charge.from_other_route;
     }
   }
   job_.on_decided = [this] {
+    if (Monotonic::now() >= ends_) {
+      warn_of_short_hold();
+    }
     if (job_.bill.failure == store::Failure::none || tries_ == max_tries || this->site().draining()) {
       release();
     } else {
@@ -67,15 +84,23 @@ void Settlement::observe_unsent() { waived_ = route_ != nullptr && route_->settl
 void Settlement::finish() {
   upstream_.reset();
   for (store::Charge& charge : job_.bill.charges) {
-    charge.true_cost = charge.fixed_cost ? charge.cost : reported_cost_.value_or(charge.cost);
-    // A route's terms say nothing of `always`, which must go on counting the requests that cost nothing.
-    if (waived_ && !charge.from_always) {
-      charge.true_cost = 0;
+    // A route's terms say nothing of `always`, which must go on counting requests.
+    if (!charge.from_always) {
+      charge.true_cost = waived_ ? 0 : reported_cost_.value_or(charge.cost);
+      charge.true_cost = charge.fixed_cost && !waived_ ? charge.cost : charge.true_cost;
     }
     if (abandoned_ || charge.from_other_route) {
       charge.true_cost = std::max(charge.true_cost, charge.cost);
     }
   }
+  send();
+}
+
+void Settlement::cancel() {
+  for (store::Charge& charge : job_.bill.charges) {
+    charge.true_cost = 0;
+  }
+  tries_ = max_tries - 1;
   send();
 }
 

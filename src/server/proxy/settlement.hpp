@@ -28,6 +28,9 @@ class Settlement final : public Connection, private Upstream::User {
 
   void finish();
 
+  // Finishes a hold that was refused for a failure, and that the store may have opened even so.
+  void cancel();
+
   // Reads the rest of the response for a client that has gone, and then finishes.
   void follow(std::unique_ptr<Upstream> upstream, bool in_body, bool bodiless);
 

@@ -158,11 +158,14 @@ void MemoryStore::Decision::settle_one(std::size_t index, const algorithms::Mark
   Entry* const entry = found_[index].entry;
   if (is_rate(charge.rule.algorithm) && charge.true_cost > charge.cost) {
     const std::int64_t extra = recordable(charge.rule, charge.seen, charge.true_cost - charge.cost);
-    write(index, add(charge.rule, charge.seen, extra), extra);
+    // With no room for more, a slower rule must not stretch the debt that is there.
+    if (extra > 0) {
+      write(index, add(charge.rule, charge.seen, extra), extra);
+    }
   } else if (entry == nullptr || charge.rule.algorithm == Algorithm::hold) {
     return;
   } else if (auto* holds = std::get_if<Entry::Holds>(&entry->held)) {
-    (*holds)->close({record.until, bill_.hold_id.low});
+    (*holds)->close({record.at + charge.rule.window, bill_.hold_id.low});
   } else if (auto* log = std::get_if<Entry::Log>(&entry->held)) {
     (*log)->give_back(record.at, charge.cost - charge.true_cost, time_of(charge.seen));
   } else if (charge.true_cost < charge.cost) {

@@ -71,7 +71,7 @@ double Entry::used_share(Instant now) const {
   } else if (const auto* log = std::get_if<Log>(&held)) {
     left = ratio((*log)->used_at(now), (*log)->used_at((*log)->entries().back().at));
   }
-  return left * ratio(fullness, full);
+  return left * ratio(static_cast<std::int64_t>(fullness), full);
 }
 
 }  // namespace penstock::store::memory

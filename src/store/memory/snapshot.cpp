@@ -50,8 +50,8 @@ void append_entry(std::string& out, const Owner& owner, const Entry& entry) {
     append_big_endian(out, static_cast<std::int64_t>(number), 8);
   }
   out += owner.pinned ? '\1' : '\0';
-  append_big_endian(out, entry.expires_at_ms, 6);
-  append_big_endian(out, entry.fullness, 3);
+  append_big_endian(out, static_cast<std::int64_t>(entry.expires_at_ms), 6);
+  append_big_endian(out, static_cast<std::int64_t>(entry.fullness), 3);
   if (const auto* bucket = std::get_if<algorithms::BucketState>(&entry.held)) {
     append_state(out, *bucket);
   } else if (const auto* window = std::get_if<algorithms::WindowState>(&entry.held)) {
@@ -271,7 +271,7 @@ std::optional<Error> Snapshot::save(MemoryStore& store, const std::vector<Change
   const auto visit = [&](const Owner& owner, const Entry& entry) { append_entry(bytes, owner, entry); };
   if (!file || !write_out() || !store.walk(visit, write_out) || !write_all(file, checksum.finish()) ||
       ::fsync(file.get()) != 0 || ::rename(draft.c_str(), path_.c_str()) != 0) {
-    const Error error = failure("write", path_);
+    Error error = failure("write", path_);
     ::unlink(draft.c_str());
     return error;
   }

@@ -50,7 +50,7 @@ class Table {
     const std::deque<Entry>* entries;
 
     [[nodiscard]] const Hash128& key(std::uint32_t position) const { return (*entries)[position].key; }
-    static const Hash128& key(const Hash128& itself) { return itself; }
+    static Hash128 key(const Hash128& itself) { return itself; }
 
     std::size_t operator()(const auto& a) const { return key(a).low; }
     bool operator()(const auto& a, const auto& b) const { return key(a) == key(b); }

@@ -1,11 +1,16 @@
 -- Changes what was charged earlier: a refund, the settling of a hold, or a reset.
 --
 -- ARGV[1]  the header, with the purpose in place of the number of shapes; then for each key its limit,
---          its place in KEYS, the place of its hold's record, the true cost, the load at which debt stops,
---          and the state just before the charge
--- Reply    Redis's time; whether anything was amended, or a failure; and the last error, if any
+--          its place in KEYS, the place of its hold's record, the true cost, the load at which debt stops
+--          (for a record, its seal), and the state just before the charge
+-- Reply    Redis's time; a status, or a failure; and the last error, if any
+--
+-- A hold that spans cluster slots is settled on one of them first. Its record there stays, sealed with a
+-- number that stands for the costs, so that only a settle with the same costs goes on to the other slots.
 
 local REFUND, SETTLE = 1, 2
+local UNCHANGED, AMENDED, SEALED_ALIKE, SEALED_OTHERWISE = '\0', '\1', '\2', '\3'
+local status = UNCHANGED
 local purpose = shape_count
 local CHUNK = 1000 -- Log entries in one command.
 
@@ -81,6 +86,9 @@ local function give_back(limit, amount, charged_at)
     period = limit.at < limit.x2 and limit.x1 or limit.at < limit.x3 and limit.x2 or limit.x3
   end
   if limit.kind == BUCKET then
+    -- The charge lay within the capacity, so once that much has drained, none of it is left to return.
+    local drained = multiply_divide(math.max(limit.at - charged_at, 0), limit.count, limit.window_us)
+    amount = math.min(amount, math.max(limit.capacity - drained, 0))
     limit.a, limit.b, limit.count = math.max(limit.a - amount, 0), limit.a < amount and 0 or limit.b, limit.drain
   elseif charged_at >= period then
     limit.a = math.max(limit.a - amount, 0)
@@ -130,14 +138,16 @@ end
 local function opened_at(limit)
   local record = values[limit.record]
   if record and #record == PAIR_SIZE then
-    local letter, at, _, ends_at = unpack_from(PAIR_FORMAT, record)
-    return letter == MARK and now < ends_at and at or nil
+    local letter, at, seal, ends_at = unpack_from(PAIR_FORMAT, record)
+    if seal > 0 and limit.kind == HOLD then
+      status = seal == limit.ceiling and SEALED_ALIKE or SEALED_OTHERWISE
+    end
+    return letter == MARK and seal == 0 and now < ends_at and at or nil
   end
 end
 
-local amended = false
 if purpose ~= REFUND and purpose ~= SETTLE then
-  return {clock_us, call('DEL', unpack(KEYS)) > 0 and '\1' or '\0'}
+  return {clock_us, call('DEL', unpack(KEYS)) > 0 and AMENDED or UNCHANGED}
 end
 
 -- Everything is read before anything is written. A damaged key has nothing to amend.
@@ -159,7 +169,13 @@ end
 -- The records go first: a full Redis takes any write from a script that has made one.
 for _, limit in ipairs(limits) do
   if limit.charged_at and limit.kind == HOLD then
-    amended = call('DEL', KEYS[limit.index]) > 0
+    call('DEL', KEYS[limit.index])
+    status = AMENDED
+    if limit.ceiling > 0 then
+      local ends_at = limit.charged_at + limit.window_us
+      call('SETEX', KEYS[limit.index], ttl_text(ends_at - ttl_base),
+        pack(PAIR_FORMAT, MARK, limit.charged_at, limit.ceiling, ends_at))
+    end
   end
 end
 
@@ -169,7 +185,11 @@ for _, limit in ipairs(limits) do
     if kind == SLOTS or kind == HELD then
       pcall_redis('ZREM', KEYS[limit.index], hold_member(limit))
     elseif extra > 0 then
-      write(limit, math.min(extra, math.max(limit.ceiling - (limit.capacity - limit.spare), 0)))
+      -- With no room for more, a slower rule must not stretch the debt that is there.
+      extra = math.min(extra, limit.ceiling - (limit.capacity - limit.spare))
+      if extra > 0 then
+        write(limit, extra)
+      end
     elseif kind == BUCKET and purpose == REFUND and values[limit.index] then
       refund_bucket(limit)
     elseif extra < 0 then
@@ -178,4 +198,4 @@ for _, limit in ipairs(limits) do
   end
 end
 
-return {clock_us, amended and '\1' or '\0'}
+return {clock_us, status}

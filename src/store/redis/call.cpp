@@ -272,7 +272,7 @@ void Call::write_amendment(Instant now) {
     request_ += static_cast<char>(keys_[i].number);
     request_ += static_cast<char>(purpose_ == Purpose::settle ? keys_.at(bill.record_of(charge)).number : 0);
     append_big_endian(request_, purpose_ == Purpose::settle ? charge.true_cost : 0, 5);
-    append_big_endian(request_, is_rate(charge.rule.algorithm) ? debt_ceiling(charge.rule) : 0, 6);
+    append_big_endian(request_, is_rate(charge.rule.algorithm) ? debt_ceiling(charge.rule) : bill.seal, 6);
     std::string before;
     append_state(before, charge.seen);
     request_ += static_cast<char>(before.size());
@@ -321,6 +321,7 @@ std::span<const Call::Outcome> Call::read(Instant redis_now, std::string_view st
     outcomes_.front() = outcome_of(status);
     if (Bill* const bill = tasks_.front().bill) {
       bill->amended = status == 1;
+      bill->sealed = status == 2 || status == 3 ? static_cast<Sealed>(status - 1) : Sealed::no;
     }
     return outcomes_;
   }

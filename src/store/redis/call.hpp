@@ -57,6 +57,7 @@ class Call {
   // entry for each task.
   std::span<const Outcome> read(Instant redis_now, std::string_view steps);
 
+  [[nodiscard]] Purpose purpose() const { return purpose_; }
   [[nodiscard]] std::vector<Task>& tasks() { return tasks_; }
 
   Deadline sent_at;

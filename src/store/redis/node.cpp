@@ -146,6 +146,16 @@ void Node::on_reply(const Reply& reply) {
   }
 }
 
+// A refused amendment says nothing about checks, which need fewer grants.
+void Node::note_refusal(const Call& call, const std::string& why) {
+  if (call.purpose() == Purpose::charge) {
+    context_.health.refused(session_.name(), why);
+  } else {
+    context_.health.warn(
+        "amend", fmt::format("Redis at {} refused a settle, a reset or a refund: {}", session_.name(), why));
+  }
+}
+
 void Node::on_error(Call& call, std::string_view error) {
   const bool clustered = context_.options.location.topology == Topology::cluster;
   const bool redirected = clustered && starts_with_any(error, {"MOVED ", "ASK ", "TRYAGAIN"});
@@ -157,7 +167,7 @@ void Node::on_error(Call& call, std::string_view error) {
   } else if (starts_with_any(error, {"READONLY", "LOADING", "MASTERDOWN", "BUSY", "NOAUTH"})) {
     session_.fail(explain(error));
   } else if (!script_missing && !redirected) {
-    context_.health.refused(session_.name(), explain(error));
+    note_refusal(call, explain(error));
     owner_.doubt();
   }
   for (Task& task : call.tasks()) {
@@ -200,7 +210,7 @@ void Node::on_steps(Call& call, const Reply& reply, Instant redis_now) {
       case Call::Outcome::write_refused:
         demoted = error.find("READONLY") != std::string_view::npos;
         if (!demoted) {
-          context_.health.refused(session_.name(), explain(error));
+          note_refusal(call, explain(error));
         }
         break;
       case Call::Outcome::garbled:

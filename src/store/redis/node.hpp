@@ -42,6 +42,7 @@ class Node {
   void flush();
   void send(std::unique_ptr<Call> call, Deadline now);
   void on_reply(const Reply& reply);
+  void note_refusal(const Call& call, const std::string& why);
   void on_error(Call& call, std::string_view error);
   void on_steps(Call& call, const Reply& reply, Instant redis_now);
   void on_decided(const Task& task, Deadline sent, Instant redis_now);

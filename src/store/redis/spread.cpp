@@ -39,6 +39,15 @@ Spread::Spread(const Task& task, Cut cut, Hooks hooks) : task_(task), cut_(cut),
 }
 
 void Spread::start() {
+  if (task_.bill->purpose == Purpose::settle) {
+    Bill& first = order_.front()->bill;
+    first.seal = 1;
+    for (const Charge& charge : task_.bill->charges) {
+      first.seal += charge.true_cost;
+    }
+    send({order_.front()}, task_.deadline, &Spread::after_sealing);
+    return;
+  }
   if (task_.bill->purpose != Purpose::charge) {
     send(order_, task_.deadline, &Spread::after_amending);
     return;
@@ -134,12 +143,22 @@ void Spread::refund_the_refused() {
   whole->on_answer();
 }
 
+// A settle that was cut short can be sent again, and finishes the job; one with other costs has lost.
+void Spread::after_sealing() {
+  const Bill& first = order_.front()->bill;
+  const bool goes_on = first.failure == Failure::none && first.sealed != Sealed::otherwise;
+  send({order_.begin() + 1, goes_on ? order_.end() : order_.begin() + 1}, task_.deadline,
+       &Spread::after_amending);
+}
+
+// NOLINTNEXTLINE(readability-make-member-function-const): it is one of the steps that `then_` points to.
 void Spread::after_amending() {
   if (Bill* const whole = task_.bill) {
     for (const Part& part : parts_) {
       whole->failure = std::max(whole->failure, part.bill.failure);
       whole->amended = whole->amended || part.bill.amended;
     }
+    whole->amended = whole->amended && order_.front()->bill.sealed == Sealed::no;
     whole->on_answer();
   }
   hooks_.on_spent();

@@ -46,6 +46,7 @@ class Spread {
   void charge_next();
   void after_charging();
   void refund_the_refused();
+  void after_sealing();
   void after_amending();
 
   // Copies what the parts saw into the whole, and judges it.
