@@ -6,12 +6,13 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from . import auth, machine, outage, proxy, redis_cost, refused
+from . import auth, machine, outage, overrides, proxy, redis_cost, refused
 from .method import Plan, WrongAnswer
 
 BENCHMARKS: dict[str, Callable[[Plan], None]] = {
     "auth": auth.run,
     "proxy": proxy.run,
+    "overrides": overrides.run,
     "redis": redis_cost.run,
     "outage": outage.run,
     "refused": refused.run,

@@ -1,5 +1,5 @@
 """Penstock and Redis as the benchmarks run them: one thread, on one core."""
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,14 @@ SLOTS = 16384
 
 
 def start_penstock(folder: Path, core: int, limits: Mapping[str, Any], *flags: str,
-                   store: Mapping[str, str] | None = None, on_store_error: str = "deny") -> Penstock:
+                   store: Mapping[str, str] | None = None, on_store_error: str = "deny",
+                   overrides: Sequence[Any] = ()) -> Penstock:
     """Counts every route by X-Tenant. With `deny`, a degraded answer is a 503 and cannot pass for a decision."""
     policy = {
         "store": store or {"url": "memory"},
         "attributes": {"tenant": {"header": "X-Tenant", "trusted": True}},
-        "policies": {"api": {"per": "tenant", "on_store_error": on_store_error, "limits": limits}},
+        "policies": {"api": {"per": "tenant", "on_store_error": on_store_error, "limits": limits,
+                             "overrides": overrides}},
         "routes": [{"match": "/**", "policies": ["api"]}],
     }
     with pinned(core):

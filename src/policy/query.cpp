@@ -189,9 +189,9 @@ std::optional<AttributeId> Query::append_subject(std::string& out, const Policy&
 }
 
 Query::Choice Query::choose(const Policy& policy, const Limit& limit, Instant now) const {
-  if (LiveTable::Entry live = set_->live->size() > 0
-                                  ? set_->live->find(*set_, policy.name, limit.name, facts_, now, limit.per)
-                                  : nullptr) {
+  if (const LiveTable::Entry live =
+          set_->live->size() > 0 ? set_->live->find(*set_, policy.name, limit.name, facts_, now, limit.per)
+                                 : nullptr) {
     return {.tier = live->tier.get(), .live = live};
   }
   const Tier* const tier = limit.overrides.find(facts_);
@@ -291,7 +291,7 @@ std::optional<Error> Query::resolve(const PolicySet& set, const Check& check, st
   }
   cost_ = check.cost.value_or(cost_);
   bill.clear();
-  std::optional<Error> error = add_to(bill);
+  const std::optional<Error> error = add_to(bill);
   bill.dry_run = bill.dry_run || check.dry_run;
   bill.max_delay = check.max_delay;
   return error ? error : set_hold(bill, check.hold);

@@ -137,7 +137,7 @@ void Session::ask_time() {
                  return;
                }
                note_time(redis_now, sent);
-               timer_.start_by(link_.last_reply() + heartbeat);
+               timer_.start_by(last_run_ + heartbeat);
                const State before = std::exchange(state_, State::ready);
                if (before == State::down) {
                  context_.health.up(name_, "answers again");
@@ -153,6 +153,7 @@ void Session::note_time(Instant redis_now, Deadline sent) {
   const auto offset_if_read_at = [&](Deadline when) {
     return redis_now.time_since_epoch() - std::chrono::floor<Micros>(when.time_since_epoch());
   };
+  last_run_ = link_.last_reply();
   const Micros least = offset_if_read_at(link_.last_reply());
   clock_offset_ = std::clamp(clock_offset_, least, std::max(least, offset_if_read_at(sent)));
 }
@@ -207,11 +208,12 @@ void Session::tick() {
       fail(silence());
       return;
     }
-    if (link_.silent_since() == Deadline::max() && now >= link_.last_reply() + heartbeat) {
+    if (now >= last_run_ + heartbeat) {
+      last_run_ = now;
       ask_time();
     }
-    timer_.start_by(link_.silent_since() == Deadline::max() ? link_.last_reply() + heartbeat
-                                                            : link_.silent_since() + longest_silence);
+    timer_.start_by(last_run_ + heartbeat);
+    watch();
   } else if (silent_for(link_.is_connected() ? patience() : longest_attempt + patience())) {
     fail(silence());
   } else {

@@ -40,7 +40,11 @@ class Session {
   void retire();
 
   // Call after sending, so that silence is noticed.
-  void watch() { timer_.start_by(link_.silent_since() + context_.longest_silence()); }
+  void watch() {
+    if (link_.silent_since() != Deadline::max()) {
+      timer_.start_by(link_.silent_since() + context_.longest_silence());
+    }
+  }
 
   void load_scripts();
 
@@ -76,7 +80,8 @@ class Session {
   Link link_;
   std::optional<net::Endpoint> address_;
   State state_ = State::connecting;
-  Deadline since_;  // When the state, or the attempt to connect, began.
+  Deadline since_;     // When the state, or the attempt to connect, began.
+  Deadline last_run_;  // Of a script. Replies to other commands do not show that checks would run.
   Micros backoff_{};
   Micros clock_offset_{};
   net::Timer timer_;
