@@ -322,3 +322,20 @@ def test_the_proxy_and_api_ports_expose_none_of_it(tmp_path):
         for path in ("/v1/check", "/v1/settle"):
             assert send(app.penstock, "proxy", path, ACME)[1]["target"] == path
         assert "admin: " not in app.penstock.log()
+
+
+def test_a_tenants_live_override_beats_its_plans(serve):
+    penstock = serve(config())
+    command(penstock, "override set plan=pro -p api --to all=7/30d")
+    command(penstock, "override set tenant=acme -p api --to all=999/30d")
+    assert capacity(penstock, tenant="acme", plan="pro") == 999
+    assert capacity(penstock, tenant="globex", plan="pro") == 7
+
+
+def test_an_operators_block_starts_none_of_the_limits_own(serve, store_url):
+    penstock = serve({"store": {"url": store_url, "timeout": "20s"},
+                      "policies": {"login": {"per": "user", "limits": {"tries": {"rate": "1/h", "block": "30d"}}}}})
+    assert check(penstock, "login", user="ann")["allowed"]
+    command(penstock, "block user=ann --for 2h")
+    decision = check(penstock, "login", user="ann")
+    assert decision["reason"] == "blocked" and 3_600_000 < decision["retry_after_ms"] <= 7_200_000

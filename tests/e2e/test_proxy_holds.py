@@ -129,3 +129,22 @@ def test_a_client_that_leaves_keeps_its_charge_and_its_slot_until_the_app_ends(s
     assert left(proxy) == [90, 0]
     call.finish(LAST_CHUNK)
     await_left(proxy, 100 - cost, 1)
+
+
+def test_cost_from_leaves_the_always_policies_alone(start):
+    proxy = start({"tokens": log(1000)}, cost_from="X-Used", always=["outer"])
+    for used, tokens_left in [(0, 1000), (300, 700)]:
+        exchange(proxy, 200, f"X-Used: {used}")
+        await_left(proxy, tokens_left)
+    assert left(proxy, "outer") == [98]
+
+
+def test_a_client_that_leaves_in_mid_body_keeps_its_slot_until_the_app_ends(start):
+    proxy = start({"running": SLOT})
+    caller, call = proxy.begin(message("POST /manual HTTP/1.1", "Host: app", "Content-Length: 5"))
+    with_client = proxy.descriptors()
+    caller.reset()
+    wait_for(lambda: proxy.descriptors() < with_client, "the proxy to drop the client")
+    assert left(proxy) == [0]
+    call.finish(answer(400))
+    await_left(proxy, 1)
