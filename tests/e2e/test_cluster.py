@@ -183,11 +183,11 @@ def test_replay_gives_the_memory_stores_decisions(cluster, tmp_path):
     assert all(calls(node, "evalsha") > 0 and ask(node.port, "DBSIZE") == 0 for node in cluster.masters)
 
 
-@pytest.mark.parametrize("fate", ["killed", "hung"])
+@pytest.mark.parametrize("fate", ["killed", "hung", "hung and replaced by hand"])
 def test_failover(binary, running, serve_on, tmp_path, fate):
     cluster = running(Cluster(tmp_path, binary, replica=True))
     master, replica = cluster.masters[0], cluster.nodes[3]
-    penstock = serve_on(cluster, timeout="1s" if fate == "hung" else "10s")
+    penstock = serve_on(cluster, timeout="10s" if fate == "killed" else "1s")
     hit = running(Load(penstock, one_tenant_on_each(cluster, [master])))
     spared = running(Load(penstock, one_tenant_on_each(cluster, cluster.masters[1:])))
     hit.await_exact()
@@ -201,7 +201,10 @@ def test_failover(binary, running, serve_on, tmp_path, fate):
         master.pause()
     cluster.leave_out(master)
     hit.await_degraded()
-    cluster.give_up_on_nodes_after(1000)
+    if fate == "hung and replaced by hand":  # No node ever says CLUSTERDOWN, so silence is the only sign.
+        ask(replica.port, "CLUSTER", "FAILOVER", "TAKEOVER")
+    else:
+        cluster.give_up_on_nodes_after(1000)
     cluster.await_promotion(replica)
 
     hit.await_resumption()
@@ -211,7 +214,7 @@ def test_failover(binary, running, serve_on, tmp_path, fate):
     spared.audit()
     assert_exact(penstock, tenant, used=2)
     lines = penstock.log().count("store unavailable"), penstock.log().count("store available")
-    assert lines == (1, 1) or (fate, lines) == ("hung", (0, 0))  # A failover can end before the breaker opens.
+    assert lines == (1, 1) or (fate != "killed" and lines == (0, 0))  # It can end before the breaker opens.
 
 
 def test_a_dead_node_degrades_only_its_own_slots(binary, running, serve_on, tmp_path):

@@ -47,7 +47,8 @@ class ClusterRouter final : public Router, private Node::Owner {
                  .on_answer = [this](const Reply& reply,
                                      const net::Endpoint& from) { return read_map(reply, from); },
                  .on_nobody = [this](const std::string& why) { on_no_map(why); },
-                 .all_well = [this] { return all_well(); }}) {}
+                 .all_well = [this] { return all_well(); },
+                 .in_doubt = [this](const net::Endpoint& server) { return in_doubt(server); }}) {}
 
   ClusterRouter(const ClusterRouter&) = delete;
   ClusterRouter& operator=(const ClusterRouter&) = delete;
@@ -219,8 +220,12 @@ class ClusterRouter final : public Router, private Node::Owner {
   }
 
   [[nodiscard]] bool all_well() const {
-    return std::ranges::none_of(
-        nodes_, [](const auto& entry) { return entry.second->session().state() == Session::State::down; });
+    return std::ranges::none_of(nodes_, [](const auto& entry) { return entry.second->in_doubt(); });
+  }
+
+  [[nodiscard]] bool in_doubt(const net::Endpoint& server) const {
+    const auto found = nodes_.find(server.to_string());
+    return found != nodes_.end() && found->second->in_doubt();
   }
 
   net::Loop& loop_;

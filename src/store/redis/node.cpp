@@ -58,6 +58,11 @@ bool Node::enqueue(const Task& task) {
   return true;
 }
 
+bool Node::in_doubt() const {
+  return session_.state() == Session::State::down ||
+         session_.link().silent_since() <= Monotonic::now() - context_.options.timeout * 3 / 4;
+}
+
 // At once if nothing is in flight or a call is full. On a slow link a check cannot wait for the call
 // ahead of it as well as its own, so that wait is cut short.
 Deadline Node::flush_due() const {
@@ -294,7 +299,9 @@ void Node::expire() {
   for (Task& task : late) {
     const Micros allowed = context_.options.timeout / (task.whole ? 1 : 2);
     const bool outage = !ready || silent_since <= now - allowed * 3 / 4;
-    if (!outage) {
+    if (outage) {
+      owner_.doubt();
+    } else {
       context_.health.overloaded(session_.name());
     }
     give_up(task, outage ? Failure::unavailable : Failure::overloaded);

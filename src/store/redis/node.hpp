@@ -34,6 +34,8 @@ class Node {
   bool enqueue(const Task& task);
 
   [[nodiscard]] bool idle() const { return queue_.empty() && calls_.empty(); }
+  // It is down, or owes a reply that is overdue. With a long timeout the breaker opens much later.
+  [[nodiscard]] bool in_doubt() const;
   [[nodiscard]] Session& session() { return session_; }
   [[nodiscard]] const Session& session() const { return session_; }
 

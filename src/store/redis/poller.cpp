@@ -39,6 +39,18 @@ void Poller::add_servers(const std::vector<net::Endpoint>& servers) {
   }
 }
 
+void Poller::choose_server() {
+  const bool all_in_doubt = std::ranges::all_of(plan_.servers, plan_.in_doubt);
+  for (std::size_t tried = 0; tried < plan_.servers.size(); ++tried) {
+    asked_ = plan_.servers[next_++ % plan_.servers.size()];
+    if (all_in_doubt || !plan_.in_doubt(asked_)) {
+      break;
+    }
+  }
+  link_.close();
+  link_.open(asked_, plan_.credentials, patience_);
+}
+
 void Poller::on_timer() {
   const Deadline now = Monotonic::now();
   if (waiting_) {
@@ -49,9 +61,8 @@ void Poller::on_timer() {
     }
     return;
   }
-  if (!link_.is_open()) {
-    asked_ = plan_.servers[next_++ % plan_.servers.size()];
-    link_.open(asked_, plan_.credentials, patience_);
+  if (!link_.is_open() || plan_.in_doubt(asked_)) {
+    choose_server();
   }
   append_array(link_.buffer(), plan_.question.size());
   for (const std::string& word : plan_.question) {

@@ -23,6 +23,7 @@ class Poller {
     std::function<std::optional<std::string>(const Reply&, const net::Endpoint& from)> on_answer;
     std::function<void(const std::string& why)> on_nobody;  // Every server has failed in turn.
     std::function<bool()> all_well;
+    std::function<bool(const net::Endpoint&)> in_doubt;  // Such a server is asked only if all are.
   };
 
   Poller(net::Loop& loop, Context& context, Plan plan);
@@ -35,6 +36,7 @@ class Poller {
 
  private:
   void on_timer();
+  void choose_server();
   void on_reply(const Reply& reply);
   void pass_on(const std::string& why);
 

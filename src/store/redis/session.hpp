@@ -61,6 +61,7 @@ class Session {
 
   [[nodiscard]] State state() const { return state_; }
   [[nodiscard]] Link& link() { return link_; }
+  [[nodiscard]] const Link& link() const { return link_; }
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const std::optional<net::Endpoint>& address() const { return address_; }
 

@@ -27,7 +27,8 @@ class SingleRouter final : public Router, private Node::Owner {
             .interval = sentinel_interval,
             .on_answer = [this](const Reply& reply, const net::Endpoint&) { return follow(reply); },
             .on_nobody = [this](const std::string& why) { on_no_sentinel(why); },
-            .all_well = [this] { return node_.session().state() != Session::State::down; },
+            .all_well = [this] { return !node_.in_doubt(); },
+            .in_doubt = [](const net::Endpoint&) { return false; },
         });
   }
 
