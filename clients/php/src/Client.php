@@ -1,0 +1,129 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Penstock;
+
+use Penstock\Http\Body;
+use Penstock\Http\Connection;
+use Penstock\Http\Unreachable;
+use Psr\Log\LoggerInterface;
+
+/** Asks a Penstock server, over a connection that the PHP process keeps from one request to the next. */
+final class Client implements Limiter
+{
+    private const MAX_SECONDS = 86400;
+
+    private readonly Connection $connection;
+
+    /**
+     * Connects at the first call, not here.
+     *
+     * @param string $address tcp://HOST:PORT, tls://HOST:PORT or unix:///PATH.
+     * @param float $timeout Seconds for a whole call: connecting, writing and reading.
+     * @param array<string, string> $onError "allow" or "deny" by policy, for when the server cannot be
+     *     reached. The key "*" stands for the others, which by default are allowed.
+     * @param array<string, mixed> $tls PHP's SSL context options, such as "cafile".
+     */
+    public function __construct(
+        private readonly string $address = 'tcp://127.0.0.1:8080',
+        private readonly float $timeout = 0.1,
+        private readonly array $onError = [],
+        private readonly ?LoggerInterface $logger = null,
+        #[\SensitiveParameter] ?string $token = null,
+        #[\SensitiveParameter] array $tls = [],
+    ) {
+        if (!($timeout > 0 && $timeout <= self::MAX_SECONDS)) {
+            throw new \InvalidArgumentException("Penstock's timeout is $timeout; use seconds above 0, such as 0.1");
+        }
+        foreach ($onError as $policy => $mode) {
+            if ($mode !== 'allow' && $mode !== 'deny') {
+                throw new \InvalidArgumentException("Penstock's failure mode for '$policy' must be 'allow' or 'deny'");
+            }
+        }
+        $this->connection = new Connection($address, $token, $tls);
+    }
+
+    public function check(array $policies, array $attributes = [], int $cost = 1, bool $dryRun = false): Decision
+    {
+        return $this->decide($policies, $attributes, $cost, $dryRun ? ',"dry_run":true' : '');
+    }
+
+    public function hold(array $policies, array $attributes = [], int $cost = 1, string $for = '5min'): Hold
+    {
+        return new Hold($this, $this->decide($policies, $attributes, $cost, ',"hold":' . Body::string($for)));
+    }
+
+    public function pace(array $policies, array $attributes = [], int $cost = 1, float $maxDelay = 1.0): Decision
+    {
+        if (!($maxDelay >= 0 && $maxDelay <= self::MAX_SECONDS)) {
+            throw new BadRequest('bad_request', "maxDelay is $maxDelay; use seconds from 0 to a day");
+        }
+        $decision = $this->decide($policies, $attributes, $cost, ',"max_delay_ms":' . (int) round($maxDelay * 1000));
+        // A signal cuts a sleep short.
+        for ($until = hrtime(true) + $decision->delayMs * 1_000_000; ($left = $until - hrtime(true)) > 0;) {
+            usleep(min(intdiv($left, 1000) + 1, 1_000_000));
+        }
+        return $decision;
+    }
+
+    public function settle(string $ticket, ?int $cost = null): bool
+    {
+        $body = '{"ticket":' . Body::string($ticket) . ($cost === null ? '' : ",\"cost\":$cost") . '}';
+        try {
+            return ($this->call('/v1/settle', $body)['settled'] ?? null) === true;
+        } catch (Unreachable $fault) {
+            $this->report($fault->getMessage(), 'the hold may stay charged', []);
+            return false;
+        }
+    }
+
+    /**
+     * @param list<string> $policies
+     * @param array<string, mixed> $attributes
+     */
+    private function decide(array $policies, array $attributes, int $cost, string $more): Decision
+    {
+        $body = Body::check($policies, $attributes, $cost, $more);
+        try {
+            return Decision::fromAnswer($this->call('/v1/check', $body));
+        } catch (Unreachable $fault) {
+            $why = $fault->getMessage();
+        } catch (\TypeError) {
+            $why = 'the reply is not a decision';
+        }
+        $allowed = true;
+        foreach ($policies as $policy) {
+            $allowed = $allowed && ($this->onError[$policy] ?? $this->onError['*'] ?? 'allow') === 'allow';
+        }
+        $this->report($why, $allowed ? 'failing open' : 'failing closed', ['policies' => $policies]);
+        return Decision::unreachable($allowed);
+    }
+
+    /** @return array<mixed> */
+    private function call(string $path, string $body): array
+    {
+        [$status, $reply] = $this->connection->post($path, $body, hrtime(true) + (int) ($this->timeout * 1e9));
+        $answer = json_decode($reply, true);
+        if ($status === 200 && is_array($answer)) {
+            return $answer;
+        }
+        $error = $answer['error'] ?? null;
+        $message = $answer['message'] ?? null;
+        if (!is_string($error) || !is_string($message)) {
+            throw new Unreachable("the reply, with status $status, is not Penstock's");
+        }
+        throw $status >= 400 && $status < 500 && $status !== 408 && $status !== 429
+            ? new BadRequest($error, $message, $status)
+            : new Unreachable("it answered $status, $error");
+    }
+
+    /** @param array<string, mixed> $context */
+    private function report(string $why, string $outcome, array $context): void
+    {
+        $this->logger?->warning(
+            'Penstock at {address} gave no answer: {cause}; {outcome}',
+            ['address' => $this->address, 'cause' => $why, 'outcome' => $outcome] + $context,
+        );
+    }
+}

@@ -1,0 +1,54 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Penstock\Http;
+
+use Penstock\BadRequest;
+
+/**
+ * Writes the JSON of a request. json_encode() will not do for attributes: they are strangers' bytes, and
+ * it would fail on those that are not UTF-8, or merge them. The server takes any bytes.
+ *
+ * @internal
+ */
+final class Body
+{
+    // The server's bound. A larger body might time out while being sent, and so pass unchecked.
+    private const MAX_BYTES = 256 * 1024;
+
+    /**
+     * @param array<mixed> $policies
+     * @param array<mixed> $attributes
+     * @param string $more Further members, each after a comma.
+     */
+    public static function check(array $policies, array $attributes, int $cost, string $more): string
+    {
+        $names = [];
+        foreach ($policies as $policy) {
+            $names[] = is_string($policy)
+                ? self::string($policy)
+                : throw new BadRequest('bad_request', "a policy is " . get_debug_type($policy) . ', not a name');
+        }
+        $members = [];
+        foreach ($attributes as $name => $value) {
+            if (is_string($value) || is_int($value) || $value instanceof \Stringable) {
+                $members[] = self::string((string) $name) . ':' . self::string((string) $value);
+            } elseif ($value !== null) {
+                $type = get_debug_type($value);
+                throw new BadRequest('bad_attribute', "attribute '$name' is $type; use a string or a whole number");
+            }
+        }
+        $body = '{"policies":[' . implode(',', $names) . '],"attributes":{' . implode(',', $members)
+            . "},\"cost\":$cost$more}";
+        return strlen($body) <= self::MAX_BYTES
+            ? $body
+            : throw new BadRequest('too_large', 'the check is over 256 KiB; shorten its attributes', 413);
+    }
+
+    public static function string(string $bytes): string
+    {
+        $escape = static fn (array $found): string => sprintf('\u%04x', ord($found[0]));
+        return '"' . preg_replace_callback('/["\\\\\x00-\x1f]/', $escape, $bytes) . '"';
+    }
+}
