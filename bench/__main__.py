@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from . import auth, machine, outage, overrides, proxy, redis_cost, refused
+from . import auth, machine, outage, overrides, php, proxy, redis_cost, refused
 from .method import Plan, WrongAnswer
 
 BENCHMARKS: dict[str, Callable[[Plan], None]] = {
@@ -16,6 +16,7 @@ BENCHMARKS: dict[str, Callable[[Plan], None]] = {
     "redis": redis_cost.run,
     "outage": outage.run,
     "refused": refused.run,
+    "php": php.run,
 }
 
 
