@@ -1,0 +1,14 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Penstock\Laravel;
+
+use Illuminate\Http\Request;
+
+/** Gives a request's attributes. The setting penstock.resolver names the class, which the container builds. */
+interface AttributeResolver
+{
+    /** @return array<string, string|int|\Stringable|null> Added to "tenant" and "ip", or in their place. */
+    public function attributes(Request $request): array;
+}

@@ -1,0 +1,69 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Penstock\Laravel;
+
+use Illuminate\Auth\Middleware\AuthenticateWithBasicAuth;
+use Illuminate\Contracts\Auth\Middleware\AuthenticatesRequests;
+use Illuminate\Routing\Route;
+use Illuminate\Routing\Router;
+use Illuminate\Session\Middleware\StartSession;
+
+/**
+ * Merges a route's uses of LimitRequest into one, and puts it after authentication.
+ *
+ * Laravel's priority list will not do. An application may replace it, and it lacks auth.basic, whose
+ * addition would reorder the application's own middleware.
+ *
+ * @internal
+ */
+final class MiddlewareOrder
+{
+    private const AFTER = [
+        StartSession::class,
+        AuthenticatesRequests::class,
+        AuthenticateWithBasicAuth::class,
+        'Laravel\Sanctum\Http\Middleware\EnsureFrontendRequestsAreStateful',
+    ];
+
+    public function __construct(private readonly Router $router, private readonly Settings $settings)
+    {
+    }
+
+    /** A long-lived worker keeps its routes, so a second call changes nothing. */
+    public function arrange(Route $route): void
+    {
+        $others = [];
+        $uses = [];
+        $place = null;
+        foreach ($this->router->gatherRouteMiddleware($route) as $middleware) {
+            [$class, $parameters] = self::split($middleware);
+            if ($class === LimitRequest::class) {
+                $place ??= count($others);
+                $uses[] = $parameters;
+            } else {
+                $others[] = $middleware;
+            }
+        }
+        if ($place === null) {
+            return;
+        }
+        $earlier = [...self::AFTER, ...$this->settings->after()];
+        foreach ($others as $index => $middleware) {
+            foreach ($earlier as $class) {
+                if (is_a(self::split($middleware)[0], $class, true)) {
+                    $place = max($place, $index + 1);
+                }
+            }
+        }
+        array_splice($others, $place, 0, [LimitRequest::class . ':' . implode(',', $uses)]);
+        $route->computedMiddleware = $others;
+    }
+
+    /** @return array{string, string} The class and the parameters, both empty for a closure. */
+    private static function split(mixed $middleware): array
+    {
+        return explode(':', is_string($middleware) ? $middleware : '', 2) + [1 => ''];
+    }
+}

@@ -1,0 +1,157 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Penstock\Tests\Laravel;
+
+use Illuminate\Queue\Events\JobFailed;
+use Illuminate\Queue\WorkerOptions;
+use Illuminate\Support\Carbon;
+use Penstock\Laravel\Facades\Penstock;
+use Penstock\Laravel\JobRefused;
+use Penstock\Laravel\LimitJob;
+use Penstock\Tests\Laravel\App\Work;
+use Penstock\Tests\Support\Process;
+
+/** Laravel's worker on a Redis queue. Laravel's clock stands still, so a released job stays released. */
+final class JobTest extends LaravelTestCase
+{
+    private const YEAR = 366 * 86400;
+
+    private int $runs = 0;
+    private array $failures = [];
+
+    protected function setUp(): void
+    {
+        parent::setUp();
+        $port = Process::freePort();
+        $command = ['redis-server', '--bind', '127.0.0.1', '--port', "$port", '--save', ''];
+        $redis = $this->running(new Process($command, "$this->folder/redis.log"));
+        $redis->waitUntil(static fn () => str_contains($redis->log(), 'Ready to accept'), 'Redis');
+        $this->writeConfig('database', ['redis' => ['default' => ['host' => '127.0.0.1', 'port' => $port]]]);
+        $this->writeConfig('queue', ['default' => 'redis', 'connections' => [
+            'redis' => ['driver' => 'redis', 'queue' => 'jobs'],
+            'sync' => ['driver' => 'sync'],
+        ]]);
+        Carbon::setTestNow(Carbon::now());
+    }
+
+    protected function tearDown(): void
+    {
+        Carbon::setTestNow();
+        parent::tearDown();
+    }
+
+    protected function boot(?array $settings = []): void
+    {
+        parent::boot($settings);
+        $this->app['events']->listen('working', fn () => ++$this->runs);
+        $this->app['events']->listen(JobFailed::class, fn ($event) => $this->failures[] = $event->exception);
+    }
+
+    /**
+     * @testWith [null]
+     *           ["1h"]
+     */
+    public function testARefusedJobIsReleasedForItsWait(?string $hold): void
+    {
+        $this->boot();
+        $this->work(new LimitJob(['export'], ['tenant' => 'ann'], hold: $hold), 2);
+        $this->work(new LimitJob(['export'], ['tenant' => 'bob'], hold: $hold));
+        $this->assertSame([2, []], [$this->runs, $this->failures]);
+        $this->assertEqualsWithDelta([self::YEAR], $this->waits(), 600);
+    }
+
+    /**
+     * @testWith [null]
+     *           ["1h"]
+     */
+    public function testACostThatCanNeverPassFailsTheJob(?string $hold): void
+    {
+        $this->boot();
+        $this->work(new LimitJob(['api'], ['tenant' => 'ann'], cost: 4, hold: $hold));
+        $this->assertSame([0, 0], [$this->runs, $this->app['queue']->size()]);
+        $this->assertInstanceOf(JobRefused::class, $this->failures[0]);
+        $this->assertStringContainsString('a cost of 4 can never pass', $this->failures[0]->getMessage());
+    }
+
+    public function testASlotIsTakenWhileTheJobRunsAndFreedWhenItEndsOrThrows(): void
+    {
+        $this->boot();
+        $free = [];
+        $this->app['events']->listen('working', function () use (&$free) {
+            $free[] = Penstock::hold(['slots'])->allowed;
+            return $this->runs === 2 ? throw new \LogicException('broken') : null;
+        });
+        $this->work(new LimitJob(['slots'], hold: '1h'), 2);
+        $this->assertSame([false, false], $free);
+        $this->assertStringContainsString('broken', file_get_contents("$this->folder/laravel.log"));
+        $this->assertTrue(Penstock::hold(['slots'])->allowed);
+    }
+
+    public function testAJobWithoutASlotComesBackSoon(): void
+    {
+        $this->boot();
+        $other = Penstock::hold(['slots'], for: '1h');
+        $this->work(new LimitJob(['slots'], hold: '1h'));
+        $this->assertSame([0, [2]], [$this->runs, $this->waits()]);
+        $other->settle();
+        Carbon::setTestNow(Carbon::now()->addSeconds(2));
+        $this->app['queue.worker']->runNextJob('redis', 'jobs', new WorkerOptions(sleep: 0));
+        $this->assertSame([1, 0], [$this->runs, $this->app['queue']->size()]);
+    }
+
+    /**
+     * @testWith [null]
+     *           ["1h"]
+     */
+    public function testAShortDelayIsSleptAndALongOneReleasesUncharged(?string $hold): void
+    {
+        $this->boot();
+        $start = microtime(true);
+        $this->work(new LimitJob(['paced'], hold: $hold), 2);
+        $this->assertGreaterThan(0.24, microtime(true) - $start);
+        $this->assertSame([2, []], [$this->runs, $this->waits()]);
+        $this->work(new LimitJob(['slow'], hold: $hold), 3);
+        $this->assertSame(3, $this->runs);
+        $this->assertEqualsWithDelta([self::YEAR, self::YEAR], $this->waits(), 600);
+    }
+
+    /**
+     * @testWith ["stop", null]
+     *           ["pause", "1h"]
+     */
+    public function testFailureModesDecideWithoutTheServer(string $fault, ?string $hold): void
+    {
+        $this->boot(['timeout' => 0.1, 'on_error' => ['export' => 'deny']]);
+        $this->server->$fault();
+        $this->work(new LimitJob(['api'], ['tenant' => 'ann'], hold: $hold));
+        $this->assertSame([1, []], [$this->runs, $this->waits()]);
+        $this->work(new LimitJob(['export'], ['tenant' => 'ann'], hold: $hold));
+        $this->assertSame([1, [2], []], [$this->runs, $this->waits(), $this->failures]);
+    }
+
+    public function testTheSyncQueueThrowsRatherThanDropAJob(): void
+    {
+        $this->boot();
+        Penstock::fake()->refuse();
+        $this->expectException(JobRefused::class);
+        $this->expectExceptionMessage('the sync queue cannot release it');
+        dispatch_sync((new Work())->through([new LimitJob(['api'])]));
+    }
+
+    private function work(LimitJob $middleware, int $jobs = 1): void
+    {
+        for ($job = 0; $job < $jobs; ++$job) {
+            $this->app['queue']->push((new Work())->through([$middleware]));
+            $this->app['queue.worker']->runNextJob('redis', 'jobs', new WorkerOptions(sleep: 0));
+        }
+    }
+
+    /** The seconds for which each waiting job was released. */
+    private function waits(): array
+    {
+        $due = $this->app['redis']->connection()->client()->zRange('queues:jobs:delayed', 0, -1, true);
+        return array_map(static fn ($time) => (int) $time - Carbon::now()->getTimestamp(), array_values($due));
+    }
+}

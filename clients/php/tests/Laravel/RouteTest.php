@@ -1,0 +1,201 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Penstock\Tests\Laravel;
+
+use Illuminate\Auth\GenericUser;
+use Illuminate\Contracts\Auth\UserProvider;
+use Illuminate\Contracts\Http\Kernel;
+use Penstock\Laravel\Facades\Penstock;
+use Penstock\Laravel\LimitRequest;
+use Penstock\Tests\Laravel\App\Team;
+
+final class RouteTest extends LaravelTestCase
+{
+    public function testGuestsCountByAddressAndARefusalIsJson(): void
+    {
+        $this->boot();
+        $runs = 0;
+        $this->route(['penstock:export'], '/', static function () use (&$runs) {
+            return 'run ' . ++$runs;
+        });
+        $this->assertAnswer(200, 0, $this->get());
+        $this->assertAnswer(429, 0, $refusal = $this->get(server: ['HTTP_ACCEPT' => 'text/html']));
+        $this->assertSame(1, $runs);
+        $body = json_decode($refusal->getContent());
+        $this->assertSame('application/json', $refusal->headers->get('Content-Type'));
+        $this->assertSame('rate_limited', $body->error);
+        $this->assertSame((string) $body->retry_after_seconds, $refusal->headers->get('Retry-After'));
+        $this->assertAnswer(200, 0, $this->get(ip: '203.0.113.8'));
+    }
+
+    /**
+     * @testWith [["penstock:api", "auth:key"]]
+     *           [["auth:key", "penstock:api"]]
+     *           [["api", "auth:key"]]
+     */
+    public function testUsersCountByIdInAnyOrder(array $middleware): void
+    {
+        $this->boot();
+        $this->route($middleware);
+        $this->assertAnswer(200, 2, $this->get('/?user=ann'));
+        $this->assertAnswer(200, 1, $this->get('/?user=ann', '203.0.113.8'));
+        $this->assertAnswer(200, 2, $this->get('/?user=bob'));
+        $this->assertAnswer(401, null, $this->get());
+    }
+
+    public function testItFollowsBasicAuthenticationWithoutAPriorityList(): void
+    {
+        $this->boot();
+        $users = $this->createStub(UserProvider::class);
+        $users->method('retrieveByCredentials')
+            ->willReturnCallback(static fn ($given) => new GenericUser(['id' => $given['email']]));
+        $users->method('validateCredentials')->willReturn(true);
+        $this->app['auth']->provider('anyone', static fn () => $users);
+        config(['auth.providers.anyone.driver' => 'anyone']);
+        config(['auth.guards.nobody' => ['driver' => 'session', 'provider' => 'anyone']]);
+        $this->app['router']->middlewarePriority = [];
+        $this->route(['penstock:export', 'auth.basic']);
+        foreach ([['ann', 200], ['bob', 200], ['ann', 429]] as [$user, $status]) {
+            $this->app['session.store']->flush();
+            $this->assertAnswer($status, 0, $this->get(server: ['PHP_AUTH_USER' => $user, 'PHP_AUTH_PW' => 'x']));
+        }
+    }
+
+    public function testAUsersAddressIsSentToo(): void
+    {
+        $this->boot();
+        $this->route(['auth:key', 'penstock:address']);
+        $this->assertAnswer(200, 1, $this->get('/?user=ann'));
+        $this->assertAnswer(200, 0, $this->get('/?user=bob'));
+    }
+
+    public function testAPeerWithoutAnAddressStillCountsByUser(): void
+    {
+        $this->boot();
+        $this->route(['auth:key', 'penstock:api']);
+        $this->assertAnswer(200, 2, $this->get('/?user=ann', 'unix:'));
+    }
+
+    public function testAGroupAndARouteAreOneCheck(): void
+    {
+        $this->boot();
+        $this->route(['api', 'penstock:export,api'], '/export');
+        $this->route(['api']);
+        $this->assertAnswer(200, 0, $this->get('/export'));
+        $this->assertAnswer(429, 0, $this->get('/export'));
+        $this->assertAnswer(429, 0, $this->get('/export'));
+        $this->assertAnswer(200, 1, $this->get());
+    }
+
+    public function testAGlobalUseIsNotChargedAgainAndKeepsTheRoutesHeaders(): void
+    {
+        $this->boot();
+        $this->app->make(Kernel::class)->pushMiddleware(LimitRequest::class . ':api');
+        $this->route(['api']);
+        $this->route(['api', 'penstock:export'], '/export');
+        $this->assertAnswer(200, 2, $this->get());
+        $this->assertAnswer(200, 0, $this->get('/export'));
+        $this->assertSame(1, Penstock::check(['api'], ['ip' => '203.0.113.7'], 9)->limits[0]->remaining);
+    }
+
+    public function testARouteCanLeaveItsGroupsPolicy(): void
+    {
+        $this->boot();
+        $this->route(['api'])->withoutMiddleware('penstock:api');
+        $this->route(['api', 'penstock:address'], '/other')->withoutMiddleware('penstock:api');
+        $this->route(['api'], '/api');
+        $this->assertAnswer(200, null, $this->get());
+        $this->assertAnswer(200, 1, $this->get('/other'));
+        $this->assertAnswer(200, 2, $this->get('/api'));
+    }
+
+    public function testTheHighestCostApplies(): void
+    {
+        $this->boot();
+        $this->route(['penstock:api,cost=2', 'api']);
+        $this->route(['api', 'penstock:cost=4'], '/huge');
+        $this->assertAnswer(200, 1, $this->get());
+        $this->assertAnswer(429, 1, $never = $this->get('/huge'));
+        $this->assertFalse($never->headers->has('Retry-After'));
+    }
+
+    public function testErrorResponsesHaveHeaders(): void
+    {
+        $this->boot();
+        $this->route(['api'], '/broken', static fn () => throw new \LogicException('broken'));
+        $this->route(['api'], '/gone', static fn () => abort(404));
+        $this->route(['api', 'auth:key'], '/posts/{post}', static fn ($post) => 'post');
+        $this->app['router']->bind('post', static fn () => abort(404));
+        $this->assertAnswer(500, 2, $this->get('/broken'));
+        $this->assertAnswer(404, 1, $this->get('/gone'));
+        $this->assertAnswer(404, 2, $this->get('/posts/1?user=ann'));
+    }
+
+    public function testAResolverRunsAfterTheMiddlewareThatItNeeds(): void
+    {
+        $this->boot(['resolver' => Team::class, 'after' => [Team::class]]);
+        $this->route(['api', Team::class, 'auth:key']);
+        $this->route(['api', Team::class], '/open');
+        $this->assertAnswer(200, 2, $this->get('/?user=ann&team=red'));
+        $this->assertAnswer(200, 1, $this->get('/open?team=red'));
+        $this->assertAnswer(200, 49, $this->get('/open?team=blue&plan=pro'));
+    }
+
+    public function testALeakyBucketDelaysUpToMaxDelay(): void
+    {
+        $this->boot();
+        $this->route(['penstock:paced']);
+        $this->route(['penstock:slow'], '/slow');
+        $start = microtime(true);
+        $this->assertSame([200, 200], [$this->get()->getStatusCode(), $this->get()->getStatusCode()]);
+        $this->assertGreaterThan(0.24, microtime(true) - $start);
+        $this->assertSame([200, 429], [$this->get('/slow')->getStatusCode(), $this->get('/slow')->getStatusCode()]);
+    }
+
+    /**
+     * @testWith ["penstock", "lacks the name of a policy"]
+     *           ["penstock:cost=2", "lacks the name of a policy"]
+     *           ["penstock:api,cost=0", "cannot read 'cost=0'"]
+     *           ["penstock:api,price=2", "cannot read 'price=2'"]
+     *           ["penstock:apj", "unknown_policy"]
+     *           ["penstock:slots", "hold_required"]
+     */
+    public function testAMistakeNamesItsCause(string $middleware, string $cause): void
+    {
+        $this->boot();
+        $this->route([$middleware]);
+        $this->assertFault($cause, $this->get());
+    }
+
+    /**
+     * @testWith ["stop"]
+     *           ["pause"]
+     */
+    public function testFailureModesDecideWithoutTheServer(string $fault): void
+    {
+        $this->boot(['timeout' => 0.1, 'on_error' => ['export' => 'deny']]);
+        $this->route(['api']);
+        $this->route(['api', 'penstock:export'], '/export');
+        $this->server->$fault();
+        $this->assertAnswer(200, null, $this->get());
+        $this->assertAnswer(503, null, $closed = $this->get('/export'));
+        $this->assertSame('store_unavailable', json_decode($closed->getContent())->error);
+        $this->assertSame('1', $closed->headers->get('Retry-After'));
+        $log = file_get_contents("$this->folder/laravel.log");
+        $this->assertMatchesRegularExpression('/failing open.*failing closed/s', $log);
+    }
+
+    public function testTheVerdictAfterAPauseIsTheRightUsers(): void
+    {
+        $this->boot(['timeout' => 0.1]);
+        $this->route(['auth:key', 'penstock:api,cost=3']);
+        $this->server->pause();
+        $this->assertAnswer(200, null, $this->get('/?user=ann'));
+        $this->server->resume();
+        $this->boot(); // For a patient timeout. The persistent socket belongs to the process.
+        $this->route(['auth:key', 'penstock:api']);
+        $this->assertAnswer(200, 2, $this->get('/?user=bob'));
+    }
+}
