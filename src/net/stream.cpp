@@ -89,6 +89,7 @@ class Stream::Impl final : public std::enable_shared_from_this<Impl>, private Re
     ErrorCode not_an_address;
     const asio::ip::address address = asio::ip::make_address(to.host, not_an_address);
     if (to.is_unix()) {
+      dialing_->is_unix = true;
       dialing_->addresses.emplace_back(asio::local::stream_protocol::endpoint(to.path));
     } else if (!not_an_address) {
       dialing_->addresses.emplace_back(asio::ip::tcp::endpoint(address, to.port));
@@ -165,6 +166,7 @@ class Stream::Impl final : public std::enable_shared_from_this<Impl>, private Re
     Micros patience;
     Timer timer;
     std::deque<Protocol::endpoint> addresses;
+    bool is_unix = false;
   };
 
   void resolve(const Endpoint& to) {
@@ -202,6 +204,12 @@ class Stream::Impl final : public std::enable_shared_from_this<Impl>, private Re
       }
       close_quietly(dialing_->socket);
       try_next_address();
+      return;
+    }
+    // Asio takes a Unix socket's EAGAIN for a connection under way, and then for one that was made.
+    ErrorCode not_connected;
+    if (dialing_->socket.remote_endpoint(not_connected); not_connected && dialing_->is_unix) {
+      fail("its queue of waiting connections is full");
       return;
     }
     Descriptor socket(dialing_->socket.release());

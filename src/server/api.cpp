@@ -14,7 +14,7 @@ namespace {
 
 class ApiConnection final : public http::Connection {
  public:
-  ApiConnection(Site& site, http::Arrival arrival) : http::Connection(site, std::move(arrival)) {
+  ApiConnection(Site& site, Arrival arrival) : http::Connection(site, std::move(arrival)) {
     job_.on_decided = [this] { on_decided(); };
   }
 
@@ -159,7 +159,7 @@ class ApiConnection final : public http::Connection {
 
 }  // namespace
 
-std::unique_ptr<Connection> make_api_connection(Site& site, http::Arrival arrival) {
+std::unique_ptr<Connection> make_api_connection(Site& site, Arrival arrival) {
   return std::make_unique<ApiConnection>(site, std::move(arrival));
 }
 

@@ -7,9 +7,9 @@
 namespace penstock::server {
 
 // /v1/check, /v1/settle, /v1/auth, /v1/auth/nginx and /healthz.
-std::unique_ptr<Connection> make_api_connection(Site& site, http::Arrival arrival);
+std::unique_ptr<Connection> make_api_connection(Site& site, Arrival arrival);
 
 // /healthz, /readyz and the admin API.
-std::unique_ptr<Connection> make_admin_connection(Site& site, http::Arrival arrival);
+std::unique_ptr<Connection> make_admin_connection(Site& site, Arrival arrival);
 
 }  // namespace penstock::server

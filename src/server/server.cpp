@@ -103,7 +103,7 @@ class Server {
   }
 
  private:
-  using Make = std::unique_ptr<Connection> (*)(Site&, http::Arrival);
+  using Make = std::unique_ptr<Connection> (*)(Site&, Arrival);
 
   struct Port {
     std::string_view name;
@@ -152,7 +152,7 @@ class Server {
   }
 
   // In turn, so that a gateway's few long-lived connections spread evenly.
-  void admit(const Port& port, http::Arrival arrival) {
+  void admit(const Port& port, Arrival arrival) {
     const std::size_t open = open_connections_.load(std::memory_order_relaxed);
     const std::size_t cap = max_connections_ + (port.reserve > 0 ? max_turned_away + port.reserve : 0);
     arrival.over_capacity = open >= cap;
@@ -162,10 +162,9 @@ class Server {
     open_connections_.fetch_add(1, std::memory_order_relaxed);
     // The admin API works where the live overrides are followed.
     Site& site = port.make == make_admin_connection ? first() : *sites_[next_site_++ % sites_.size()];
-    site.loop().post(
-        [&site, make = port.make, arrival = std::make_shared<http::Arrival>(std::move(arrival))] {
-          site.adopt(make(site, std::move(*arrival)));
-        });
+    site.loop().post([&site, make = port.make, arrival = std::make_shared<Arrival>(std::move(arrival))] {
+      site.adopt(make(site, std::move(*arrival)));
+    });
   }
 
   void terminate() {

@@ -4,6 +4,7 @@ import pytest
 
 from parts.penstock import Penstock
 from parts.redis_server import RedisServer
+from parts.upstream import App, Proxy
 
 pytest.register_assert_rewrite("gateway_cases")
 
@@ -23,3 +24,19 @@ def serve(running, tmp_path):
 @pytest.fixture(params=["memory", "redis"])
 def store_url(request, running, tmp_path):
     return "memory" if request.param == "memory" else running(RedisServer(tmp_path)).url
+
+
+@pytest.fixture
+def app(running):
+    return running(App())
+
+
+@pytest.fixture
+def start(running, tmp_path):
+    """Starts a proxy."""
+    return lambda upstream, **options: running(Proxy(tmp_path, upstream, **options))
+
+
+@pytest.fixture
+def proxy(start, app):
+    return start(app)

@@ -1,4 +1,5 @@
 """Redis Cluster: routing, checks that span slots, resharding and the loss of a node."""
+import itertools
 import json
 import random
 from contextlib import closing
@@ -188,9 +189,10 @@ def test_failover(binary, running, serve_on, tmp_path, fate):
     cluster = running(Cluster(tmp_path, binary, replica=True))
     master, replica = cluster.masters[0], cluster.nodes[3]
     penstock = serve_on(cluster, timeout="10s" if fate == "killed" else "1s")
-    hit = running(Load(penstock, one_tenant_on_each(cluster, [master])))
-    spared = running(Load(penstock, one_tenant_on_each(cluster, cluster.masters[1:])))
+    # Two connections in a row reach both threads, each of which keeps its own slot map.
+    hit = running(Load(penstock, list(itertools.islice(cluster.values_on(master, "load"), 2))))
     hit.await_exact()
+    spared = running(Load(penstock, one_tenant_on_each(cluster, cluster.masters[1:])))
     tenant = next(cluster.values_on(master, "acme"))
     assert check(penstock, "deny", tenant=tenant, cost=2)["allowed"]
     wait_for(lambda: ask(replica.port, "KEYS", f"*={tenant}}}*"), "the charge to reach the replica")

@@ -8,19 +8,9 @@ from parts.process import wait_for
 from parts.redis_admin import ask, calls
 from parts.redis_server import RedisServer
 from parts.relay import Relay
-from parts.upstream import App, Proxy, ok, request, send_until_stalled
+from parts.upstream import ok, request, send_until_stalled
 
 AUTH = request("GET /v1/auth", "X-Forwarded-Method: GET", "X-Forwarded-Uri: /", "X-Forwarded-For: 203.0.113.7")
-
-
-@pytest.fixture
-def app(running):
-    return running(App())
-
-
-@pytest.fixture
-def start(running, tmp_path):
-    return lambda upstream, **options: running(Proxy(tmp_path, upstream, **options))
 
 
 def leaky(rate, queue):

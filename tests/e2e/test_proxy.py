@@ -9,7 +9,7 @@ import pytest
 from parts.nginx import Nginx
 from parts.process import Process, accepts, free_port, wait_for
 from parts.store_certificates import Authority
-from parts.upstream import CHUNKED, LAST_CHUNK, QUOTA, App, Proxy, chunk, curl, message, ok, request
+from parts.upstream import CHUNKED, LAST_CHUNK, QUOTA, App, chunk, curl, message, ok, request
 
 NGINX = """
 pid /tmp/nginx.pid;
@@ -30,21 +30,6 @@ http {
   }
 }
 """
-
-
-@pytest.fixture
-def app(running):
-    return running(App())
-
-
-@pytest.fixture
-def start(running, tmp_path):
-    return lambda upstream, **options: running(Proxy(tmp_path, upstream, **options))
-
-
-@pytest.fixture
-def proxy(start, app):
-    return start(app)
 
 
 def test_one_line_protects_an_unchanged_app(serve, running, tmp_path, store_url):

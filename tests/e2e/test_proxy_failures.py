@@ -11,25 +11,10 @@ import pytest
 from parts.process import free_port, wait_for
 from parts.redis_server import RedisServer
 from parts.store_certificates import Authority
-from parts.upstream import (CHUNKED, LAST_CHUNK, QUOTA, UPGRADE, App, Caller, Proxy, chunk, curl, message, ok,
+from parts.upstream import (CHUNKED, LAST_CHUNK, QUOTA, UPGRADE, App, Caller, chunk, curl, message, ok,
                             read_chunks, request, send_until_stalled)
 
 TIMEOUT, TIMEOUT_SECONDS = "200ms", 0.2
-
-
-@pytest.fixture
-def app(running):
-    return running(App())
-
-
-@pytest.fixture
-def start(running, tmp_path):
-    return lambda upstream, **options: running(Proxy(tmp_path, upstream, **options))
-
-
-@pytest.fixture
-def proxy(start, app):
-    return start(app)
 
 
 def assert_failed(response, status):
@@ -397,3 +382,12 @@ def test_many_clients_that_leave_at_every_stage_disturb_nobody(start, app, store
         list(pool.map(visit, range(400)))
     wait_for(lambda: app.hang_up() or proxy.descriptors() <= before, "every connection to be closed")
     assert proxy.connect().ask(request("GET /after")).body == b"/after"
+
+
+def test_a_unix_upstream_with_a_full_queue_is_named_as_such(start, running, tmp_path_factory):
+    path = str(tmp_path_factory.mktemp("unix") / "app")
+    running(socket.create_server(path, family=socket.AF_UNIX, backlog=0))
+    running(socket.socket(socket.AF_UNIX)).connect(path)
+    proxy = start(f"unix:{path}")
+    assert_failed(proxy.connect().ask(request("GET /")), 502)
+    assert "its queue of waiting connections is full" in proxy.log()

@@ -3,18 +3,13 @@ import pytest
 
 from hold_cases import RACERS, post
 from parts.process import free_port, wait_for
-from parts.upstream import CHUNKED, LAST_CHUNK, App, Proxy, chunk, message, ok, request
+from parts.upstream import CHUNKED, LAST_CHUNK, Proxy, chunk, message, ok, request
 
 SLOT = {"algorithm": "concurrency", "max": 1}
 
 
 def log(count, **more):
     return {"rate": f"{count}/366d", "algorithm": "sliding_log", **more}
-
-
-@pytest.fixture
-def app(running):
-    return running(App())
 
 
 @pytest.fixture
@@ -148,3 +143,12 @@ def test_a_client_that_leaves_in_mid_body_keeps_its_slot_until_the_app_ends(star
     assert left(proxy) == [0]
     call.finish(answer(400))
     await_left(proxy, 1)
+
+
+def test_a_hold_counted_locally_is_settled_at_its_share_of_the_rate(serve):
+    penstock = serve({"store": {"url": f"redis://127.0.0.1:{free_port()}", "instances": 1000}, "policies": {
+        "site": {"per": "global", "on_store_error": "local", "limits": {"tokens": "1000000/1000s"}}}})
+    _, held = post(penstock, "/v1/check", policies=["site"], hold="1h")
+    assert post(penstock, "/v1/settle", ticket=held["ticket"], cost=2000) == (200, {"settled": True})
+    _, refusal = post(penstock, "/v1/check", policies=["site"])
+    assert refusal["retry_after_ms"] > 900_000  # At one a second, where the whole fleet drains a thousand.

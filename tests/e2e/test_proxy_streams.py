@@ -13,25 +13,10 @@ import pytest
 
 from parts.process import accepts, wait_for
 from parts.store_certificates import Authority
-from parts.upstream import (CHUNKED, LAST_CHUNK, QUOTA, UPGRADE, App, Proxy, chunk, curl, message, ok, read_chunk,
+from parts.upstream import (CHUNKED, LAST_CHUNK, QUOTA, UPGRADE, App, chunk, curl, message, ok, read_chunk,
                             read_chunks, request, send_until_stalled)
 
 SWITCHING = message("HTTP/1.1 101 Switching Protocols", *UPGRADE)
-
-
-@pytest.fixture
-def app(running):
-    return running(App())
-
-
-@pytest.fixture
-def start(running, tmp_path):
-    return lambda upstream, **options: running(Proxy(tmp_path, upstream, **options))
-
-
-@pytest.fixture
-def proxy(start, app):
-    return start(app)
 
 
 @pytest.fixture(scope="module")

@@ -48,7 +48,7 @@ std::string name_of(const std::optional<net::IpAddress>& peer) {
 
 class AdminConnection final : public http::Connection {
  public:
-  AdminConnection(Site& site, std::string caller, http::Arrival arrival)
+  AdminConnection(Site& site, std::string caller, Arrival arrival)
       : http::Connection(site, std::move(arrival)),
         caller_(std::move(caller)),
         desk_(site, [this](const Result<boost::json::object>& answer) { on_answer(answer); }),
@@ -120,7 +120,7 @@ class AdminConnection final : public http::Connection {
 
 }  // namespace
 
-std::unique_ptr<Connection> make_admin_connection(Site& site, http::Arrival arrival) {
+std::unique_ptr<Connection> make_admin_connection(Site& site, Arrival arrival) {
   std::string caller = name_of(arrival.peer);
   return std::make_unique<AdminConnection>(site, std::move(caller), std::move(arrival));
 }

@@ -1,31 +1,17 @@
 #pragma once
 
-#include <memory>
-#include <optional>
 #include <string>
 
-#include "net/ip_address.hpp"
-#include "net/stream.hpp"
 #include "server/http/parser.hpp"
-#include "server/site.hpp"
+#include "server/peer.hpp"
 
 namespace penstock::server::http {
 
 inline constexpr std::size_t max_body_bytes = 256 << 10;
 
-struct Arrival {
-  Descriptor socket;
-  std::optional<net::IpAddress> peer;  // Empty on a Unix socket.
-  const net::TlsContext* tls = nullptr;
-  bool over_capacity = false;  // It is only told so.
-};
-
 // Serves HTTP/1.1 requests one at a time and in order: keep-alive, pipelining, limits and timeouts.
 // A subclass answers them.
-class Connection : public server::Connection, private net::Stream::Events {
- public:
-  void tick(Deadline now) final;
-
+class Connection : public Peer {
  protected:
   enum class Bodies : std::uint8_t { buffered, streamed };
 
@@ -35,12 +21,9 @@ class Connection : public server::Connection, private net::Stream::Events {
   // last until then. A streamed body is empty here, and comes from read_body().
   virtual void on_request(const Head& head, std::string_view body) = 0;
 
-  // These three are called while an answer is owed. The client has sent, taken or ended something;
+  // The client has sent, taken or ended something while an answer is owed. If it goes, what is then
+  // finished goes nowhere.
   virtual void on_progress() {}
-  // time has passed;
-  virtual void on_tick(Deadline /*now*/) {}
-  // or the client has gone. What is then finished goes nowhere.
-  virtual void on_abandoned() {}
 
   // Answers a request that cannot be served. The head may be incomplete.
   virtual void reject(const Fault& fault) { respond_with(fault.status, fault.error); }
@@ -62,35 +45,20 @@ class Connection : public server::Connection, private net::Stream::Events {
   // Appends what has arrived of the request's body.
   Step read_body(std::string& out);
 
-  // Drops the client without another byte.
-  void close();
-
-  [[nodiscard]] net::Stream* client() const { return stream_.get(); }  // Null once it has gone.
   [[nodiscard]] const RequestParser& parser() const { return parser_; }
 
  private:
-  enum class Phase : std::uint8_t { idle, head, body, answering, closing, closed };
-
-  void on_input() final;
-  void on_drained() final;
-  void on_close(std::string_view why) final;
-
-  void serve();
+  void serve() final;
+  void on_late() final;
   bool read_request(std::string_view& input);
   bool read_head(std::string_view& input);
-  void enter(Phase phase);
 
-  std::unique_ptr<net::Stream> stream_;  // Null once the client has gone.
   RequestParser parser_;
   std::string body_;
-  Phase phase_ = Phase::idle;
+  bool has_head_ = false;  // Its body is still being read.
   bool serving_ = false;
   bool last_response_ = false;
-  bool over_capacity_;
   Bodies bodies_;
-  // When the phase was first seen by a tick, so that requests need not read the clock.
-  std::optional<Deadline> since_;
-  Deadline last_discarded_;
 };
 
 }  // namespace penstock::server::http

@@ -2,52 +2,27 @@
 
 #include <fmt/core.h>
 
-#include <atomic>
 #include <utility>
 
-#include "base/log.hpp"
 #include "engine/headers.hpp"
 #include "json/write.hpp"
 #include "policy/ticket.hpp"
 #include "server/http/response.hpp"
 #include "server/proxy/heads.hpp"
 #include "server/proxy/settlement.hpp"
+#include "server/proxy/tunnel.hpp"
 
 namespace penstock::server::proxy {
 namespace {
 
 using http::Step;
 
-// Nothing more is taken from one side while this much waits for the other.
-constexpr std::size_t max_unsent = 64 << 10;
 constexpr std::size_t greatest_idle_buffer = 16 << 10;
 constexpr int max_interim_responses = 16;
-constexpr Micros between_complaints = std::chrono::seconds{10};
-
-void complain(const config::Proxy& settings, std::string_view why) {
-  static std::atomic<Deadline> last{Deadline::min()};
-  const Deadline now = Monotonic::now();
-  if (last.load() < now - between_complaints) {
-    last = now;
-    log::warn(fmt::format("the upstream at {} failed a request: {}", settings.upstream.to_string(), why));
-  }
-}
-
-// Moves a tunnel's bytes one way, and passes its end on. Returns whether any moved.
-bool pour(net::Stream& from, net::Stream& to, bool& finished) {
-  const std::string_view bytes = to.unsent() < max_unsent ? from.input() : std::string_view();
-  to.output() += bytes;
-  from.consume(bytes.size());
-  to.flush();
-  if (from.ended() && from.input().empty() && !std::exchange(finished, true)) {
-    to.finish();
-  }
-  return !bytes.empty();
-}
 
 class ProxyConnection final : public http::Connection, private Upstream::User {
  public:
-  ProxyConnection(Site& site, const net::IpAddress& peer, http::Arrival arrival)
+  ProxyConnection(Site& site, const net::IpAddress& peer, Arrival arrival)
       : http::Connection(site, std::move(arrival), Bodies::streamed), peer_(peer) {
     job_.on_decided = [this] { on_decided(); };
   }
@@ -74,10 +49,9 @@ class ProxyConnection final : public http::Connection, private Upstream::User {
     bool chunks_down = false;
     bool may_resend = false;
     bool resent = false;
-    bool half_closed =
-        false;  // The client had stopped sending before the response began, and may still read.
-    bool upstream_told = false;  // Of a tunnel's end.
-    bool client_told = false;
+    // The client had stopped sending before the response began, and may still read.
+    bool half_closed = false;
+    Tunnel tunnel{};
     const policy::Route* route = nullptr;
     std::optional<Micros> hold{};
     int interim_responses = 0;
@@ -428,13 +402,10 @@ class ProxyConnection final : public http::Connection, private Upstream::User {
   }
 
   void relay_tunnel() {
-    net::Stream& far = upstream_->stream;
-    const bool went_up = !upstream_->failure && pour(*client(), far, exchange_.upstream_told);
-    if (pour(far, *client(), exchange_.client_told) || went_up) {
+    if (exchange_.tunnel.relay(*client(), *upstream_, max_unsent)) {
       exchange_.stalled_since.reset();
     }
-    const bool both_ended = exchange_.upstream_told && exchange_.client_told && far.unsent() == 0;
-    if ((both_ended || (upstream_->failure && far.input().empty())) && client()->unsent() == 0) {
+    if (exchange_.tunnel.is_over(*client(), *upstream_)) {
       close();
     }
   }
@@ -499,9 +470,10 @@ class ProxyConnection final : public http::Connection, private Upstream::User {
         give_up(504,
                 upstream_->connected ? "no response within proxy.response_timeout" : net::connect_timed_out);
       }
-    } else if (stalled >= (client()->unsent() > 0 || client()->ended() || exchange_.client_told
-                               ? settings().client_timeout
-                               : settings().stream_timeout)) {
+    } else if (stalled >=
+               (client()->unsent() > 0 || client()->ended() || exchange_.tunnel.upstream_has_ended()
+                    ? settings().client_timeout
+                    : settings().stream_timeout)) {
       close();
     }
   }
@@ -518,7 +490,7 @@ class ProxyConnection final : public http::Connection, private Upstream::User {
 
 }  // namespace
 
-std::unique_ptr<Connection> make_connection(Site& site, http::Arrival arrival) {
+std::unique_ptr<Connection> make_connection(Site& site, Arrival arrival) {
   const net::IpAddress peer = arrival.peer.value_or(net::IpAddress::loopback());
   return std::make_unique<ProxyConnection>(site, peer, std::move(arrival));
 }

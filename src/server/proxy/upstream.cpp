@@ -1,5 +1,9 @@
 #include "server/proxy/upstream.hpp"
 
+#include <atomic>
+
+#include "base/log.hpp"
+
 namespace penstock::server::proxy {
 
 Upstream::Upstream(net::Loop& loop, const config::Proxy& settings, const net::TlsContext* tls)
@@ -58,6 +62,16 @@ void Pool::tick(Deadline now) {
     idle->idle_since = idle->idle_since.value_or(now);
     return now - idle->idle_since.value_or(now) >= settings_.pool_timeout;
   });
+}
+
+void complain(const config::Proxy& settings, std::string_view why) {
+  constexpr Micros between_complaints = std::chrono::seconds{10};
+  static std::atomic<Deadline> last{Deadline::min()};
+  const Deadline now = Monotonic::now();
+  if (last.load() < now - between_complaints) {
+    last = now;
+    log::warn("the upstream at " + settings.upstream.to_string() + " failed a request: " + std::string(why));
+  }
 }
 
 }  // namespace penstock::server::proxy

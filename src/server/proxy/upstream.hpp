@@ -69,4 +69,7 @@ class Pool final : private Upstream::User {
   std::deque<std::unique_ptr<Upstream>> idle_;  // Oldest first.
 };
 
+// Logs a failed request, unless another was logged in the last ten seconds.
+void complain(const config::Proxy& settings, std::string_view why);
+
 }  // namespace penstock::server::proxy
