@@ -59,9 +59,11 @@ final class Client implements Limiter
         if (!($maxDelay >= 0 && $maxDelay <= self::MAX_SECONDS)) {
             throw new BadRequest('bad_request', "maxDelay is $maxDelay; use seconds from 0 to a day");
         }
-        $decision = $this->decide($policies, $attributes, $cost, ',"max_delay_ms":' . (int) round($maxDelay * 1000));
+        $maxDelayMs = (int) round($maxDelay * 1000);
+        $decision = $this->decide($policies, $attributes, $cost, ",\"max_delay_ms\":$maxDelayMs");
+        $delayMs = max(0, min($decision->delayMs, $maxDelayMs));
         // A signal cuts a sleep short.
-        for ($until = hrtime(true) + $decision->delayMs * 1_000_000; ($left = $until - hrtime(true)) > 0;) {
+        for ($until = hrtime(true) + $delayMs * 1_000_000; ($left = $until - hrtime(true)) > 0;) {
             usleep(min(intdiv($left, 1000) + 1, 1_000_000));
         }
         return $decision;
@@ -71,7 +73,8 @@ final class Client implements Limiter
     {
         $body = '{"ticket":' . Body::string($ticket) . ($cost === null ? '' : ",\"cost\":$cost") . '}';
         try {
-            return ($this->call('/v1/settle', $body)['settled'] ?? null) === true;
+            $settled = $this->call('/v1/settle', $body)['settled'] ?? null;
+            return is_bool($settled) ? $settled : throw new Unreachable('the reply is not a settlement');
         } catch (Unreachable $fault) {
             $this->report($fault->getMessage(), 'the hold may stay charged', []);
             return false;

@@ -43,8 +43,14 @@ final class Decision
      */
     public static function fromAnswer(array $answer): self
     {
+        $headers = $answer['headers'] ?? [];
+        foreach (array_keys($headers) as $name) {
+            if (!is_string($name) || strpbrk($name, "\r\n\0") || strpbrk($headers[$name], "\r\n\0")) {
+                throw new \TypeError('not a header');
+            }
+        }
         $limits = [];
-        foreach ($answer['limits'] ?? [] as $limit) {
+        foreach (array_values($answer['limits'] ?? []) as $limit) {
             $limits[] = new Limit(
                 $limit['policy'] ?? null,
                 $limit['name'] ?? null,
@@ -66,7 +72,7 @@ final class Decision
             $answer['delay_ms'] ?? 0,
             $answer['degraded'] ?? false,
             $limits,
-            $answer['headers'] ?? [],
+            $headers,
             $answer['ticket'] ?? null,
         );
     }
@@ -92,8 +98,8 @@ final class Decision
         return [
             'error' => $down ? 'store_unavailable' : 'rate_limited',
             'message' => match (true) {
-                $down => "The rate limiter is unavailable. $again",
-                $wait === null => 'This request costs more than the limit allows.',
+                $down => "The rate limiter cannot count requests now. $again",
+                $wait === null => 'This request costs more than its limit allows.',
                 default => "Too many requests. $again",
             },
             'retry_after_seconds' => $wait,

@@ -11,7 +11,8 @@ namespace Penstock\Http;
  */
 final class Connection
 {
-    private const ADDRESS = '~^(?:unix://[^\0]+|(?:tcp|tls)://(?<host>(?:[\w.-]+|\[[\da-fA-F:.]+\]):\d+))$~D';
+    private const ADDRESS =
+        '~^(?:unix://[^\0]{1,107}|(?:tcp|tls)://(?<host>(?:[\w.-]+|\[[\da-fA-F:.]+\]):(?<port>[1-9]\d{0,4})))$~D';
     private const MAX_REPLY_BYTES = 1 << 20;
 
     private readonly string $headers;
@@ -24,9 +25,10 @@ final class Connection
         #[\SensitiveParameter] ?string $token,
         #[\SensitiveParameter] array $tls,
     ) {
-        if (!preg_match(self::ADDRESS, $address, $parts)) {
+        if (!preg_match(self::ADDRESS, $address, $parts) || (int) ($parts['port'] ?? 0) > 65535) {
             throw new \InvalidArgumentException(
-                "Penstock's address is \"$address\"; use tcp://HOST:PORT, tls://HOST:PORT or unix:///PATH",
+                "Penstock's address is \"$address\"; use tcp://HOST:PORT, tls://HOST:PORT or unix:///PATH"
+                . ', with a port from 1 to 65535 or a path of at most 107 bytes',
             );
         }
         if ($token !== null && preg_match('/[\x00-\x1f\x7f]/', $token)) {
@@ -44,32 +46,32 @@ final class Connection
      */
     public function post(string $path, string $body, int $deadline): array
     {
-        if ($this->busy) {
-            throw new Unreachable('a call began in the middle of another, as from a signal handler');
-        }
+        // A signal handler, or the shutdown function of a script that died, can call in the middle of a call.
+        $nested = $this->busy;
+        $socket = $nested ? $this->socket->spare() : $this->socket;
         $this->busy = true;
         $reusable = false;
         // Frameworks turn the warnings of a failing socket into exceptions, some even behind an @.
-        set_error_handler(static fn (): bool => true, E_WARNING | E_NOTICE);
+        set_error_handler($socket->noteWarning(...), E_WARNING | E_NOTICE);
         try {
-            $this->socket->acquire($deadline);
+            $socket->acquire($deadline);
             $head = "POST $path HTTP/1.1\r\n{$this->headers}Content-Length: " . strlen($body);
-            $this->socket->write("$head\r\n\r\n$body", $deadline);
-            [$status, $reply, $reusable] = $this->readReply($deadline);
+            $socket->write("$head\r\n\r\n$body", $deadline);
+            [$status, $reply, $reusable] = self::readReply($socket, $deadline);
             return [$status, $reply];
         } finally {
-            $reusable ? $this->socket->release() : $this->socket->close();
+            $reusable && !$nested ? $socket->release() : $socket->close();
             restore_error_handler();
-            $this->busy = false;
+            $this->busy = $nested;
         }
     }
 
     /** @return array{int, string, bool} The status, the body, and whether the connection can go on. */
-    private function readReply(int $deadline): array
+    private static function readReply(Socket $socket, int $deadline): array
     {
         $bytes = '';
         while (($end = strpos($bytes, "\r\n\r\n")) === false && strlen($bytes) < self::MAX_REPLY_BYTES) {
-            $bytes .= $this->socket->read($deadline);
+            $bytes .= $socket->read($deadline);
         }
         $head = strtolower(substr($bytes, 0, (int) $end + 2));
         if (
@@ -80,7 +82,7 @@ final class Connection
         }
         $size = $end + 4 + (int) $found[2];
         while (strlen($bytes) < $size) {
-            $bytes .= $this->socket->read($deadline);
+            $bytes .= $socket->read($deadline);
         }
         $reusable = strlen($bytes) === $size && !str_contains($head, "\r\nconnection: close");
         return [(int) $found[1], substr($bytes, $end + 4, (int) $found[2]), $reusable];

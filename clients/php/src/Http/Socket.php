@@ -26,10 +26,29 @@ final class Socket
 
     /** @var resource|null */
     private $stream = null;
+    private readonly bool $secure;
+    private string $warning = '';
 
     /** @param array<string, mixed> $tls PHP's SSL context options. */
-    public function __construct(private readonly string $address, private readonly array $tls)
+    public function __construct(
+        private readonly string $address,
+        #[\SensitiveParameter] private readonly array $tls,
+        private readonly bool $kept = true,
+    ) {
+        $this->secure = str_starts_with($address, 'tls:');
+    }
+
+    /** A socket to the same server, for one call. */
+    public function spare(): self
     {
+        return new self($this->address, $this->tls, false);
+    }
+
+    /** An error handler. PHP tells why a handshake failed only in a warning. */
+    public function noteWarning(int $level, string $message): bool
+    {
+        $this->warning = strtr($message, "\n", ' ');
+        return true;
     }
 
     /** Starts a call on a socket with nothing owed on it. */
@@ -39,7 +58,10 @@ final class Socket
             if (!is_resource($this->stream)) {
                 $this->connect($deadline);
             }
-            $mark = stream_set_chunk_size($this->stream, self::IN_CALL);
+            $mark = stream_set_chunk_size($this->open(), self::IN_CALL);
+            if ($mark === self::NEW && $this->secure) {
+                $this->shakeHands($deadline);
+            }
             if ($mark === self::NEW || (($mark === self::mark(0) || $mark === self::mark(1)) && $this->isQuiet())) {
                 return;
             }
@@ -51,7 +73,9 @@ final class Socket
     /** Ends a call whose reply has been read whole. */
     public function release(): void
     {
-        stream_set_chunk_size($this->open(), self::mark(0));
+        if (is_resource($this->stream)) {
+            stream_set_chunk_size($this->stream, self::mark(0));
+        }
     }
 
     public function close(): void
@@ -90,19 +114,48 @@ final class Socket
 
     private function connect(int $deadline): void
     {
-        $context = stream_context_create(['socket' => ['tcp_nodelay' => true], 'ssl' => $this->tls]);
-        $flags = STREAM_CLIENT_CONNECT | STREAM_CLIENT_PERSISTENT;
+        $target = $this->address;
+        $ssl = [];
+        if (!str_starts_with($target, 'unix:')) {
+            // PHP finds a kept socket by this text, and ignores the path. Other TLS options get another socket.
+            $peer = substr($target, strlen('tcp://'));
+            $ssl = $this->secure ? $this->tls + ['peer_name' => trim(substr($peer, 0, strrpos($peer, ':')), '[]')] : [];
+            $target = "tcp://$peer/penstock" . ($ssl ? hash('sha256', serialize($ssl)) : '');
+        }
+        $context = stream_context_create(['socket' => ['tcp_nodelay' => true], 'ssl' => $ssl]);
+        $flags = STREAM_CLIENT_CONNECT | ($this->kept ? STREAM_CLIENT_PERSISTENT : 0);
         $seconds = self::millisecondsLeft($deadline) / 1000;
-        $this->stream = stream_socket_client($this->address, $code, $why, $seconds, $flags, $context)
-            ?: throw new Unreachable('cannot connect: ' . ($why ?: 'the TLS handshake failed'));
+        $this->stream = stream_socket_client($target, $code, $why, $seconds, $flags, $context)
+            ?: throw new Unreachable("cannot connect: $why");
+    }
+
+    /** PHP's own handshake would start the timeout afresh, and stream_select() fails from descriptor 1024 on. */
+    private function shakeHands(int $deadline): void
+    {
+        $method = $this->tls['crypto_method'] ?? STREAM_CRYPTO_METHOD_TLS_CLIENT;
+        $this->warning = 'the peer closed the connection';
+        stream_set_blocking($this->open(), false);
+        while (($done = stream_socket_enable_crypto($this->open(), true, $method)) === 0) {
+            self::millisecondsLeft($deadline);
+            usleep(250);
+        }
+        if (!$done) {
+            throw new Unreachable("the TLS handshake failed: $this->warning");
+        }
+        stream_set_blocking($this->open(), true);
     }
 
     /** Whether the peer has neither closed the socket nor spoken unasked. */
     private function isQuiet(): bool
     {
+        if ($this->secure) {
+            // Under TLS, a tiny timeout can pass before PHP has looked at the socket.
+            stream_set_blocking($this->open(), false);
+            $quiet = (string) fread($this->open(), 1) === '' && !stream_get_meta_data($this->open())['eof'];
+            return stream_set_blocking($this->open(), true) && $quiet;
+        }
         stream_set_timeout($this->open(), 0, 1); // Less than poll() can wait.
-        $bytes = fread($this->open(), 1);
-        return ($bytes === false || $bytes === '') && stream_get_meta_data($this->open())['timed_out'];
+        return (string) fread($this->open(), 1) === '' && stream_get_meta_data($this->open())['timed_out'];
     }
 
     private function waitUntil(int $deadline): void
@@ -120,7 +173,7 @@ final class Socket
     /** @return resource */
     private function open()
     {
-        // A signal handler that checks in the middle of a check replaces the socket.
+        // A signal handler that checks through another Client, in the middle of a call, replaces the socket.
         return is_resource($this->stream) ? $this->stream : throw new Unreachable('the call was interrupted');
     }
 

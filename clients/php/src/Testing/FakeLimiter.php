@@ -4,6 +4,7 @@ declare(strict_types=1);
 
 namespace Penstock\Testing;
 
+use Penstock\BadRequest;
 use Penstock\Decision;
 use Penstock\Hold;
 use Penstock\Http\Body;
@@ -87,6 +88,9 @@ final class FakeLimiter implements Limiter
     private function decide(string $method, array $policies, array $attributes, int $cost, bool $dryRun): Decision
     {
         Body::check($policies, $attributes, $cost, ''); // Throws for the types that the real client throws for.
+        if ($cost < 1) {
+            throw new BadRequest('bad_cost', "cost is $cost; use a whole number from 1");
+        }
         $scripts = array_intersect_key($this->scripts, array_flip([...$policies, '*']));
         $decision = null;
         foreach ($scripts as [$after, $scripted]) {
