@@ -1,0 +1,60 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Penstock\Tests\Fleet;
+
+use Penstock\Tests\Support\ClientTestCase;
+use Penstock\Tests\Support\MockServer;
+
+/** One php-fpm worker, from request to request. */
+final class WorkerTest extends ClientTestCase
+{
+    /**
+     * @testWith ["tcp"]
+     *           ["tls"]
+     */
+    public function testTheGuardLimitsByAddressOverOneConnection(string $transport): void
+    {
+        [$server, $address, $tls] = $this->serveOver($transport);
+        $site = $this->site('$client = new Penstock\Client($address, 20, tls: $tls);
+            echo Penstock\Guard::protect($client, ["api"])->limits[0]->subject;', compact('address', 'tls'));
+        $first = $site->get();
+        self::assertSame(['ip=127.0.0.1', '2'], [$first->body, $first->headers['X-RateLimit-Remaining']]);
+        self::assertCount(1, $connections = self::connectionsTo($address));
+        $rest = $site->getAll([[], [], []]);
+        self::assertSame([200, 200, 429], array_column($rest, 'status'));
+        self::assertSame('application/json', $rest[2]->headers['Content-Type']);
+        self::assertSame((int) $rest[2]->headers['Retry-After'], json_decode($rest[2]->body)->retry_after_seconds);
+        self::assertSame($connections, self::connectionsTo($address));
+
+        $server->stop();
+        $this->serveOver($transport, again: $server);
+        self::assertSame('ip=127.0.0.1', $site->get()->body);
+    }
+
+    /**
+     * @testWith ["exit('died')"]
+     *           ["ini_set('memory_limit', '8M'); echo 'died'; str_repeat('x', 1 << 28)"]
+     */
+    public function testAScriptThatDiesInMidCallLeavesNoAnswerBehind(string $death): void
+    {
+        $mock = $this->mock(
+            ['send' => MockServer::decision('first')],
+            ['late' => MockServer::decision('wrong')],
+            ['send' => MockServer::decision('right')],
+        );
+        $site = $this->site('header("X-Worker: " . getmypid());
+            if ($_GET) { ' . sprintf(self::DIE_IN_CALL, $death) . ' }
+            echo (new Penstock\Client($address, $_GET ? 1 : 20))->check(["api"])->ticket;', [
+            'address' => $mock->address,
+        ]);
+        $first = $site->get();
+        self::assertStringStartsWith('died', $site->get(['die' => 1])->body);
+        $mock->waitUntil(static fn () => count($mock->requests()) === 2, 'the abandoned request');
+        self::assertCount(1, self::connectionsTo($mock->address), 'the dead script left its connection open');
+        $next = $site->get();
+        self::assertSame(['right', $first->headers['X-Worker']], [$next->body, $next->headers['X-Worker']]);
+        self::assertSame([1, 1, 2], $mock->requests());
+    }
+}
