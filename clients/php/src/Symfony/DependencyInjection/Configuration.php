@@ -1,0 +1,45 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Penstock\Symfony\DependencyInjection;
+
+use Symfony\Component\Config\Definition\Builder\TreeBuilder;
+use Symfony\Component\Config\Definition\ConfigurationInterface;
+
+/**
+ * The keys under `penstock`. Policies are variable nodes, because an array node refuses %env(csv:...)% and
+ * would append one file's list to another's.
+ *
+ * @internal
+ */
+final class Configuration implements ConfigurationInterface
+{
+    public function getConfigTreeBuilder(): TreeBuilder
+    {
+        $tree = new TreeBuilder('penstock');
+        $keys = $tree->getRootNode()->children();
+        $keys->scalarNode('address')->defaultValue('tcp://127.0.0.1:8080')->cannotBeEmpty()
+            ->info('tcp://HOST:PORT, tls://HOST:PORT or unix:///PATH');
+        $keys->floatNode('timeout')->defaultValue(0.1)->min(0)->info('Seconds for a whole call');
+        $keys->scalarNode('token')->defaultNull();
+        $keys->arrayNode('tls')->info("PHP's SSL context options")->useAttributeAsKey('name')->variablePrototype();
+        // Symfony validates an environment variable as ''. The client checks its real value.
+        $keys->arrayNode('on_error')->info('allow or deny, by policy; "*" for the others')
+            ->normalizeKeys(false)->useAttributeAsKey('name')->scalarPrototype()
+            ->validate()->ifNotInArray(['allow', 'deny', ''])->thenInvalid('%s is neither "allow" nor "deny"');
+        $keys->variableNode('default')->defaultValue([])->info('The policies of a controller that names none');
+        $keys->variableNode('login')->defaultValue([])->info('The policies that count wrong passwords');
+        $keys->scalarNode('resolver')->defaultNull()->info('The id of a Penstock\Symfony\Resolver service');
+        $keys->floatNode('max_delay')->defaultValue(1.0)->min(0)->info('The longest leaky bucket wait, in seconds');
+
+        $route = $keys->arrayNode('routes')->info('Policies, or {policies, cost}, by route name')
+            ->normalizeKeys(false)->useAttributeAsKey('name')->arrayPrototype()->performNoDeepMerging();
+        $route->beforeNormalization()
+            ->ifTrue(static fn (mixed $value): bool => is_string($value) || (is_array($value) && array_is_list($value)))
+            ->then(static fn (string|array $policies): array => ['policies' => $policies]);
+        $route->children()->variableNode('policies');
+        $route->children()->integerNode('cost');
+        return $tree;
+    }
+}

@@ -1,0 +1,91 @@
+<?php
+
+declare(strict_types=1);
+
+namespace Penstock\Symfony\DependencyInjection;
+
+use Penstock\Client;
+use Penstock\Limiter;
+use Penstock\Symfony\Identity;
+use Penstock\Symfony\LoginThrottle;
+use Penstock\Symfony\RateLimit;
+use Penstock\Symfony\RateLimitSubscriber;
+use Penstock\Symfony\Rules;
+use Symfony\Component\Config\Definition\Exception\InvalidConfigurationException;
+use Symfony\Component\DependencyInjection\Compiler\CompilerPassInterface;
+use Symfony\Component\DependencyInjection\ContainerBuilder;
+use Symfony\Component\DependencyInjection\ContainerInterface;
+use Symfony\Component\DependencyInjection\Definition;
+use Symfony\Component\DependencyInjection\Extension\Extension;
+use Symfony\Component\DependencyInjection\Reference;
+
+/**
+ * Defines the services in code, since Symfony 8 reads no XML. HttpKernel's Extension is internal from 7.1.
+ *
+ * @internal
+ */
+final class PenstockExtension extends Extension implements CompilerPassInterface
+{
+    /** @param array<array<string, mixed>> $configs */
+    public function load(array $configs, ContainerBuilder $container): void
+    {
+        $config = $this->processConfiguration(new Configuration(), $configs);
+        $optional = static fn (string $id): Reference
+            => new Reference($id, ContainerInterface::NULL_ON_INVALID_REFERENCE);
+
+        // Public, so that it is not inlined and a test can replace it.
+        $container->register(Limiter::class, Client::class)->setPublic(true)
+            ->addTag('monolog.logger', ['channel' => 'penstock'])
+            ->setArguments([
+                $config['address'],
+                $config['timeout'],
+                $config['on_error'],
+                $optional('logger'),
+                $config['token'] === null ? null : (string) $config['token'],
+                $config['tls'],
+            ]);
+
+        $routes = [];
+        foreach ($config['routes'] as $name => $route) {
+            $routes[$name] = self::rule("routes.$name", $route['policies'] ?? null, $route['cost'] ?? null);
+        }
+        $container->register('penstock.subscriber', RateLimitSubscriber::class)->addTag('kernel.event_subscriber')
+            ->setArguments([
+                new Reference(Limiter::class),
+                new Definition(Rules::class, [self::rule('default', $config['default'] ?? []), $routes]),
+                new Definition(Identity::class, [
+                    $optional('security.token_storage'),
+                    $config['resolver'] === null ? null : new Reference(ltrim((string) $config['resolver'], '@')),
+                ]),
+                $config['max_delay'],
+            ]);
+
+        if (($config['login'] ?? []) !== []) {
+            $container->register('penstock.login', LoginThrottle::class)->addTag('kernel.event_subscriber')
+                ->addArgument(new Reference(Limiter::class))
+                ->addArgument(new Reference('request_stack'))
+                ->addArgument(self::rule('login', $config['login']));
+        }
+    }
+
+    /** Login throttling that no event reaches would fail in silence. */
+    public function process(ContainerBuilder $container): void
+    {
+        if ($container->has('penstock.login') && !$container->has('security.authenticator.manager')) {
+            throw new InvalidConfigurationException(
+                'penstock.login needs SecurityBundle, and on Symfony 5.4 security.enable_authenticator_manager: true',
+            );
+        }
+    }
+
+    /** Reports a bad rule when the container is built. A cost that is a string is an environment variable. */
+    private static function rule(string $key, mixed $policies, int|string|null $cost = null): Definition
+    {
+        try {
+            new RateLimit(is_scalar($policies) ? [$policies] : $policies, is_string($cost) ? 1 : $cost);
+        } catch (\InvalidArgumentException $fault) {
+            throw new InvalidConfigurationException("penstock.$key: {$fault->getMessage()}", 0, $fault);
+        }
+        return new Definition(RateLimit::class, [$policies, $cost]);
+    }
+}
