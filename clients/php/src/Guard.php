@@ -21,9 +21,10 @@ final class Guard
         int $cost = 1,
         float $maxDelay = 1.0,
     ): Decision {
-        // Behind a Unix socket, nginx gives "unix:".
-        $peer = inet_pton($_SERVER['REMOTE_ADDR'] ?? '') === false ? null : $_SERVER['REMOTE_ADDR'];
-        $decision = $limiter->pace($policies, $attributes + ['ip' => $peer], $cost, $maxDelay);
+        if (($attributes['ip'] ?? '') === '') {
+            $attributes['ip'] = Address::of($_SERVER['REMOTE_ADDR'] ?? null);
+        }
+        $decision = $limiter->pace($policies, $attributes, $cost, $maxDelay);
         foreach ($decision->headers() as $name => $value) {
             header("$name: $value");
         }

@@ -7,6 +7,8 @@ namespace Penstock\Laravel;
 use Illuminate\Contracts\Container\Container;
 use Illuminate\Http\JsonResponse;
 use Illuminate\Http\Request;
+use Illuminate\Routing\Router;
+use Penstock\Address;
 use Penstock\BadRequest;
 use Penstock\Limiter;
 use Symfony\Component\HttpFoundation\Response;
@@ -37,6 +39,8 @@ final class LimitRequest
 
         // The pipeline turns the exceptions of what follows into responses.
         $response = $decision->allowed ? $next($request) : new JsonResponse($decision->body(), $decision->status);
+        // Other middleware may answer with a view, an array or a string.
+        $response = $response instanceof Response ? $response : Router::toResponse($request, $response);
         $response->headers->add($request->attributes->get(self::DECISION)->headers());
         return $response;
     }
@@ -73,11 +77,11 @@ final class LimitRequest
     {
         $resolver = $this->settings->resolver();
         $attributes = $resolver === null ? [] : $this->app->make($resolver)->attributes($request);
-        if (!array_key_exists('tenant', $attributes)) {
+        // Before routing, cookies are not decrypted yet, and a guard would look up a stranger's token unlimited.
+        if (!array_key_exists('tenant', $attributes) && $request->route() !== null) {
             $attributes['tenant'] = $request->user()?->getAuthIdentifier();
         }
-        // Behind a Unix socket, nginx gives "unix:".
-        $attributes['ip'] ??= filter_var($request->ip(), FILTER_VALIDATE_IP) ?: null;
+        $attributes['ip'] ??= Address::of($request->ip());
         return $attributes;
     }
 }

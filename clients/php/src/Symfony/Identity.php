@@ -4,6 +4,7 @@ declare(strict_types=1);
 
 namespace Penstock\Symfony;
 
+use Penstock\Address;
 use Symfony\Component\HttpFoundation\Request;
 use Symfony\Component\HttpFoundation\Session\Session;
 use Symfony\Component\Security\Core\Authentication\Token\Storage\TokenStorageInterface;
@@ -27,15 +28,8 @@ final class Identity
         if (!array_key_exists('tenant', $attributes)) {
             $attributes['tenant'] = $this->user($request);
         }
-        $attributes['ip'] ??= self::address($request);
+        $attributes['ip'] ??= Address::of($request->getClientIp());
         return $attributes;
-    }
-
-    /** Null if the peer is no IP address: behind a Unix socket, nginx gives "unix:". */
-    public static function address(Request $request): ?string
-    {
-        $address = (string) $request->getClientIp();
-        return inet_pton($address) === false ? null : $address;
     }
 
     private function user(Request $request): ?string

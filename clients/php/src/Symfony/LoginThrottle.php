@@ -4,6 +4,7 @@ declare(strict_types=1);
 
 namespace Penstock\Symfony;
 
+use Penstock\Address;
 use Penstock\Hold;
 use Penstock\Limiter;
 use Penstock\Reason;
@@ -27,7 +28,9 @@ final class LoginThrottle implements EventSubscriberInterface
 {
     // Symfony's own bound, which not every authenticator of 5.4 applies.
     private const MAX_NAME_BYTES = 4096;
-    private const PADDING = '/^[\p{Z}\p{Cc}]++|(?<![\p{Z}\p{Cc}])[\p{Z}\p{Cc}]++$/Du';
+    // A database's collation may ignore these wherever they stand, which would give one account endless names.
+    private const INVISIBLE = '/[\p{Cc}\p{Cf}]++/u';
+    private const PADDING = '/^\p{Z}++|(?<!\p{Z})\p{Z}++$/Du';
 
     /** @var \WeakMap<object, Hold> By passport. */
     private readonly \WeakMap $holds;
@@ -58,10 +61,9 @@ final class LoginThrottle implements EventSubscriberInterface
         if (!$this->rule->policies || !$passport->hasBadge(PasswordCredentials::class)) {
             return;
         }
-        $request = $this->requests->getMainRequest();
         $hold = $this->holds[$passport] = $this->limiter->hold($this->rule->policies, [
             'account' => self::account($passport->getBadge(UserBadge::class)->getUserIdentifier()),
-            'ip' => $request === null ? null : Identity::address($request),
+            'ip' => Address::of($this->requests->getMainRequest()?->getClientIp()),
         ]);
         if (!$hold->allowed) {
             $wait = $hold->decision->retryAfter();
@@ -102,8 +104,13 @@ final class LoginThrottle implements EventSubscriberInterface
     /** Never empty, since an absent attribute is an error. The server's fold_case folds beyond ASCII. */
     private static function account(string $name): string
     {
-        $name = substr(trim($name), 0, self::MAX_NAME_BYTES);
-        $name = preg_replace(self::PADDING, '', $name) ?? $name; // Null if it is not UTF-8.
+        // Twice, since the cut can leave only the padding of a name that was not UTF-8.
+        $name = self::visible(substr(self::visible($name), 0, self::MAX_NAME_BYTES));
         return $name === '' ? '(blank)' : strtolower($name);
+    }
+
+    private static function visible(string $name): string
+    {
+        return preg_replace([self::INVISIBLE, self::PADDING], '', $name) ?? trim($name); // Null if it is not UTF-8.
     }
 }

@@ -111,6 +111,17 @@ final class CallsTest extends ClientTestCase
         self::assertCounted('acme', 2, $client->check(['api'], self::ACME));
     }
 
+    public function testTheGuardTakesThePeerForAnAbsentAddress(): void
+    {
+        $output = $this->php('$_SERVER["REMOTE_ADDR"] = "fe80::1%eth0";
+            $client = new Penstock\Client($address, 20);
+            foreach ([[], ["ip" => null], ["ip" => ""], ["ip" => "192.0.2.1"]] as $attributes) {
+                $subjects[] = Penstock\Guard::protect($client, ["api"], $attributes)->limits[0]->subject;
+            }
+            echo implode(" ", $subjects);', ['address' => $this->serve(self::POLICY)->address]);
+        self::assertSame('ip=fe80::/64 ip=fe80::/64 ip=fe80::/64 ip=192.0.2.1', $output);
+    }
+
     public function testTheTokenIsSent(): void
     {
         $address = $this->serve(self::POLICY . 'listen: {api: {token: sesame}}')->address;

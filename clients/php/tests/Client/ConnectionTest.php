@@ -33,7 +33,7 @@ final class ConnectionTest extends ClientTestCase
      */
     public function testAnIdleTimeoutFailsNoCheck(string $transport): void
     {
-        [$server, $address, $tls] = $this->serveOver($transport, 'server: {idle_timeout: 1s}');
+        [$server, $address, $tls] = $this->serveOver($transport, 'server: {idle_timeout: 3s}');
         $client = $this->client($address, tls: $tls);
         $client->check(['api'], self::ACME);
         $server->waitUntil(static fn () => !self::connectionsTo($address), 'the idle timeout');

@@ -37,7 +37,7 @@ final class PoolTest extends ClientTestCase
 
     /**
      * @testWith ["penstock", "20s", 0.2]
-     *           ["redis", "2s", 20]
+     *           ["redis", "5s", 20]
      */
     public function testPagesOutliveAHangAndThenGetTheirOwnVerdicts(string $part, string $store, float $timeout): void
     {

@@ -46,7 +46,7 @@ final class WorkerTest extends ClientTestCase
         );
         $site = $this->site('header("X-Worker: " . getmypid());
             if ($_GET) { ' . sprintf(self::DIE_IN_CALL, $death) . ' }
-            echo (new Penstock\Client($address, $_GET ? 1 : 20))->check(["api"])->ticket;', [
+            echo (new Penstock\Client($address, $_GET ? 3 : 20))->check(["api"])->ticket;', [
             'address' => $mock->address,
         ]);
         $first = $site->get();

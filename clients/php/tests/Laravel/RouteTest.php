@@ -78,6 +78,36 @@ final class RouteTest extends LaravelTestCase
         $this->assertAnswer(200, 2, $this->get('/?user=ann', 'unix:'));
     }
 
+    public function testALinkLocalGuestCountsByAddress(): void
+    {
+        $this->boot();
+        $this->route(['api']);
+        $this->assertAnswer(200, 2, $this->get(ip: 'fe80::1%eth0'));
+        $this->assertAnswer(200, 1, $this->get(ip: 'fe80::1'));
+    }
+
+    public function testLaterMiddlewareMayAnswerWithAnArray(): void
+    {
+        $this->boot();
+        $this->app['router']->aliasMiddleware('closed', static fn () => ['closed' => true]);
+        $this->route(['penstock:api', 'closed']);
+        $this->assertAnswer(200, 2, $response = $this->get());
+        $this->assertSame('{"closed":true}', $response->getContent());
+    }
+
+    public function testAGlobalUseAsksNoGuard(): void
+    {
+        $this->boot();
+        $lookups = 0;
+        $this->app['auth']->viaRequest('nobody', static function () use (&$lookups): void {
+            ++$lookups;
+        });
+        $this->app->make(Kernel::class)->pushMiddleware(LimitRequest::class . ':export');
+        $this->assertAnswer(404, 0, $this->get());
+        $this->assertAnswer(429, 0, $this->get());
+        $this->assertSame(0, $lookups);
+    }
+
     public function testAGroupAndARouteAreOneCheck(): void
     {
         $this->boot();

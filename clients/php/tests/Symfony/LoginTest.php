@@ -40,6 +40,7 @@ final class LoginTest extends KernelTestCase
             ['ÉMILE', "émile\u{a0}", 'émile'],
             ['no', 'No ', 'NO'],
             [' ', "\u{3000}", "\t"],
+            ['bob', "b\u{ad}o\x01b", "\u{200d} bo\u{200b}b"],
         ];
         foreach ($variants as $index => $names) {
             $status = fn ($name) => $this->login($name, 'wrong', "192.0.2.$index")->getStatusCode();
@@ -88,6 +89,31 @@ final class LoginTest extends KernelTestCase
             $response = $this->get('/private', ['PHP_AUTH_USER' => $name, 'PHP_AUTH_PW' => 'wrong']);
             self::assertSame(401, $response->getStatusCode());
         }
+    }
+
+    public function testNoNameEscapesItsCountByPadding(): void
+    {
+        $this->boot(['login' => 'strict']);
+        $status = fn ($name) => $this->get('/private', ['PHP_AUTH_USER' => $name, 'PHP_AUTH_PW' => 'wrong'])
+            ->getStatusCode();
+        $padding = str_repeat("\u{a0}", 3000);
+        self::assertSame([401, 429, 429], array_map($status, ['ada', "ada$padding", "{$padding}ada"]));
+        self::assertSame([401, 429, 429], array_map($status, ["\u{200b}", "\u{feff}", "$padding\xff"]));
+    }
+
+    public function testArraysInAFormAreRejectedUncharged(): void
+    {
+        $this->boot(['login' => 'strict']);
+        $form = Request::create('/form', 'POST', ['_username' => ['ada'], '_password' => 'wrong']);
+        self::assertSame(400, $this->send($form)->getStatusCode());
+        self::assertSame(200, $this->login('ada', 'right')->getStatusCode());
+    }
+
+    public function testALinkLocalPeerCountsByItsAddress(): void
+    {
+        $this->boot(['login' => 'login']);
+        self::assertSame(401, $this->login('ada', 'wrong', 'fe80::1%eth0')->getStatusCode());
+        self::assertSame('200 2/3', self::summary($this->get('/plain', ['REMOTE_ADDR' => 'fe80::1%eth0'])));
     }
 
     public function testAFormGoesBackToItsPageWithTheReason(): void
