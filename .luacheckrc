@@ -4,8 +4,8 @@ std = 'lua51'
 files['src/store/redis'] = {read_globals = {'redis', 'struct', 'KEYS', 'ARGV'}}
 local common = {'call', 'pcall_redis', 'pack', 'unpack_from', 'floor', 'byte', 'BUCKET', 'BUCKET_FORMAT',
   'BUCKET_SIZE', 'WINDOW', 'COUNTER', 'PAIR_FORMAT', 'PAIR_SIZE', 'MARK', 'LOG', 'SUMMARY_FORMAT', 'SLOTS', 'HELD',
-  'BLOCK', 'HOLD', 'ENTRY_FORMAT', 'ENTRY_SIZE', 'TOTAL_WRAP', 'LATEST_US', 'LARGEST_COUNT', 'multiply_divide',
-  'window_start', 'ttl_text'}
+  'BLOCK', 'HOLD', 'CELL', 'ENTRY_FORMAT', 'ENTRY_SIZE', 'TOTAL_WRAP', 'LATEST_US', 'LARGEST_COUNT',
+  'multiply_divide', 'window_start', 'ttl_text'}
 local script = {
   read_globals = {'DAMAGED', 'WRITE_REFUSED', 'request', 'shape_count', 'now', 'clock_us', 'ttl_base', 'read_limit',
     'hold_member', (unpack or table.unpack)(common)},

@@ -63,10 +63,26 @@ target_link_libraries(penstock PRIVATE Boost::json fmt::fmt OpenSSL::SSL spdlog:
                                        yaml-cpp "${CCTZ}" PkgConfig::c_libraries)
 
 # The front ends.
+find_package(Protobuf REQUIRED)
+pkg_check_modules(nghttp2 REQUIRED IMPORTED_TARGET libnghttp2)
+set(generated "${PROJECT_BINARY_DIR}/generated")
+file(MAKE_DIRECTORY "${generated}")
+foreach(name server/envoy/rate_limit server/grpc/health)
+  add_custom_command(
+    OUTPUT "${generated}/${name}.pb.cc" "${generated}/${name}.pb.h"
+    COMMAND protobuf::protoc "-I${PROJECT_SOURCE_DIR}/src" "--cpp_out=${generated}" "${name}.proto"
+    DEPENDS "src/${name}.proto")
+  list(APPEND message_sources "${generated}/${name}.pb.cc")
+endforeach()
+add_library(penstock_messages STATIC ${message_sources})
+target_compile_options(penstock_messages PRIVATE -w)
+target_include_directories(penstock_messages SYSTEM PUBLIC "${generated}")
+target_link_libraries(penstock_messages PUBLIC protobuf::libprotobuf)
+
 file(GLOB_RECURSE server_sources CONFIGURE_DEPENDS src/json/*.cpp src/replay/*.cpp src/server/*.cpp)
 add_library(penstock_server STATIC ${server_sources})
 target_include_directories(penstock_server PUBLIC src)
-target_link_libraries(penstock_server PUBLIC penstock fmt::fmt PRIVATE Boost::json)
+target_link_libraries(penstock_server PUBLIC penstock fmt::fmt PRIVATE Boost::json penstock_messages PkgConfig::nghttp2)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(penstock_cli ${cli_sources})
@@ -76,5 +92,6 @@ target_link_libraries(penstock_cli PRIVATE penstock_server Boost::json CLI11::CL
 
 if(PENSTOCK_TESTS)
   enable_testing()
+  add_subdirectory(tests/grpc)
   add_subdirectory(tests/unit)
 endif()

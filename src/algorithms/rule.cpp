@@ -1,5 +1,7 @@
 #include "algorithms/rule.hpp"
 
+#include "algorithms/cell.hpp"
+
 namespace penstock::algorithms {
 
 Period period_at(const Rule& rule, Instant now) {
@@ -30,8 +32,11 @@ std::int64_t peak_per_window(const Rule& rule) {
 }
 
 Rule share_of(Rule rule, std::int64_t instances) {
-  rule.count = divide_up(rule.count, instances);
   rule.capacity = divide_up(rule.capacity, instances);
+  rule.count =
+      rule.algorithm == Algorithm::cell
+          ? std::min(cell_span_ns(rule, instances), max_cell_ns / std::max<std::int64_t>(rule.capacity, 1))
+          : divide_up(rule.count, instances);
   return rule;
 }
 

@@ -25,22 +25,28 @@ enum class Algorithm : std::uint8_t {
   sliding_counter,
   leaky_bucket,
   concurrency,  // Its window is the hold's length.
-  // The rest are no limits, but keys that go with one.
+  // These three are no limits, but keys that go with one.
   held,   // What open holds have cost a limit that blocks. Its window is how long this one counts.
   block,  // Its window is the quiet spell after which offences are forgotten.
   hold,   // The record by which a hold is settled once.
+  // A limit again, which only CL.THROTTLE uses. Tickets hold these numbers, so it comes last.
+  cell,
 };
 
 inline constexpr std::array<std::string_view, 6> algorithm_names{
     "token_bucket", "fixed_window", "sliding_log", "sliding_counter", "leaky_bucket", "concurrency"};
 
-// For a limit's.
+// For one that a policy can name.
 constexpr std::string_view to_string(Algorithm algorithm) {
   return algorithm_names.at(static_cast<std::size_t>(algorithm));
 }
 
-constexpr bool is_rate(Algorithm algorithm) { return algorithm <= Algorithm::leaky_bucket; }
-constexpr bool is_limit(Algorithm algorithm) { return algorithm <= Algorithm::concurrency; }
+constexpr bool is_rate(Algorithm algorithm) {
+  return algorithm <= Algorithm::leaky_bucket || algorithm == Algorithm::cell;
+}
+constexpr bool is_limit(Algorithm algorithm) {
+  return is_rate(algorithm) || algorithm == Algorithm::concurrency;
+}
 constexpr bool keeps_holds(Algorithm algorithm) {
   return algorithm == Algorithm::concurrency || algorithm == Algorithm::held;
 }

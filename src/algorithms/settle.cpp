@@ -26,6 +26,10 @@ State give_back(const Rule& rule, const State& state, std::int64_t amount, Insta
     lower(bucket->whole);
     return next;
   }
+  if (auto* cell = std::get_if<CellState>(&next)) {
+    cell->ahead_ns = std::max<std::int64_t>(cell->ahead_ns - cell_span_ns(rule, amount), 0);
+    return next;
+  }
   const Instant period = period_at(rule, time_of(state)).starts_at;
   if (auto* window = std::get_if<WindowState>(&next); window != nullptr && charged_at >= period) {
     lower(window->used);

@@ -81,4 +81,16 @@ void SlidingLog::give_back(Instant charged_at, std::int64_t amount, Instant now)
   }
 }
 
+void SlidingLog::credit(std::int64_t amount, Instant now) {
+  const std::size_t base = base_at(now);
+  const std::uint64_t before = entries_[base].total;
+  const std::uint64_t used = entries_.back().total - before;
+  if (used > 0) {
+    const std::uint64_t kept = used - std::min(used, static_cast<std::uint64_t>(amount));
+    entries_.resize(gallop(entries_, base, [&](const Entry& entry) { return entry.total - before < kept; }) +
+                    1);
+    entries_.back().total = before + kept;
+  }
+}
+
 }  // namespace penstock::algorithms

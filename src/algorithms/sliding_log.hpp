@@ -56,6 +56,9 @@ class SlidingLog {
   // Lowers the first entry that is not older than `charged_at`, unless that time has left the window.
   void give_back(Instant charged_at, std::int64_t amount, Instant now);
 
+  // Takes `amount` off the newest entries, as far as they still count.
+  void credit(std::int64_t amount, Instant now);
+
   [[nodiscard]] Micros window() const { return window_; }
 
   // Oldest first. The first is not a charge: it carries the total from before the others.

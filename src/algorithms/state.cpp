@@ -37,6 +37,8 @@ State fresh(const Rule& rule, Instant now) {
     case Algorithm::block:
     case Algorithm::hold:
       return MarkState{.at = now};
+    case Algorithm::cell:
+      return CellState{.at = now};
     case Algorithm::token_bucket:
     case Algorithm::leaky_bucket:
       break;

@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "algorithms/bucket.hpp"
+#include "algorithms/cell.hpp"
 #include "algorithms/fixed_window.hpp"
 #include "algorithms/mark.hpp"
 #include "algorithms/rule.hpp"
@@ -18,7 +19,7 @@
 //   wait_until  the shortest wait, rounded up, until the load is at or below a target
 namespace penstock::algorithms {
 
-using State = std::variant<BucketState, WindowState, CounterState, LogState, MarkState>;
+using State = std::variant<BucketState, WindowState, CounterState, LogState, MarkState, CellState>;
 
 struct Demand {
   std::int64_t cost = 1;

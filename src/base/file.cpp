@@ -2,8 +2,10 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
+#include <filesystem>
 #include <system_error>
 
 #include "base/text.hpp"
@@ -33,6 +35,30 @@ Result<std::string> read_file(const std::string& path, std::size_t max_bytes) {
     }
   }
   return text;
+}
+
+Result<std::vector<std::string>> list_files(const std::string& folder) {
+  namespace fs = std::filesystem;
+  constexpr std::size_t max_entries = 10'000;
+  std::vector<std::string> files;
+  std::error_code error;
+  std::size_t seen = 0;
+  for (fs::recursive_directory_iterator entry(folder, fs::directory_options::follow_directory_symlink, error);
+       !error && entry != fs::end(entry); entry.increment(error)) {
+    if (++seen > max_entries) {
+      return Error{"bad_config", folder + " holds over 10,000 files; name a smaller folder"};
+    }
+    if (entry->path().filename().string().starts_with('.')) {
+      entry.disable_recursion_pending();
+    } else if (std::error_code ignored; !entry->is_directory(ignored)) {
+      files.push_back(entry->path());
+    }
+  }
+  if (error) {
+    return Error{"bad_config", "cannot list " + folder + ": " + error.message() + "; check its permissions"};
+  }
+  std::ranges::sort(files);
+  return files;
 }
 
 }  // namespace penstock

@@ -41,6 +41,9 @@ Result<config::Config> load(const Arguments& arguments) {
   if (arguments.file) {
     return config::load_file(*arguments.file, arguments.overrides);
   }
+  if (arguments.overrides.envoy_config || (arguments.overrides.resp && !arguments.overrides.grpc)) {
+    return config::load_text("{}", "the flags", arguments.overrides);
+  }
   return Error{"bad_config", "there is no policy; give -c FILE, or a rate such as --limit 100/min"};
 }
 

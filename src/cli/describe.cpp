@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <map>
+
 #include "base/text.hpp"
 #include "cli/table.hpp"
 #include "policy/rate.hpp"
@@ -41,6 +43,18 @@ Row row_of(std::string policy, std::string limit, std::string per, const policy:
                                   : rate};
 }
 
+void add_rows(std::vector<Row>& rows, const std::string& domain, const policy::DescriptorNode& parent,
+              const std::string& path) {
+  for (const std::unique_ptr<policy::DescriptorNode>& node : parent.children()) {
+    const std::string per = path + printable(node->key + (node->value.empty() ? "" : "=") + node->value);
+    if (const std::optional<policy::DescriptorLimit>& limit = node->limit) {
+      rows.push_back(
+          row_of(domain + (limit->shadow ? " (shadow)" : ""), limit->label, per, {.rule = limit->rule}));
+    }
+    add_rows(rows, domain, *node, per + ',');
+  }
+}
+
 }  // namespace
 
 std::string describe(const policy::PolicySet& set) {
@@ -59,6 +73,13 @@ std::string describe(const policy::PolicySet& set) {
         rows.push_back(row_of("", "  when " + tier.describe_when(), "", tier));
       }
     }
+  }
+  std::multimap<std::string_view, const policy::Domain*> domains;
+  for (const auto& [name, domain] : set.domains) {
+    domains.emplace(name, domain.get());
+  }
+  for (const auto& [name, domain] : domains) {
+    add_rows(rows, domain->policy, domain->root, "");
   }
   return format_table(rows);
 }

@@ -34,6 +34,15 @@ void add_server_options(CLI::App& command, Arguments& arguments) {
       ->type_name("ADDRESS");
   command.add_option("--upstream", overrides.upstream, "The app that the proxy protects (PENSTOCK_UPSTREAM)")
       ->type_name("URL");
+  command.add_option("--grpc", overrides.grpc, "Where Envoy's rate limit service is served (PENSTOCK_GRPC)")
+      ->type_name("ADDRESS");
+  command
+      .add_option("--envoy-config", overrides.envoy_config,
+                  "That service's YAML: a file or a folder (PENSTOCK_ENVOY_CONFIG)")
+      ->type_name("PATH");
+  command
+      .add_option("--resp", overrides.resp, "Where CL.THROTTLE is served to Redis clients (PENSTOCK_RESP)")
+      ->type_name("ADDRESS");
   command.add_option("--threads", arguments.threads, "Default: one a core (PENSTOCK_THREADS)")
       ->type_name("N");
 }
@@ -118,6 +127,9 @@ void add_variables(Arguments& arguments, bool replaying) {
     fall_back(overrides.admin, "PENSTOCK_ADMIN");
     fall_back(overrides.proxy, "PENSTOCK_PROXY");
     fall_back(overrides.upstream, "PENSTOCK_UPSTREAM");
+    fall_back(overrides.grpc, "PENSTOCK_GRPC");
+    fall_back(overrides.envoy_config, "PENSTOCK_ENVOY_CONFIG");
+    fall_back(overrides.resp, "PENSTOCK_RESP");
     fall_back(arguments.threads, "PENSTOCK_THREADS");
   }
 }
@@ -128,7 +140,7 @@ int run(int count, char** words) {
   app.require_subcommand(1);
   Arguments arguments;
 
-  CLI::App& serve = *app.add_subcommand("serve", "Answer checks over HTTP, and proxy an app");
+  CLI::App& serve = *app.add_subcommand("serve", "Answer checks over HTTP, gRPC and RESP, and proxy an app");
   add_server_options(serve, arguments);
   CLI::App& check =
       *app.add_subcommand("check", "Validate a policy file, and show the most that each limit admits");

@@ -1,6 +1,6 @@
 #include "config/config.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -8,6 +8,7 @@
 #include "base/file.hpp"
 #include "config/advice.hpp"
 #include "config/attributes.hpp"
+#include "config/envoy.hpp"
 #include "config/settings.hpp"
 #include "config/traffic.hpp"
 #include "policy/rate.hpp"
@@ -15,15 +16,11 @@
 namespace penstock::config {
 namespace {
 
-std::string located(const std::string& path, Place place) {
-  return fmt::format("{}:{}:{}", path, place.line, place.column);
-}
-
 Result<Config> read(const Node& root, const std::string& path, const Overrides& overrides) {
   // Keys that start with `x-` are a place for anchors.
   root.allow_keys("the file",
                   {"store", "listen", "server", "gateway", "proxy", "jwt", "client_ip", "headers",
-                   "attributes", "policies", "always", "routes"},
+                   "attributes", "policies", "always", "routes", "envoy", "resp"},
                   "x-");
   Config config;
   const Context context{
@@ -43,7 +40,8 @@ Result<Config> read(const Node& root, const std::string& path, const Overrides& 
   }
   const std::string password = config.store.redis ? config.store.redis->location.credentials.password : "";
   config.settings_hash +=
-      stable_hash(config.server.api.token + '\n' + config.server.admin.token + '\n' + password);
+      stable_hash(config.server.api.token + '\n' + config.server.admin.token + '\n' +
+                  config.server.grpc.token + '\n' + config.server.resp.token + '\n' + password);
   if (const Node* section = root.find("client_ip")) {
     read_client_ip(*section, context, set.client_ip);
   }
@@ -55,12 +53,17 @@ Result<Config> read(const Node& root, const std::string& path, const Overrides& 
     set.fingerprinter = overrides.previous->fingerprinter;
   }
   read_attributes(root, context, set);
-  const Node* const policies = root.find("policies");
-  if (policies == nullptr || policies->entries("policies").empty()) {
+  if (std::optional<Error> error = read_envoy(root, context, set, config.warnings)) {
+    return *std::move(error);
+  }
+  section_of(root, "resp").allow_keys("resp", {"on_store_error"});
+  read_failure_mode(section_of(root, "resp"), set.resp_on_store_error);
+  const Node& policies = section_of(root, "policies");
+  if (policies.entries("policies").empty() && set.domains.empty() && !config.server.resp.address) {
     root.fail("the file has no policies; add one, such as policies: {api: {limits: {minute: 100/min}}}");
   }
   std::vector<Warning> warnings;
-  read_policies(*policies, set, warnings);
+  read_policies(policies, set, warnings);
   if (std::ranges::any_of(set.policies, [](const policy::Policy& policy) {
         return !policy.shadow && policy.on_store_error != store::FailureMode::deny;
       })) {
@@ -127,6 +130,14 @@ Result<Listener> load_admin_listener(const std::optional<std::string>& path,
 FileStamp FileStamp::of(const std::string& path) {
   struct stat status{};
   ::stat(path.c_str(), &status);
+  if (const Result<std::vector<std::string>> files =
+          S_ISDIR(status.st_mode) ? list_files(path) : Result<std::vector<std::string>>(Error{})) {
+    std::string marks;
+    for (const std::string& file : *files) {
+      marks += fmt::format("{} {}\n", file, fmt::join(of(file).marks, " "));
+    }
+    return {.path = path, .marks = {static_cast<std::int64_t>(stable_hash(marks))}};
+  }
   return {.path = path,
           .marks = {static_cast<std::int64_t>(status.st_dev), static_cast<std::int64_t>(status.st_ino),
                     status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec}};

@@ -40,6 +40,8 @@ struct Proxy {
 struct Server {
   Listener api{.address = net::Endpoint{.host = "127.0.0.1", .port = 8080}};
   Listener admin{.address = net::Endpoint{.host = "127.0.0.1", .port = 9080}};
+  Listener grpc{};
+  Listener resp{};
   Proxy proxy;
   std::size_t threads = 0;  // 0: one a core.
   std::size_t max_connections = 16'000;
@@ -54,7 +56,7 @@ struct Advice {
   std::string message;  // `cause; remedy`
 };
 
-// Enough to tell that a file has changed, or that its path now leads to another.
+// Enough to tell that a file, or any in a folder, has changed, or that its path now leads to another.
 struct FileStamp {
   std::string path;
   std::array<std::int64_t, 5> marks{};
@@ -79,6 +81,9 @@ struct Overrides {
   std::optional<std::string> admin{};
   std::optional<std::string> proxy{};
   std::optional<std::string> upstream{};
+  std::optional<std::string> grpc{};
+  std::optional<std::string> resp{};
+  std::optional<std::string> envoy_config{};
   std::optional<std::string> api_token{};
   std::optional<std::string> admin_token{};
   std::optional<std::string> store_password{};

@@ -41,41 +41,6 @@ struct Base {
   cctz::time_zone zone = cctz::utc_time_zone();
 };
 
-void read_capacity(const Node& node, Rule& rule) {
-  const auto only_for = [&](std::string_view key, Algorithm algorithm) {
-    const Node* const value = node.find(key);
-    if (value != nullptr && rule.algorithm != algorithm) {
-      value->fail(fmt::format("{} belongs to {}, and this limit is a {}; remove it, or change the algorithm",
-                              key, to_string(algorithm), to_string(rule.algorithm)));
-    }
-    return value;
-  };
-  if (const Node* burst = only_for("burst", Algorithm::token_bucket)) {
-    rule.capacity = burst->number("burst", 0, algorithms::max_count);
-    if (rule.count == 0 && rule.capacity > 0) {
-      burst->fail("a zero rate never refills its burst; remove burst, or raise the rate");
-    }
-    if (rule.count > 0 && rule.capacity == 0) {
-      burst->fail("burst is 0; use 1 or more");
-    }
-  }
-  if (const Node* queue = only_for("queue", Algorithm::leaky_bucket)) {
-    rule.capacity = queue->number("queue", 0, algorithms::max_count) + 1;
-  }
-  if (const Node* most = only_for("max", Algorithm::concurrency)) {
-    rule.count = rule.capacity = most->number("max", 0, algorithms::max_count);
-  }
-  if (rule.algorithm == Algorithm::leaky_bucket && rule.count == 0) {
-    node.fail(
-        "a leaky bucket with a zero rate never drains; raise the rate, or refuse all with a token_bucket");
-  }
-  using algorithms::Wide;
-  if (is_bucket(rule.algorithm) &&
-      Wide{rule.capacity} * rule.window.count() > Wide{algorithms::max_drain_time.count()} * rule.count) {
-    node.fail("this bucket takes over 100 years to drain; lower its burst or queue, or raise the rate");
-  }
-}
-
 // A limit is a rate, or a map that holds one.
 const Node* rate_in(const Node& node) { return node.kind() == Node::Kind::map ? node.find("rate") : &node; }
 
@@ -219,10 +184,7 @@ class PolicyReader {
     if (const Node* fallback = node.find("fallback")) {
       policy_.fallback_to_ip = fallback->choice("fallback", Words{"ip"}) == 0;
     }
-    if (const Node* failure = node.find("on_store_error")) {
-      policy_.on_store_error =
-          static_cast<store::FailureMode>(failure->choice("on_store_error", Words{"allow", "deny", "local"}));
-    }
+    read_failure_mode(node, policy_.on_store_error);
   }
 
   // An attribute needs no declaration, so a slip would silently count by one that nobody sends.
@@ -377,6 +339,41 @@ Result<Tier> read_tier(const policy::PolicySet& set, std::string_view policy, st
     return tier_of(**found, read_changed(Document(std::move(numbers)).root(), base));
   } catch (const Fault& fault) {
     return Error{"bad_limit", fmt::format("limit '{}' of policy '{}': {}", limit, policy, fault.what())};
+  }
+}
+
+void read_capacity(const Node& node, Rule& rule) {
+  const auto only_for = [&](std::string_view key, Algorithm algorithm) {
+    const Node* const value = node.find(key);
+    if (value != nullptr && rule.algorithm != algorithm) {
+      value->fail(fmt::format("{} belongs to {}, and this limit is a {}; remove it, or change the algorithm",
+                              key, to_string(algorithm), to_string(rule.algorithm)));
+    }
+    return value;
+  };
+  if (const Node* burst = only_for("burst", Algorithm::token_bucket)) {
+    rule.capacity = burst->number("burst", 0, algorithms::max_count);
+    if (rule.count == 0 && rule.capacity > 0) {
+      burst->fail("a zero rate never refills its burst; remove burst, or raise the rate");
+    }
+    if (rule.count > 0 && rule.capacity == 0) {
+      burst->fail("burst is 0; use 1 or more");
+    }
+  }
+  if (const Node* queue = only_for("queue", Algorithm::leaky_bucket)) {
+    rule.capacity = queue->number("queue", 0, algorithms::max_count) + 1;
+  }
+  if (const Node* most = only_for("max", Algorithm::concurrency)) {
+    rule.count = rule.capacity = most->number("max", 0, algorithms::max_count);
+  }
+  if (rule.algorithm == Algorithm::leaky_bucket && rule.count == 0) {
+    node.fail(
+        "a leaky bucket with a zero rate never drains; raise the rate, or refuse all with a token_bucket");
+  }
+  using algorithms::Wide;
+  if (is_bucket(rule.algorithm) &&
+      Wide{rule.capacity} * rule.window.count() > Wide{algorithms::max_drain_time.count()} * rule.count) {
+    node.fail("this bucket takes over 100 years to drain; lower its burst or queue, or raise the rate");
   }
 }
 

@@ -16,6 +16,9 @@ struct Warning {
 // The name of a policy, a limit or an attribute, which is safe in keys, headers and logs.
 const std::string& read_name(const Node& node, std::string_view what);
 
+// Applies a limit's `burst`, `queue` or `max`, and checks the rule as a whole.
+void read_capacity(const Node& node, algorithms::Rule& rule);
+
 // Adds the attribute if it is new.
 policy::AttributeId read_attribute_name(const Node& node, policy::PolicySet& set);
 

@@ -32,31 +32,38 @@ void read_redis(const Node& section, const Context& context, store::redis::Optio
   }
 }
 
+// Whether the operator has said who may use it.
+bool is_settled(const Listener& listener) {
+  return !listener.token.empty() || listener.insecure || (listener.tls && !listener.tls->ca_file.empty());
+}
+
 std::optional<std::string> access_fault(std::string_view name, const Listener& listener) {
   if (trim(listener.token) != listener.token || std::ranges::any_of(listener.token, is_control)) {
     return fmt::format("the {} token cannot travel in a header; remove its line breaks and outer spaces",
                        name);
   }
-  if (!listener.address || listener.address->is_local() || !listener.token.empty() || listener.insecure ||
-      (listener.tls && !listener.tls->ca_file.empty())) {
+  if (!listener.address || listener.address->is_local() || is_settled(listener)) {
     return std::nullopt;
   }
-  std::string variable(name);
-  std::ranges::transform(variable, variable.begin(), to_upper);
   return fmt::format(
       "{0} would listen on {1}, open to anyone who can reach it; set PENSTOCK_{2}_TOKEN, or under "
       "listen.{0} give a token, tls with a ca_file, or insecure: true",
-      name, listener.address->to_string(), variable);
+      name, listener.address->to_string(), name == "admin" ? "ADMIN" : "API");
 }
 
+// One that has no guard of its own takes the token of `lender`.
 std::optional<Error> set_up_listener(const Node& listen, std::string_view name, const Context& context,
                                      const std::optional<std::string>& address,
-                                     const std::optional<std::string>& token, Listener& listener) {
+                                     const std::optional<std::string>& token, Listener& listener,
+                                     const Listener* lender = nullptr) {
   const Node* const node = listen.find(name);
   if (node != nullptr) {
     read_listener(*node, context, context.overrides.listening && !token, listener);
   }
   listener.token = token.value_or(listener.token);
+  if (lender != nullptr && !is_settled(listener)) {
+    listener.token = lender->token;
+  }
   if (const std::optional<Error> error = address ? set_address(*address, listener) : std::nullopt) {
     return Error{error->code, fmt::format("--{}: {}", name, error->message)};
   }
@@ -181,12 +188,14 @@ std::optional<Error> read_server(const Node& root, const Context& context, Serve
   read_duration(gateway, "max_delay", server.gateway_max_delay, true);
 
   const Node& listen = section_of(root, "listen");
-  listen.allow_keys("listen", {"api", "admin", "proxy"});
+  listen.allow_keys("listen", {"api", "admin", "proxy", "grpc", "resp"});
   const Overrides& given = context.overrides;
-  const std::optional<Error> error =
+  std::optional<Error> error =
       set_up_listener(listen, "api", context, given.api, given.api_token, server.api);
-  return error ? error
-               : set_up_listener(listen, "admin", context, given.admin, given.admin_token, server.admin);
+  error =
+      error ? error : set_up_listener(listen, "admin", context, given.admin, given.admin_token, server.admin);
+  error = error ? error : set_up_listener(listen, "grpc", context, given.grpc, {}, server.grpc, &server.api);
+  return error ? error : set_up_listener(listen, "resp", context, given.resp, {}, server.resp, &server.api);
 }
 
 }  // namespace penstock::config

@@ -84,6 +84,17 @@ net::TlsOptions read_tls(const Node& node, const Context& context) {
   return tls;
 }
 
+void read_failure_mode(const Node& section, store::FailureMode& mode) {
+  constexpr std::array<std::string_view, 3> modes{"allow", "deny", "local"};
+  if (const Node* node = section.find("on_store_error")) {
+    mode = static_cast<store::FailureMode>(node->choice("on_store_error", modes));
+  }
+}
+
+std::string located(const std::string& path, Place place) {
+  return fmt::format("{}:{}:{}", path, place.line, place.column);
+}
+
 std::optional<Error> set_address(std::string_view text, Listener& listener) {
   if (equal_ignoring_case(text, "off") || equal_ignoring_case(text, "false")) {
     listener.address.reset();

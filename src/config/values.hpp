@@ -30,6 +30,11 @@ void read_secret(const Node& section, const std::string& key, const Context& con
 net::TlsOptions read_tls(const Node& node, const Context& context);
 net::TlsOptions read_client_tls(const Node& node, const Context& context);
 
+void read_failure_mode(const Node& section, store::FailureMode& mode);
+
+// `file:line:column`
+std::string located(const std::string& path, Place place);
+
 // An address, or `off`.
 std::optional<Error> set_address(std::string_view text, Listener& listener);
 

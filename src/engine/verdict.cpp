@@ -58,6 +58,8 @@ Verdict::Line line_of(const store::Bill& bill, const store::Charge& charge, Micr
 
 }  // namespace
 
+bool Verdict::Line::binds_harder_than(const Line& other) const { return tightness(*this) > tightness(other); }
+
 void Verdict::reach(const store::Bill& bill) {
   lines.clear();
   delay = {};
@@ -76,13 +78,13 @@ void Verdict::reach(const store::Bill& bill) {
     if (charge.counted) {
       lines.push_back(line_of(bill, charge, blocked));
     }
-    if (enforced && charge.taken) {
+    if (enforced && charge.taken && !charge.peek) {
       delay = std::max(delay, algorithms::delay(charge.rule, charge.seen));
     }
   }
   binding = nullptr;
   for (const Line& line : lines) {
-    if (line.charge->group == 0 && (binding == nullptr || tightness(line) > tightness(*binding))) {
+    if (line.charge->group == 0 && (binding == nullptr || line.binds_harder_than(*binding))) {
       binding = &line;
     }
   }

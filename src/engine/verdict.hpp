@@ -17,6 +17,7 @@ struct Verdict {
     std::optional<Micros> wait;  // Zero if it admits; empty if it never can.
 
     [[nodiscard]] bool admits() const { return wait == Micros::zero(); }
+    [[nodiscard]] bool binds_harder_than(const Line& other) const;
   };
 
   Reason reason = Reason::ok;

@@ -46,7 +46,7 @@ class Worker {
   // Either, for the memory store only, from any thread.
   static void decide_in_memory(Engine& engine, Job& job);
 
-  // Like decide(), for a settle or a reset. The bill's `failure` and `amended` are the answer.
+  // Like decide(), for a settle, a reset or a credit. The bill's `failure` and `amended` are the answer.
   bool amend(Job& job);
 
   // From now on keeps the process's live overrides in step with Redis. One worker does that.

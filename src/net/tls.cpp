@@ -68,6 +68,21 @@ Result<TlsContext> TlsContext::load(Role role, const TlsOptions& options) {
   return made;
 }
 
+void TlsContext::offer_http2() {
+  const auto choose = [](SSL* /*ssl*/, const unsigned char** chosen, unsigned char* size,
+                         const unsigned char* offers, unsigned offers_size, void* /*user*/) {
+    for (unsigned at = 0; at + 2 < offers_size; at += offers[at] + 1U) {
+      if (offers[at] == 2 && offers[at + 1] == 'h' && offers[at + 2] == '2') {
+        *chosen = &offers[at + 1];
+        *size = 2;
+        return SSL_TLSEXT_ERR_OK;
+      }
+    }
+    return SSL_TLSEXT_ERR_ALERT_FATAL;
+  };
+  SSL_CTX_set_alpn_select_cb(context_.get(), choose, nullptr);
+}
+
 TlsSession::TlsSession(const TlsContext& context, const std::string& host)
     : ssl_(SSL_new(context.context_.get()), SSL_free) {
   if (!ssl_) {

@@ -21,6 +21,9 @@ class TlsContext {
 
   static Result<TlsContext> load(Role role, const TlsOptions& options);
 
+  // For a server, before any session: agrees to HTTP/2 in the handshake, as gRPC's clients demand.
+  void offer_http2();
+
  private:
   friend class TlsSession;
 

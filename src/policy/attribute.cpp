@@ -30,7 +30,17 @@ void append_subject_part(std::string& out, const Attribute& attribute, std::stri
                          const Fingerprinter& fingerprinter) {
   out += attribute.name;
   out += '=';
-  if (attribute.secret || value.size() > max_plain_value_bytes || !is_utf8(value)) {
+  append_escaped(out, value, fingerprinter, attribute.secret);
+}
+
+void append_escaped(std::string& out, std::string_view value, const Fingerprinter& fingerprinter,
+                    bool secret) {
+  const auto is_plain = [](char c) { return c > ',' && c < '{'; };
+  if (!secret && value.size() <= max_plain_value_bytes && std::ranges::all_of(value, is_plain)) {
+    out += value;
+    return;
+  }
+  if (secret || value.size() > max_plain_value_bytes || !is_utf8(value)) {
     out += '#';
     fingerprinter.append(out, value);
     return;

@@ -52,7 +52,11 @@ struct Attribute {
 // The spelling of `value` that is counted and compared. Not for `ip`.
 void clean_value(AttributeId id, const Attribute& attribute, std::string& value);
 
-// Appends `name=value`, such that no two values read alike and none holds a comma or a brace.
+// Appends a value such that no two read alike and none holds a comma or a brace.
+void append_escaped(std::string& out, std::string_view value, const Fingerprinter& fingerprinter,
+                    bool secret = false);
+
+// Appends `name=value`, with the value escaped.
 void append_subject_part(std::string& out, const Attribute& attribute, std::string_view value,
                          const Fingerprinter& fingerprinter);
 

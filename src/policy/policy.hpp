@@ -8,6 +8,7 @@
 #include "base/string_map.hpp"
 #include "policy/attribute.hpp"
 #include "policy/client_ip.hpp"
+#include "policy/descriptors.hpp"
 #include "policy/jwt.hpp"
 #include "policy/live.hpp"
 #include "policy/routes.hpp"
@@ -63,6 +64,9 @@ struct PolicySet {
   std::vector<Source> jwt_sources{{.kind = Source::Kind::bearer}};
   bool reads_bodies = false;  // Some attribute comes from a request's body.
   HeaderStyles headers;
+  StringMap<std::unique_ptr<Domain>> domains;  // From the files of Envoy's service.
+  store::FailureMode envoy_on_store_error = store::FailureMode::allow;
+  store::FailureMode resp_on_store_error = store::FailureMode::allow;
   Fingerprinter fingerprinter;
   std::shared_ptr<LiveTable> live =
       std::make_shared<LiveTable>();  // The one part that changes, and outlives a reload.

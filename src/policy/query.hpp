@@ -21,6 +21,10 @@ class Query {
   // `host`, `path` and `route` where they are absent. `target` must last until the next start().
   void add_request(std::string_view method, std::string_view target, std::string_view host);
 
+  // In place of add_request().
+  void add_policy(PolicyId id);
+  void set_cost(std::int64_t cost) { cost_ = cost; }
+
   // The routes that the request would meet with this method.
   [[nodiscard]] Matches routes_for(std::string_view method) const;
   [[nodiscard]] const Matches& routes() const { return routes_; }
@@ -63,7 +67,7 @@ class Query {
   std::optional<Error> add_policy_to(store::Bill& bill, PolicyId id, const store::Charge& like,
                                      std::size_t earlier);
   void supply_parameters();
-  void add_policy(PolicyId id);
+
   const PolicySet* set_ = nullptr;
   std::vector<PolicyId> policies_;
   Facts facts_;

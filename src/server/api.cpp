@@ -7,10 +7,13 @@
 #include "policy/path.hpp"
 #include "policy/ticket.hpp"
 #include "server/access.hpp"
+#include "server/envoy/exchange.hpp"
 #include "server/identity/identity.hpp"
 
 namespace penstock::server {
 namespace {
+
+http::Fault not_post() { return {405, {"method_not_allowed", "this endpoint takes a JSON body; use POST"}}; }
 
 class ApiConnection final : public http::Connection {
  public:
@@ -35,11 +38,17 @@ class ApiConnection final : public http::Connection {
       start_response(200);
       finish_response(R"({"status":"ok"})");
       return;
+    } else if (path == "/healthcheck") {
+      start_response(site().draining() ? 500 : 200);
+      finish_response(site().draining() ? "draining" : "OK", "text/plain");
+      return;
+    } else if (path == "/json") {
+      ask_as_envoy(head, body);
+      return;
     } else {
-      respond_with(
-          404, {"not_found",
-                fmt::format("there is no {}; use /v1/check, /v1/settle, /v1/auth, /v1/auth/nginx or /healthz",
-                            quote(path))});
+      respond_with(404, {"not_found", fmt::format("there is no {}; use /v1/check, /v1/settle, /v1/auth, "
+                                                  "/v1/auth/nginx, /healthz, /json or /healthcheck",
+                                                  quote(path))});
       return;
     }
     std::optional<http::Fault> fault = check_token(site().config().server.api, head);
@@ -54,9 +63,30 @@ class ApiConnection final : public http::Connection {
     }
   }
 
+  void ask_as_envoy(const http::Head& head, std::string_view body) {
+    if (!envoy_) {
+      envoy_ = std::make_unique<envoy::Exchange>(site(), [this] { answer_as_envoy(); });
+    }
+    if (const std::optional<http::Fault> fault = check_token(site().config().server.api, head);
+        fault || head.method != "POST") {
+      reject(fault.value_or(not_post()));
+    } else if (const std::optional<Error> error = envoy_->read(body, envoy::Exchange::Format::json)) {
+      reject({400, *error});
+    } else if (envoy_->decide(std::nullopt)) {
+      answer_as_envoy();
+    }
+  }
+
+  void answer_as_envoy() {
+    std::string body;
+    envoy_->append_answer(body, envoy::Exchange::Format::json);
+    start_response(envoy_->allowed() ? 200 : 429);
+    finish_response(body);
+  }
+
   std::optional<http::Fault> prepare_check(const http::Head& head, std::string_view body) {
     if (head.method != "POST") {
-      return http::Fault{405, {"method_not_allowed", "this endpoint takes a JSON body; use POST"}};
+      return not_post();
     }
     Site::Scratch& scratch = site().scratch();
     const bool settles = endpoint_ == Endpoint::settle;
@@ -154,6 +184,7 @@ class ApiConnection final : public http::Connection {
 
   Endpoint endpoint_ = Endpoint::check;
   engine::Job job_;
+  std::unique_ptr<envoy::Exchange> envoy_;
   std::unique_ptr<net::Timer> pacer_;  // While an answer waits out a leaky bucket's delay.
 };
 

@@ -22,7 +22,7 @@ inline constexpr std::string_view too_many_connections =
 // What every protocol's connection shares: the stream, the timeouts, the drain and the lingering close.
 class Peer : public Connection, private net::Stream::Events {
  public:
-  void tick(Deadline now) final;
+  void tick(Deadline now) override;
 
  protected:
   enum class Phase : std::uint8_t {

@@ -12,7 +12,9 @@
 #include "base/log.hpp"
 #include "net/listener.hpp"
 #include "server/api.hpp"
+#include "server/grpc/connection.hpp"
 #include "server/proxy/connection.hpp"
+#include "server/resp/connection.hpp"
 
 namespace penstock::server {
 namespace {
@@ -65,11 +67,13 @@ class Server {
     std::optional<Error> error = open("api", config_.server.api, make_api_connection, 0);
     error = error ? error : open("admin", config_.server.admin, make_admin_connection, admin_reserve);
     error = error ? error : open("proxy", config_.server.proxy.listener, proxy::make_connection, 0);
+    error = error ? error : open("grpc", config_.server.grpc, grpc::make_connection, 0);
+    error = error ? error : open("resp", config_.server.resp, resp::make_connection, 0);
     if (error) {
       return error;
     }
     if (ports_.empty()) {
-      return Error{"bad_config", "every listener is off; turn on api or proxy"};
+      return Error{"bad_config", "every listener is off; turn on api, proxy, grpc or resp"};
     }
     first().loop().on_termination([this] { terminate(); });
     Reloader reloader(config_, std::move(load), [this](const auto& policies) { switch_to(policies); });
@@ -128,6 +132,9 @@ class Server {
         return tls.error();
       }
       port.tls = std::make_unique<net::TlsContext>(*std::move(tls));
+      if (make == grpc::make_connection) {
+        port.tls->offer_http2();
+      }
     }
     Result<std::unique_ptr<net::Listener>> listener = net::Listener::open(first().loop(), *settings.address);
     if (!listener) {

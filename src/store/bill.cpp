@@ -31,7 +31,7 @@ algorithms::State Charge::after() const {
   if (starts) {
     return start_block(rule, std::get<algorithms::MarkState>(seen), block_steps);
   }
-  return taken ? add(rule, seen, cost) : seen;
+  return taken && !peek ? add(rule, seen, cost) : seen;
 }
 
 void Bill::begin_part_of(const Bill& whole) {
@@ -46,8 +46,9 @@ void Bill::begin_part_of(const Bill& whole) {
 
 bool Bill::writes(const Charge& charge) const {
   const Algorithm algorithm = charge.rule.algorithm;
-  return algorithm == Algorithm::block ? charge.starts
-                                       : charge.taken && (algorithm != Algorithm::held || holding);
+  return algorithm == Algorithm::block
+             ? charge.starts
+             : charge.taken && !charge.peek && (algorithm != Algorithm::held || holding);
 }
 
 std::size_t Bill::record_of(const Charge& charge) const {
@@ -68,6 +69,7 @@ void Bill::clear() {
   seal = 0;
   sealed = Sealed::no;
   max_delay.reset();
+  answer_by.reset();
   time.reset();
   decided_at.reset();
   failure = Failure::none;

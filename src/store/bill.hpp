@@ -34,6 +34,7 @@ enum class Purpose : std::uint8_t {
   refund,  // Takes back the charges, whose `seen` says when they were made.
   settle,  // Replaces each cost with the true one, if the hold's record is still there.
   reset,   // Removes the keys.
+  credit,  // Takes each cost off what its key has used, down to nothing.
 };
 
 // What a settle finds on the slot that decides a hold which spans several.
@@ -52,6 +53,7 @@ struct Charge {
   std::uint8_t group = 0;
   FailureMode on_store_error = FailureMode::allow;
 
+  bool peek = false;                      // It must fit, but is not charged.
   bool fixed_cost = false;                // The check's cost does not apply.
   bool from_always = false;               // Its policy is one of `always`.
   bool from_other_route = false;          // A route other than the request's own brings it too.
@@ -62,7 +64,7 @@ struct Charge {
   // Set by the store.
   bool counted = false;      // The store read this key, so the rest has a meaning.
   bool fits = false;         // This key's own verdict.
-  bool taken = false;        // It was charged, or would have been but for a dry run.
+  bool taken = false;        // It was charged, or would have been but for a dry run or a peek.
   bool starts = false;       // Likewise, this block was started.
   algorithms::State seen{};  // At the decision's time, before this charge.
 
@@ -82,7 +84,8 @@ struct Bill {
   std::string ticket;
   std::int64_t seal = 0;  // For that slot's part of a settle: a number that stands for all its costs.
   std::optional<Micros> max_delay;
-  std::optional<Instant> time;  // In place of the store's clock, for replays.
+  std::optional<Deadline> answer_by;  // The caller's, which may cut the store's timeout short.
+  std::optional<Instant> time;        // In place of the store's clock, for replays.
 
   Failure failure = Failure::none;
   std::optional<Deadline> decided_at;  // Set by a store whose answer takes time to arrive.

@@ -8,7 +8,7 @@ using algorithms::LogState;
 using algorithms::WindowState;
 
 void append_state(std::string& out, const algorithms::State& state) {
-  constexpr std::string_view letters = "bwclm";
+  constexpr std::string_view letters = "bwclmt";
   out += letters[state.index()];
   append_big_endian(out, unix_micros(time_of(state)), 7);
   if (const auto* bucket = std::get_if<BucketState>(&state)) {
@@ -28,6 +28,9 @@ void append_state(std::string& out, const algorithms::State& state) {
   } else if (const auto* mark = std::get_if<algorithms::MarkState>(&state)) {
     append_big_endian(out, mark->offences, 7);
     append_big_endian(out, unix_micros(mark->until), 7);
+  } else if (const auto* cell = std::get_if<algorithms::CellState>(&state)) {
+    append_big_endian(out, cell->ahead_ns / 1000, 7);
+    append_big_endian(out, cell->ahead_ns % 1000, 7);
   }
 }
 
@@ -50,6 +53,8 @@ std::optional<algorithms::State> read_state(ByteReader& bytes) {
     state = LogState{at, first, instant(), instant()};
   } else if (letter == "m") {
     state = algorithms::MarkState{at, first, instant()};
+  } else if (letter == "t" && first <= algorithms::max_drain_time.count()) {
+    state = algorithms::CellState{at, first * 1000 + bytes.big_endian(7) % 1000};
   }
   return bytes.overrun() ? std::nullopt : state;
 }

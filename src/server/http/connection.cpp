@@ -129,19 +129,22 @@ void Connection::append_persistence(std::string& out, bool must_close) {
   }
 }
 
-void Connection::finish_response(std::string_view json) {
+void Connection::finish_response(std::string_view body, std::string_view type) {
   if (client() != nullptr) {
     std::string& out = client()->output();
     append_persistence(out, false);
-    if (json.empty()) {
+    if (body.empty()) {
       out += "Content-Length: 0\r\n\r\n";
     } else {
-      out += "Content-Type: application/json\r\nContent-Length: ";
-      append_number(out, static_cast<std::int64_t>(json.size() + 1));
+      const std::string_view end = type == json_type ? "\n" : "";
+      out += "Content-Type: ";
+      out += type;
+      out += "\r\nContent-Length: ";
+      append_number(out, std::ssize(body) + std::ssize(end));
       out += "\r\n\r\n";
       if (parser_.head().method != "HEAD") {
-        out += json;
-        out += '\n';
+        out += body;
+        out += end;
       }
     }
   }

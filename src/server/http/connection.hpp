@@ -8,6 +8,7 @@
 namespace penstock::server::http {
 
 inline constexpr std::size_t max_body_bytes = 256 << 10;
+inline constexpr std::string_view json_type = "application/json";
 
 // Serves HTTP/1.1 requests one at a time and in order: keep-alive, pipelining, limits and timeouts.
 // A subclass answers them.
@@ -33,7 +34,8 @@ class Connection : public Peer {
 
   // A response is started, given header lines through the buffer that this returns, and finished.
   std::string& start_response(int status);
-  void finish_response(std::string_view json);
+  // JSON gets a line feed after it.
+  void finish_response(std::string_view body, std::string_view type = json_type);
 
   void respond_with(int status, const Error& error, std::string_view header_lines = {});
 

@@ -94,7 +94,25 @@ bool MemoryStore::Decision::attempt() {
     }
     return true;
   }
+  if (bill_.purpose == Purpose::credit) {
+    for (std::size_t i = 0; i < keys_.size(); ++i) {
+      credit_one(i, now);
+    }
+    return true;
+  }
   return bill_.purpose == Purpose::charge ? charge(now) : settle(now);
+}
+
+void MemoryStore::Decision::credit_one(std::size_t index, Instant now) {
+  const Charge& charge = bill_.charges[index];
+  if (Entry* const entry = found_[index].entry) {
+    const algorithms::State seen = entry->read(charge, now);
+    if (auto* log = std::get_if<Entry::Log>(&entry->held)) {
+      (*log)->credit(charge.cost, time_of(seen));
+    } else {
+      write(index, give_back(charge.rule, seen, charge.cost, time_of(seen)), 0);
+    }
+  }
 }
 
 bool MemoryStore::Decision::charge(Instant now) {

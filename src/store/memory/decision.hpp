@@ -31,6 +31,7 @@ class MemoryStore::Decision {
 
   void write(std::size_t index, const algorithms::State& next, std::int64_t cost);
   void settle_one(std::size_t index, const algorithms::MarkState& record);
+  void credit_one(std::size_t index, Instant now);
   void remove_entry(std::size_t index);
 
   // Gives up on what the enforced limits can do without. Returns whether there was any.

@@ -7,6 +7,7 @@ namespace penstock::store::memory {
 namespace {
 
 using algorithms::BucketState;
+using algorithms::CellState;
 using algorithms::CounterState;
 using algorithms::WindowState;
 
@@ -29,6 +30,9 @@ algorithms::State Entry::read(const Charge& charge, Instant now) const {
   if (const auto* mark = std::get_if<algorithms::MarkState>(&held)) {
     return advance(charge.rule, *mark, now);
   }
+  if (const auto* cell = std::get_if<CellState>(&held)) {
+    return advance(charge.rule, *cell, now);
+  }
   if (const auto* holds = std::get_if<Holds>(&held)) {
     return (*holds)->read(charge.rule, now);
   }
@@ -45,6 +49,8 @@ void Entry::write(const algorithms::Rule& rule, const algorithms::State& next, c
     held = Counter{.state = *counter, .window = rule.window};
   } else if (const auto* mark = std::get_if<algorithms::MarkState>(&next)) {
     held = *mark;
+  } else if (const auto* cell = std::get_if<CellState>(&next)) {
+    held = *cell;
   } else if (keeps_holds(rule.algorithm)) {
     if (!std::holds_alternative<Holds>(held)) {
       held = std::make_unique<algorithms::HoldSet>();
@@ -68,6 +74,8 @@ double Entry::used_share(Instant now) const {
   } else if (const auto* counter = std::get_if<Counter>(&held)) {
     const algorithms::Rule rule{.window = counter->window};
     left = ratio(load(rule, advance(rule, counter->state, now)), load(rule, counter->state));
+  } else if (const auto* cell = std::get_if<CellState>(&held)) {
+    left = ratio(advance({}, *cell, now).ahead_ns, cell->ahead_ns);
   } else if (const auto* log = std::get_if<Log>(&held)) {
     left = ratio((*log)->used_at(now), (*log)->used_at((*log)->entries().back().at));
   }

@@ -19,7 +19,7 @@ struct Entry {
   using Log = std::unique_ptr<algorithms::SlidingLog>;
   using Holds = std::unique_ptr<algorithms::HoldSet>;
   using Held = std::variant<algorithms::BucketState, algorithms::WindowState, Counter, Log,
-                            algorithms::MarkState, Holds>;
+                            algorithms::MarkState, Holds, algorithms::CellState>;
 
   static constexpr std::uint32_t full = (1U << 20) - 1;
   static constexpr std::uint64_t latest_ms = (std::uint64_t{1} << 44) - 1;

@@ -61,6 +61,8 @@ void append_entry(std::string& out, const Owner& owner, const Entry& entry) {
     append_big_endian(out, counter->window.count(), 6);
   } else if (const auto* mark = std::get_if<algorithms::MarkState>(&entry.held)) {
     append_state(out, *mark);
+  } else if (const auto* cell = std::get_if<algorithms::CellState>(&entry.held)) {
+    append_state(out, *cell);
   } else if (const auto* holds = std::get_if<Entry::Holds>(&entry.held)) {
     out += 'H';
     append_big_endian(out, std::ssize((*holds)->costs()), 4);
@@ -110,6 +112,8 @@ bool read_held(ByteReader& bytes, Entry::Held& held) {
     held = *window;
   } else if (const auto* mark = std::get_if<algorithms::MarkState>(&state)) {
     held = *mark;
+  } else if (const auto* cell = std::get_if<algorithms::CellState>(&state)) {
+    held = *cell;
   } else if (const auto* counter = std::get_if<algorithms::CounterState>(&state)) {
     const Micros length{bytes.big_endian(6)};
     held = Entry::Counter{.state = *counter, .window = length};

@@ -1,4 +1,4 @@
--- Changes what was charged earlier: a refund, the settling of a hold, or a reset.
+-- Changes what was charged earlier: a refund, the settling of a hold, a reset or a credit.
 --
 -- ARGV[1]  the header, with the purpose in place of the number of shapes; then for each key its limit,
 --          its place in KEYS, the place of its hold's record, the true cost, the load at which debt stops
@@ -8,7 +8,7 @@
 -- A hold that spans cluster slots is settled on one of them first. Its record there stays, sealed with a
 -- number that stands for the costs, so that only a settle with the same costs goes on to the other slots.
 
-local REFUND, SETTLE = 1, 2
+local REFUND, RESET, CREDIT = 1, 3, 4
 local UNCHANGED, AMENDED, SEALED_ALIKE, SEALED_OTHERWISE = '\0', '\1', '\2', '\3'
 local status = UNCHANGED
 local purpose = shape_count
@@ -38,22 +38,32 @@ local function write(limit, cost)
   end
 end
 
+---The index, from 0, of a log's first entry at or after `low` that does not pass `test`; or its length.
+---@param key string
+---@param low integer
+---@param test fun(at: integer, total: integer): boolean
+---@return integer, integer That, and the length.
+local function first_failing(key, low, test)
+  local length = call('LLEN', key)
+  local high = length
+  while low < high do
+    local middle = floor((low + high) / 2)
+    if test(unpack_from(ENTRY_FORMAT, call('LINDEX', key, string.format('%d', middle)))) then
+      low = middle + 1
+    else
+      high = middle
+    end
+  end
+  return low, length
+end
+
 ---Lowers the first entry that is not older than the charge, and with it the totals of all later ones.
 ---@param limit Limit
 ---@param amount integer
 ---@param charged_at integer
 local function give_back_to_log(limit, amount, charged_at)
   local key = KEYS[limit.index]
-  local length = call('LLEN', key)
-  local low, high = 1, length -- Indexes from 0; the first entry is no charge.
-  while low < high do
-    local middle = floor((low + high) / 2)
-    if unpack_from(ENTRY_FORMAT, call('LINDEX', key, string.format('%d', middle))) < charged_at then
-      low = middle + 1
-    else
-      high = middle
-    end
-  end
+  local low, length = first_failing(key, 1, function(at) return at < charged_at end) -- Entry 0 is no charge.
   if low >= length or limit.at - charged_at >= limit.window_us then
     return
   end
@@ -96,6 +106,23 @@ local function give_back(limit, amount, charged_at)
     limit.b = math.max(limit.b - amount, 0)
   end
   write(limit, 0)
+end
+
+---Takes the cost off what a limit that has been examined has used. A log loses its newest entries.
+---@param limit Limit
+local function credit(limit)
+  local key, used = KEYS[limit.index], limit.capacity - limit.spare
+  if limit.kind == CELL then
+    return values[limit.index] and write(limit, -1)
+  elseif limit.kind ~= LOG then
+    return give_back(limit, limit.cost, limit.at)
+  elseif used > 0 then
+    local before, kept = limit.a - used, math.max(used - limit.cost, 0)
+    local last = first_failing(key, limit.b, function(_, total) return (total - before) % TOTAL_WRAP < kept end)
+    call('LTRIM', key, '0', string.format('%d', last))
+    local at = unpack_from(ENTRY_FORMAT, call('LINDEX', key, '-1'))
+    call('LSET', key, '-1', pack(ENTRY_FORMAT, at, (before + kept) % TOTAL_WRAP))
+  end
 end
 
 ---Works on the state as it was stored, and returns only what has not drained since. In doubt it returns less.
@@ -146,14 +173,16 @@ local function opened_at(limit)
   end
 end
 
-if purpose ~= REFUND and purpose ~= SETTLE then
+if purpose == RESET then
   return {clock_us, call('DEL', unpack(KEYS)) > 0 and AMENDED or UNCHANGED}
 end
 
 -- Everything is read before anything is written. A damaged key has nothing to amend.
 for _, limit in ipairs(limits) do
   if purpose == REFUND then
-    limit.charged_at = select(2, unpack_from('>BI7', limit.before))
+    limit.charged_at = not limit.peeks and select(2, unpack_from('>BI7', limit.before))
+  elseif purpose == CREDIT then
+    limit.charged_at = now
   else
     limit.charged_at = opened_at(limit)
   end
@@ -184,6 +213,8 @@ for _, limit in ipairs(limits) do
   if limit.charged_at and kind ~= HOLD and kind ~= BLOCK then
     if kind == SLOTS or kind == HELD then
       pcall_redis('ZREM', KEYS[limit.index], hold_member(limit))
+    elseif purpose == CREDIT then
+      credit(limit)
     elseif extra > 0 then
       -- With no room for more, a slower rule must not stretch the debt that is there.
       extra = math.min(extra, limit.ceiling - (limit.capacity - limit.spare))

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "algorithms/settle.hpp"
+#include "base/text.hpp"
 #include "store/redis/link.hpp"
 #include "store/redis/scripts.hpp"
 #include "store/state_codec.hpp"
@@ -31,18 +32,19 @@ constexpr char mode_follows = 2;
 
 // The kind of key in a request, and the index in State of what comes back.
 char letter_of(Algorithm algorithm) {
-  return std::string_view("bwlcbshkm")[static_cast<std::size_t>(algorithm)];
+  return std::string_view("bwlcbshkmt")[static_cast<std::size_t>(algorithm)];
 }
 
 std::size_t state_index_of(Algorithm algorithm) {
-  constexpr std::array<std::size_t, 9> indexes{0, 1, 3, 2, 0, 3, 3, 4, 4};
+  constexpr std::array<std::size_t, 10> indexes{0, 1, 3, 2, 0, 3, 3, 4, 4, 5};
   return indexes.at(static_cast<std::size_t>(algorithm));
 }
 
 bool same_shape(const Bill& a, const Bill& b, std::uint8_t group) {
   const auto alike = [&](const Charge& x, const Charge& y) {
-    return x.group == y.group && (x.group != group || (x.cost == y.cost && x.rule == y.rule &&
-                                                       x.block_steps.data() == y.block_steps.data()));
+    return x.group == y.group &&
+           (x.group != group || (x.cost == y.cost && x.peek == y.peek && x.rule == y.rule &&
+                                 x.block_steps.data() == y.block_steps.data()));
   };
   return a.dry_run == b.dry_run && a.hold_id == b.hold_id && a.max_delay == b.max_delay &&
          std::ranges::equal(a.charges, b.charges, alike);
@@ -67,8 +69,12 @@ void append_limit(std::string& out, const Bill& bill, const Charge& charge, Inst
   } else if (keeps_holds(rule.algorithm) && bill.holding) {
     extra = {static_cast<std::int64_t>(bill.hold_id.low >> 16),
              static_cast<std::int64_t>(bill.hold_id.high >> 16)};
+  } else if (rule.algorithm == Algorithm::cell) {
+    const std::int64_t span_ns = cell_span_ns(rule, charge.cost);
+    const std::int64_t slack_ns = cell_span_ns(rule, std::max<std::int64_t>(rule.capacity - charge.cost, 0));
+    extra = {span_ns / 1000, span_ns % 1000, slack_ns / 1000, slack_ns % 1000};
   }
-  out += letter_of(rule.algorithm);
+  out += charge.peek ? to_upper(letter_of(rule.algorithm)) : letter_of(rule.algorithm);
   append_big_endian(out, charge.cost, 5);
   append_big_endian(out, rule.capacity, 5);
   append_big_endian(out, rule.algorithm == Algorithm::block ? std::ssize(charge.block_steps) : rule.count, 5);
@@ -193,8 +199,9 @@ bool Call::add(const Task& task) {
   tasks_.push_back(task);
   next_task_.push_back(0);
   const bool shareable =
-      last_group == 0 && !bill.dry_run &&
-      std::ranges::all_of(bill.charges, [](const Charge& charge) { return is_rate(charge.rule.algorithm); });
+      last_group == 0 && !bill.dry_run && std::ranges::all_of(bill.charges, [](const Charge& charge) {
+        return is_rate(charge.rule.algorithm) && !charge.peek;
+      });
   if (shareable && keys_.size() == known_keys && join(bill, std::span(keys).first(bill.charges.size()))) {
     return true;
   }

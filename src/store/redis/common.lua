@@ -9,6 +9,7 @@ local floor, ceil, byte = math.floor, math.ceil, string.byte
 local BUCKET, BUCKET_FORMAT, BUCKET_SIZE = 98, '>BI7I7I6I5', 26 -- at, whole, part, drain
 local WINDOW, COUNTER, PAIR_FORMAT, PAIR_SIZE = 119, 99, '>BI7I7I7', 22 -- at, used, end; at, current, previous
 local MARK = 109 -- In the pair format: at, offences, end
+local CELL = 116 -- In the pair format: at, and the microseconds and nanoseconds until it is empty
 local LOG, SUMMARY_FORMAT = 108, '>BI7I7I7I7' -- Only in replies: at, used, rises at, fits at
 local SLOTS, HELD, BLOCK, HOLD = 115, 104, 107, 109 -- The other kinds of key in a request.
 -- A log is a list of entries (time, running total). The first only carries the total before the rest.

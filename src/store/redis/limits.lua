@@ -3,7 +3,7 @@
 
 local DAMAGED, WRITE_REFUSED, OFF_CALENDAR = 251, 252, 253
 local ABSENT = '\0'
-local REPLAY_TTL_US = 86400000000
+local REPLAY_TTL_US, LONGEST_DRAIN_US = 86400000000, 36525 * 86400000000
 local MAX_DEBT, MAX_SUMMED_HOLDS = 4000000000000, 1000
 
 local request = ARGV[1]
@@ -111,23 +111,30 @@ local function charge_bucket(limit, cost)
     limit.at - ttl_base + (whole * limit.window_us + part) / count
 end
 
+---A value in the pair format, with the later of its time and now. Nothing, if it is damaged.
+---@param value string|false
+---@param kind integer
+---@return integer?, integer?, integer?, integer? The time of the decision, its two numbers, and its own time.
+local function read_pair(value, kind)
+  if not value then
+    return now, 0, 0, now
+  elseif #value == PAIR_SIZE then
+    local letter, at, first, second = unpack_from(PAIR_FORMAT, value)
+    if letter == kind and at <= LATEST_US then
+      return now > at and now or at, first, second, at
+    end
+  end
+end
+
 ---@param limit Limit
 ---@param index integer
 ---@return integer?, string|integer
 local function examine_window(limit, index)
   local value = values[index]
-  local at, used, ends_at = now, 0, 0
-  if value then
-    if #value ~= PAIR_SIZE then
-      return nil, DAMAGED
-    end
-    local letter
-    letter, at, used, ends_at = unpack_from(PAIR_FORMAT, value)
-    if letter ~= WINDOW or at > LATEST_US or used > LARGEST_COUNT or ends_at <= at
-      or ends_at - at > 2 * limit.window_us then
-      return nil, DAMAGED
-    end
-    at = now > at and now or at
+  local at, used, ends_at, stored_at = read_pair(value, WINDOW)
+  if not at or used > LARGEST_COUNT
+    or value and (ends_at <= stored_at or ends_at - stored_at > 2 * limit.window_us) then
+    return nil, DAMAGED
   end
   if at >= ends_at then
     used = 0
@@ -155,27 +162,19 @@ end
 ---@return integer?, string|integer
 local function examine_counter(limit, index)
   local value, window_us = values[index], limit.window_us
-  local at, current, previous, weight = now, 0, 0, 0
-  if value then
-    if #value ~= PAIR_SIZE then
-      return nil, DAMAGED
-    end
-    local letter
-    letter, at, current, previous = unpack_from(PAIR_FORMAT, value)
-    if letter ~= COUNTER or at > LATEST_US or current > LARGEST_COUNT or previous > LARGEST_COUNT then
-      return nil, DAMAGED
-    end
-    local ends_at = window_start(at, window_us) + window_us
-    at = now > at and now or at
-    if at >= ends_at then
-      ends_at = ends_at + window_us
-      current, previous = 0, at < ends_at and current or 0
-    end
-    if previous > 0 then
-      local rest
-      weight, rest = multiply_divide(previous, ends_at - at, window_us)
-      weight = rest > 0 and weight + 1 or weight
-    end
+  local at, current, previous, stored_at = read_pair(value, COUNTER)
+  if not at or current > LARGEST_COUNT or previous > LARGEST_COUNT then
+    return nil, DAMAGED
+  end
+  local weight, ends_at = 0, window_start(stored_at, window_us) + window_us
+  if at >= ends_at then
+    ends_at = ends_at + window_us
+    current, previous = 0, at < ends_at and current or 0
+  end
+  if previous > 0 then
+    local rest
+    weight, rest = multiply_divide(previous, ends_at - at, window_us)
+    weight = rest > 0 and weight + 1 or weight
   end
   limit.at, limit.a, limit.b, limit.spare = at, current, previous, limit.capacity - current - weight
   return limit.spare / limit.cost, value or ABSENT
@@ -187,6 +186,39 @@ end
 local function charge_counter(limit, cost)
   return pack(PAIR_FORMAT, COUNTER, limit.at, limit.a + cost, limit.b),
     window_start(limit.at, limit.window_us) + 2 * limit.window_us - ttl_base
+end
+
+---It admits one repeat at a time. x1 and x2 are what the cost adds, and x3 and x4 the highest level that leaves
+---room for it, each as microseconds and nanoseconds.
+---@param limit Limit
+---@param index integer
+---@return integer?, string|integer
+local function examine_cell(limit, index)
+  local value = values[index]
+  local at, ahead_us, ahead_ns, stored_at = read_pair(value, CELL)
+  if not at or ahead_us > LONGEST_DRAIN_US or ahead_ns > 999 then
+    return nil, DAMAGED
+  end
+  ahead_us = ahead_us - (at - stored_at)
+  if ahead_us < 0 then
+    ahead_us, ahead_ns = 0, 0
+  end
+  limit.at, limit.a, limit.b = at, ahead_us, ahead_ns
+  local fits = limit.cost <= limit.capacity and (ahead_us < limit.x3 or ahead_us == limit.x3 and ahead_ns <= limit.x4)
+  return fits and 1 or 0, value or ABSENT
+end
+
+---@param limit Limit
+---@param cost integer Only its sign counts.
+---@return string, number
+local function charge_cell(limit, cost)
+  local sign = cost < 0 and -1 or 1
+  local ahead_ns = limit.b + sign * limit.x2
+  local ahead_us = limit.a + sign * limit.x1 + floor(ahead_ns / 1000)
+  if ahead_us < 0 then
+    ahead_us, ahead_ns = 0, 0
+  end
+  return pack(PAIR_FORMAT, CELL, limit.at, ahead_us, ahead_ns % 1000), limit.at - ttl_base + ahead_us
 end
 
 ---Reads a log by doubling steps from its oldest entry, so the cost follows the entries that have left,
@@ -303,17 +335,9 @@ end
 ---@return integer?, string|integer
 local function examine_mark(limit, index)
   local value = values[index]
-  local at, offences, ends_at = now, 0, 0
-  if value then
-    if #value ~= PAIR_SIZE then
-      return nil, DAMAGED
-    end
-    local letter
-    letter, at, offences, ends_at = unpack_from(PAIR_FORMAT, value)
-    if letter ~= MARK or at > LATEST_US or offences > 255 or ends_at > 2 ^ 53 then
-      return nil, DAMAGED
-    end
-    at = now > at and now or at
+  local at, offences, ends_at = read_pair(value, MARK)
+  if not at or offences > 255 or ends_at > 2 ^ 53 then
+    return nil, DAMAGED
   end
   limit.at, limit.a, limit.b = at, offences, ends_at
   return at < ends_at and 0 or 1, value or ABSENT
@@ -394,8 +418,10 @@ end
 
 -- A string key has a charger, which returns its next value; the others have a writer. A block has neither.
 local examiners = {[BUCKET] = examine_bucket, [WINDOW] = examine_window, [COUNTER] = examine_counter,
-  [LOG] = examine_log, [SLOTS] = examine_slots, [HELD] = examine_held, [BLOCK] = examine_mark, [HOLD] = examine_mark}
-local chargers = {[BUCKET] = charge_bucket, [WINDOW] = charge_window, [COUNTER] = charge_counter, [HOLD] = charge_hold}
+  [LOG] = examine_log, [SLOTS] = examine_slots, [HELD] = examine_held, [BLOCK] = examine_mark, [HOLD] = examine_mark,
+  [CELL] = examine_cell}
+local chargers = {[BUCKET] = charge_bucket, [WINDOW] = charge_window, [COUNTER] = charge_counter, [HOLD] = charge_hold,
+  [CELL] = charge_cell}
 local writers = {[LOG] = write_log, [SLOTS] = write_holds, [HELD] = write_holds}
 
 ---Reads the next limit of the request.
@@ -407,6 +433,10 @@ local function read_limit()
   local limit = {kind = kind, examine = examiners[kind], charge = chargers[kind], write = writers[kind], cost = cost,
     capacity = capacity, count = count, window_us = window_us, x1 = x1, x2 = x2, x3 = x3, x4 = x4, at = 0, a = 0,
     b = 0, spare = 0, drain = 0, index = 0}
+  if kind < 97 then -- A capital letter: it must fit, but is not charged.
+    kind = kind + 32
+    limit.kind, limit.examine, limit.peeks = kind, examiners[kind], true
+  end
   if kind == BLOCK then
     limit.steps = {}
     for step = 1, count do

@@ -56,7 +56,9 @@ RedisStore::~RedisStore() = default;
 
 bool RedisStore::submit(Bill& bill) {
   const Deadline now = Monotonic::now();
-  return refusals_.answer(bill, now) || !router_->send(bill, now + context_.options.timeout);
+  return refusals_.answer(bill, now) ||
+         !router_->send(bill,
+                        std::min(now + context_.options.timeout, bill.answer_by.value_or(Deadline::max())));
 }
 
 void RedisStore::follow(Replica replica) {

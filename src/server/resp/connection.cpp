@@ -1,0 +1,254 @@
+#include "server/resp/connection.hpp"
+
+#include <list>
+#include <utility>
+
+#include "base/text.hpp"
+#include "server/resp/manners.hpp"
+#include "server/resp/throttle.hpp"
+
+namespace penstock::server::resp {
+namespace {
+
+constexpr std::size_t max_in_flight = 128;
+constexpr std::size_t max_transaction_bytes = 1 << 20;
+
+// Commands go to the store together, and their replies leave in the order in which they came.
+class RespConnection final : public Peer {
+ public:
+  RespConnection(Site& site, Arrival arrival)
+      : Peer(site, std::move(arrival), max_command_bytes),
+        manners_(site.config().server.resp.token),
+        server_(site.loop(), [this] { serve(); }) {}
+
+ private:
+  enum class Work : std::uint8_t { throttle, credit, removal, last_removal };
+
+  struct Task {
+    engine::Job job;
+    Work work = Work::throttle;
+    std::int64_t quantity = 0;
+    bool done = false;
+    std::string later_replies;  // To the command after it, if that needed no store.
+  };
+
+  struct Transaction {
+    std::string commands;
+    std::size_t count = 0;
+    bool too_large = false;
+  };
+
+  void serve() override {
+    if (phase() >= Phase::closing) {
+      flush();
+      return;
+    }
+    while (!tasks_.empty() && tasks_.front().done) {
+      finish(tasks_.front(), client() != nullptr ? client()->output() : tasks_.front().later_replies);
+      spare_.splice(spare_.end(), tasks_, tasks_.begin());
+    }
+    bool served = false;
+    bool starved = false;
+    while (client() != nullptr && !quitting_ && has_room() && !starved) {
+      starved = !serve_next();
+      served = served || !starved;
+    }
+    choose_phase(served, starved);
+  }
+
+  // Nothing follows a DEL that is on its way, since a remembered refusal would overtake it.
+  bool has_room() {
+    if (client()->unsent() >= max_unsent) {
+      client()->flush();
+    }
+    return client()->unsent() < max_unsent &&
+           (tasks_.empty() ||
+            (amendments_ == 0 && tasks_.size() < max_in_flight && tasks_.back().later_replies.empty()));
+  }
+
+  void choose_phase(bool served, bool starved) {
+    if (!tasks_.empty()) {
+      enter(Phase::answering);
+    } else if (client() == nullptr) {
+      enter(Phase::closing);
+      close();
+    } else if (quitting_ || (starved && (client()->ended() || (site().draining() && !is_in_mid_command())))) {
+      enter(Phase::closing);
+    } else if (const Phase next = is_in_mid_command() ? Phase::receiving : Phase::idle;
+               served || next != phase()) {
+      enter(next);
+    }
+    flush();
+  }
+
+  [[nodiscard]] bool is_in_mid_command() const { return !client()->input().empty() || transaction_; }
+
+  std::string& out() { return tasks_.empty() ? client()->output() : tasks_.back().later_replies; }
+
+  void quit_with(std::string_view error) {
+    append_error(out(), error);
+    quitting_ = true;
+  }
+
+  // Returns whether there was a whole command.
+  bool serve_next() {
+    const bool executing = executed_ < executing_.size();
+    const std::string_view input =
+        executing ? std::string_view(executing_).substr(executed_) : client()->input();
+    const Parsed parsed = parse_command(input, words_);
+    if (!parsed.fault.empty()) {
+      quit_with("ERR Protocol error: " + std::string(parsed.fault));
+    } else if (parsed.size > 0 && over_capacity()) {
+      quit_with("ERR max number of clients reached: " + std::string(too_many_connections));
+    } else if (parsed.size > 0) {
+      executing ? static_cast<void>(executed_ += parsed.size) : client()->consume(parsed.size);
+      if (!words_.empty()) {
+        dispatch(input.substr(0, parsed.size));
+      }
+    }
+    return parsed.size > 0;
+  }
+
+  [[nodiscard]] bool is(std::string_view command) const {
+    return equal_ignoring_case(words_.front(), command);
+  }
+
+  void dispatch(std::string_view bytes) {
+    const bool free = manners_.authenticated() && !transaction_;
+    if (free && is("CL.THROTTLE")) {
+      throttle();
+    } else if (is("POST") || is("Host:")) {
+      quit_with(
+          "ERR this port speaks Redis's protocol, not HTTP");  // A web page could send commands in a body.
+    } else if (is("QUIT")) {
+      out() += "+OK\r\n";
+      quitting_ = true;
+    } else if (manners_.authenticated() && (transaction_ || is("MULTI") || is("EXEC") || is("DISCARD"))) {
+      transact(bytes);
+    } else if (free && (is("DEL") || is("UNLINK"))) {
+      remove();
+    } else {
+      manners_.answer(words_, out());
+    }
+  }
+
+  // Clients wrap a pipeline in MULTI by default. Its commands run in order, but others' may come between.
+  void transact(std::string_view bytes) {
+    if (is("MULTI") && !transaction_) {
+      transaction_.emplace();
+      out() += "+OK\r\n";
+    } else if (!transaction_ || is("MULTI")) {
+      append_error(out(), transaction_ ? "ERR MULTI calls can not be nested" : "ERR there has been no MULTI");
+    } else if (is("DISCARD")) {
+      transaction_.reset();
+      out() += "+OK\r\n";
+    } else if (!is("EXEC")) {
+      transaction_->too_large |= transaction_->commands.size() + bytes.size() > max_transaction_bytes;
+      transaction_->commands += transaction_->too_large ? "" : bytes;
+      ++transaction_->count;
+      out() += transaction_->too_large ? "-ERR the transaction is over 1 MiB\r\n" : "+QUEUED\r\n";
+    } else if (transaction_->too_large) {
+      transaction_.reset();
+      append_error(out(), "EXECABORT Transaction discarded because of previous errors.");
+    } else {
+      append_array(out(), transaction_->count);
+      executing_ = std::move(transaction_->commands);
+      executed_ = 0;
+      transaction_.reset();
+    }
+  }
+
+  void throttle() {
+    Result<Throttle> throttle = read_throttle(words_);
+    if (!throttle) {
+      append_error(out(), throttle.error().message);
+      return;
+    }
+    if (throttle->quantity < 0) {
+      start(Work::credit, words_[1], *throttle);
+      throttle->quantity = 0;
+    }
+    start(Work::throttle, words_[1], *throttle);
+  }
+
+  void remove() {
+    if (words_.size() == 1) {
+      append_arity_error(out(), words_.front());
+    }
+    for (std::size_t i = 1; i < words_.size(); ++i) {
+      start(i + 1 == words_.size() ? Work::last_removal : Work::removal, words_[i], {});
+    }
+  }
+
+  void start(Work work, std::string_view key, const Throttle& throttle) {
+    if (spare_.empty()) {
+      Task& added = spare_.emplace_back();
+      added.job.on_decided = [this, &added] {
+        added.done = true;
+        server_.soon();
+      };
+    }
+    Task& task = spare_.front();
+    task.work = work;
+    task.quantity = throttle.quantity;
+    write_bill(task.job.bill, site().policies(), manners_.database(), key, throttle);
+    if (work >= Work::removal) {
+      task.job.bill.purpose = store::Purpose::reset;
+    }
+    amendments_ += work == Work::throttle ? 0 : 1;
+    task.done = work == Work::throttle ? site().worker().decide(task.job) : site().worker().amend(task.job);
+    if (task.done && tasks_.empty()) {
+      finish(task, client()->output());
+    } else {
+      tasks_.splice(tasks_.end(), spare_, spare_.begin());
+    }
+  }
+
+  void finish(Task& task, std::string& replies) {
+    const store::Bill& bill = task.job.bill;
+    if (task.work != Work::throttle) {
+      --amendments_;
+      removed_ += bill.amended && task.work != Work::credit ? 1 : 0;
+      unconfirmed_ = unconfirmed_ || bill.failure != store::Failure::none;
+    }
+    if (task.work == Work::throttle || task.work == Work::last_removal) {
+      if (std::exchange(unconfirmed_, false)) {
+        append_error(replies, "ERR the store did not confirm this, and may or may not have done it");
+      } else if (task.work == Work::throttle) {
+        append_reply(replies, task.job, task.quantity);
+      } else {
+        append_integer(replies, removed_);
+      }
+      removed_ = 0;
+    }
+    if (!task.later_replies.empty()) {
+      replies += std::exchange(task.later_replies, {});
+    }
+  }
+
+  void on_late() override {
+    quit_with("ERR the command did not arrive within server.request_timeout");
+    choose_phase(false, false);
+  }
+
+  Manners manners_;
+  Words words_;
+  std::list<Task> tasks_;  // Oldest first.
+  std::list<Task> spare_;
+  std::optional<Transaction> transaction_;
+  std::string executing_;  // The commands of the last EXEC, which go before any further input.
+  std::size_t executed_ = 0;
+  std::size_t amendments_ = 0;  // Among the tasks.
+  std::int64_t removed_ = 0;    // By the DEL in hand.
+  bool unconfirmed_ = false;
+  bool quitting_ = false;
+  net::Timer server_;
+};
+
+}  // namespace
+
+std::unique_ptr<Connection> make_connection(Site& site, Arrival arrival) {
+  return std::make_unique<RespConnection>(site, std::move(arrival));
+}
+
+}  // namespace penstock::server::resp
