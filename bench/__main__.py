@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from . import auth, machine, outage, overrides, php, proxy, redis_cost, refused
+from . import auth, grpc, machine, outage, overrides, php, proxy, redis_cost, refused, resp
 from .method import Plan, WrongAnswer
 
 BENCHMARKS: dict[str, Callable[[Plan], None]] = {
@@ -17,6 +17,8 @@ BENCHMARKS: dict[str, Callable[[Plan], None]] = {
     "outage": outage.run,
     "refused": refused.run,
     "php": php.run,
+    "grpc": grpc.run,
+    "resp": resp.run,
 }
 
 

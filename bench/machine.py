@@ -54,5 +54,6 @@ def describe() -> str:
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return (f"{model[1] if model else os.uname().machine}, {len(CORES)} cores. "
             f"Penstock {version(PROGRAM, '--version')}, nginx {version(program('nginx'), '-v')}, "
-            f"Redis {version(program('redis-server'), '--version')}, wrk {version(program('wrk'), '-v')}."
+            f"Redis {version(program('redis-server'), '--version')}, wrk {version(program('wrk'), '-v')}, "
+            f"h2load {version(program('h2load'), '--version')}."
             + (" With one core, the servers share it with the load generator." if len(CORES) == 1 else ""))

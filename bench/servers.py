@@ -28,6 +28,12 @@ def start_penstock(folder: Path, core: int, limits: Mapping[str, Any], *flags: s
         return Penstock(folder, policy, "--threads", "1", *flags)
 
 
+def start_bare_penstock(folder: Path, core: int, *flags: str) -> Penstock:
+    """With no policy file, so on the memory store."""
+    with pinned(core):
+        return Penstock(folder, None, "--threads", "1", *flags)
+
+
 def patient_store(url: str) -> dict[str, str]:
     """For a load that saturates the cores, where waiting for one would pass the default timeout."""
     return {"url": url, "timeout": "5s"}
