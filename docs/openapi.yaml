@@ -82,6 +82,31 @@ paths:
             X-Penstock-Status: {description: The real status., required: true, schema: {type: string}}
             X-Penstock-Error: {description: The error's code., required: true, schema: {type: string}}
         default: *other
+  /json:
+    post:
+      operationId: shouldRateLimit
+      tags: [api]
+      summary: Envoy's ShouldRateLimit, in proto3 JSON
+      security: *api-access
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/EnvoyRequest"}}}}
+      responses:
+        "200":
+          description: OK.
+          content: &envoy {application/json: {schema: {$ref: "#/components/schemas/EnvoyResponse"}}}
+        "400": *bad
+        "401": *unauthorized
+        "429": {description: OVER_LIMIT., content: *envoy}
+        default: *other
+  /healthcheck:
+    get:
+      operationId: envoyHealth
+      tags: [api]
+      summary: Health, as Envoy's rate limit service reports it
+      security: []
+      responses:
+        "200": {description: Serving., content: {text/plain: {schema: {const: OK}}}}
+        "500": {description: Draining., content: {text/plain: {schema: {const: draining}}}}
+        default: *other
   /healthz:
     servers: [*api, &admin {url: "http://127.0.0.1:9080", description: admin}]
     get:
@@ -233,6 +258,67 @@ components:
       examples: [{tenant: acme}]
     Duration: {type: [string, "null"], examples: [10min]}
     Time: {type: [string, "null"], format: date-time, pattern: "^[0-9-]{10}T[0-9:]{8}Z$"}
+
+    EnvoyPair:
+      type: object
+      additionalProperties: false
+      required: [key]
+      properties: {key: {type: string, minLength: 1}, value: {type: string}}
+    EnvoyCount: {type: [integer, string], minimum: 0, pattern: "^[0-9]+$"}
+    EnvoyRequest:
+      type: object
+      additionalProperties: false
+      required: [domain, descriptors]
+      properties:
+        domain: {type: string, minLength: 1}
+        hitsAddend: &envoy-count {$ref: "#/components/schemas/EnvoyCount"}
+        hits_addend: *envoy-count
+        descriptors:
+          type: array
+          minItems: 1
+          maxItems: 256
+          items:
+            type: object
+            additionalProperties: false
+            required: [entries]
+            properties:
+              entries:
+                {type: array, minItems: 1, maxItems: 64, items: &envoy-pair {$ref: "#/components/schemas/EnvoyPair"}}
+              limit:
+                type: object
+                additionalProperties: false
+                required: [unit]
+                properties:
+                  requestsPerUnit: *envoy-count
+                  requests_per_unit: *envoy-count
+                  unit: &envoy-unit {enum: [SECOND, MINUTE, HOUR, DAY, WEEK, MONTH, YEAR]}
+              hitsAddend: *envoy-count
+              hits_addend: *envoy-count
+              isNegativeHits: {type: boolean}
+              is_negative_hits: {type: boolean}
+    EnvoyResponse:
+      type: object
+      description: Fields that are zero are left out.
+      additionalProperties: false
+      required: [overallCode, statuses]
+      properties:
+        overallCode: &envoy-code {enum: [OK, OVER_LIMIT]}
+        statuses:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            required: [code]
+            properties:
+              code: *envoy-code
+              currentLimit:
+                type: object
+                additionalProperties: false
+                properties: {requestsPerUnit: {type: integer}, unit: *envoy-unit, name: {type: string}}
+              limitRemaining: {type: integer}
+              durationUntilReset: {type: string, pattern: "^[0-9]+s$"}
+        responseHeadersToAdd: {type: array, items: *envoy-pair}
+        rawBody: {type: string, contentEncoding: base64}
 
     Check:
       type: object

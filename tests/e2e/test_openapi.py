@@ -7,6 +7,7 @@ import jsonschema
 import pytest
 import yaml
 
+from parts import envoy
 from parts.process import ROOT
 from parts.redis_server import RedisServer
 
@@ -27,7 +28,8 @@ ACME = {"attributes": {"tenant": "acme"}}
 CHECK = {"policies": ["api"], **ACME}
 FORWARDED = {"X-Forwarded-Method": "GET", "X-Forwarded-Uri": "/", "X-Forwarded-For": "203.0.113.7"}
 BODIES = {"/v1/check": CHECK, "/v1/overrides": {**ACME, "policy": "api", "limits": "unlimited"},
-          "/v1/overrides/remove": {**ACME, "policy": "api"}, "/v1/settle": {"ticket": "none"}}
+          "/v1/overrides/remove": {**ACME, "policy": "api"}, "/v1/settle": {"ticket": "none"},
+          "/json": envoy.request("ip=203.0.113.9", domain="site")}
 
 
 def resolve(node):
@@ -76,7 +78,10 @@ class Audit:
         if "content" not in response:
             assert answer == b""
             return None
-        assert fields.get_content_type() == "application/json"
+        assert fields.get_content_type() in response["content"]
+        if fields.get_content_type() == "text/plain":
+            jsonschema.validate(answer.decode(), response["content"]["text/plain"]["schema"])
+            return None
         validator(response).validate(json.loads(answer))
         return json.loads(answer)
 
@@ -97,8 +102,12 @@ def test_the_schemas_are_sound_and_strict():
 
 def test_every_operation(serve):
     call = Audit(serve(POLICY))
-    for line in ("api GET /healthz", "admin GET /healthz", "admin GET /readyz"):
+    for line in ("api GET /healthz", "admin GET /healthz", "admin GET /readyz", "api GET /healthcheck"):
         call(line)
+    for status in (200, 429):
+        call("api POST /json", BODIES["/json"], status)
+    override = envoy.descriptor("a=b", -1, limit={"requests_per_unit": 2, "unit": "WEEK"})
+    call("api POST /json", envoy.request(override, domain="site", hitsAddend="2"))
 
     ticket = call("api POST /v1/check", {**CHECK, "policies": ["api", "trial"], "hold": "5min", "cost": 2})["ticket"]
     assert [call("api POST /v1/settle", {"ticket": ticket, "cost": 5})["settled"] for _ in range(2)] == [True, False]
