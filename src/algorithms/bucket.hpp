@@ -28,7 +28,7 @@ constexpr BucketState advance(const Rule& rule, BucketState state, Instant now) 
   if (level <= 0) {
     return {.at = now, .drain = state.drain};
   }
-  const auto whole = static_cast<std::int64_t>(level / rule.window.count());
+  const std::int64_t whole = divide_down(level, rule.window.count());
   const auto part = static_cast<std::int64_t>(level - Wide{whole} * rule.window.count());
   return {.at = now, .whole = whole, .part = part, .drain = state.drain};
 }

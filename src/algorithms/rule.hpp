@@ -67,9 +67,14 @@ struct Rule {
   friend bool operator==(const Rule&, const Rule&) = default;
 };
 
-// Requires numerator >= 0 and denominator > 0.
+// These two require numerator >= 0 and denominator > 0. Most numerators fit the processor's own division.
+constexpr std::int64_t divide_down(Wide numerator, std::int64_t denominator) {
+  return numerator <= INT64_MAX ? static_cast<std::int64_t>(numerator) / denominator
+                                : static_cast<std::int64_t>(numerator / denominator);
+}
+
 constexpr std::int64_t divide_up(Wide numerator, std::int64_t denominator) {
-  return static_cast<std::int64_t>((numerator + denominator - 1) / denominator);
+  return divide_down(numerator + denominator - 1, denominator);
 }
 
 // The fixed window that holds `now`.

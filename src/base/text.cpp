@@ -90,12 +90,6 @@ std::optional<std::int64_t> parse_digits(std::string_view text) {
   return error == std::errc{} && stop == end ? std::optional{number} : std::nullopt;
 }
 
-void append_number(std::string& out, std::int64_t number) {
-  std::array<char, 20> digits{};
-  const char* const end = std::to_chars(digits.begin(), digits.end(), number).ptr;
-  out.append(digits.data(), static_cast<std::size_t>(end - digits.data()));
-}
-
 std::string with_commas(std::int64_t number) {
   std::string text = std::to_string(number);
   for (std::size_t at = text.size(); at > 3 && is_digit(text[at - 4]);) {

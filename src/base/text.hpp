@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <charconv>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -60,7 +62,15 @@ std::string_view take_last(std::string_view& text, char separator);
 // Digits only: no sign, no spaces.
 std::optional<std::int64_t> parse_digits(std::string_view text);
 
-void append_number(std::string& out, std::int64_t number);
+inline void append_number(std::string& out, std::int64_t number) {
+  if (number >= 0 && number < 10) {
+    out += static_cast<char>('0' + number);
+    return;
+  }
+  std::array<char, 20> digits;
+  out.append(digits.data(), static_cast<std::size_t>(std::to_chars(digits.begin(), digits.end(), number).ptr -
+                                                     digits.data()));
+}
 
 // 1234567 as "1,234,567".
 std::string with_commas(std::int64_t number);

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <charconv>
+#include <cmath>
 
 #include "base/file.hpp"
 #include "base/text.hpp"
@@ -54,6 +56,18 @@ std::string label_of(std::string text) {
   return text;
 }
 
+// Helm writes a million as 1e+06.
+std::int64_t read_count(const Node& node) {
+  const std::string_view text = node.text("requests_per_unit");
+  double number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number, std::chars_format::scientific);
+  if (error == std::errc() && end == text.end() && number >= 0 && number <= UINT32_MAX &&
+      std::floor(number) == number) {
+    return static_cast<std::int64_t>(number);
+  }
+  return node.number("requests_per_unit", 0, UINT32_MAX);
+}
+
 algorithms::Rule read_rule(const Node& node) {
   const Node* const unit = given(node, "unit");
   if (unit == nullptr) {
@@ -64,7 +78,7 @@ algorithms::Rule read_rule(const Node& node) {
   algorithms::Rule rule{.algorithm = Algorithm::fixed_window,
                         .window = policy::envoy_units.at(unit->choice("unit", units)).length};
   if (const Node* count = given(node, "requests_per_unit")) {
-    rule.count = count->number("requests_per_unit", 0, UINT32_MAX);
+    rule.count = read_count(*count);
   }
   if (const Node* algorithm = given(node, "algorithm")) {
     const auto rates = std::span(algorithms::algorithm_names).first(5);
@@ -140,9 +154,14 @@ class DomainReader {
         node->find("share_threshold")
             ->fail("share_threshold needs a value with a wildcard; add a '*', or remove it");
       }
+      const bool shadow = flag_of(*node, "shadow_mode");
       if (const Node* limit = given(*node, "rate_limit")) {
         child->limit = read_limit(*limit, path);
-        child->limit->shadow = flag_of(*node, "shadow_mode");
+        child->limit->shadow = shadow;
+      } else if (shadow) {
+        warnings.push_back(
+            {node->find("shadow_mode")->place(),
+             "shadow_mode is not inherited, so here it has no effect; put it beside each rate_limit"});
       }
       read_children(*node, *child, path + '.');
     }
@@ -167,8 +186,12 @@ class DomainReader {
     if (!flag_of(node, "unlimited")) {
       limit.rule = read_rule(node);
       limit.key_suffix = policy::key_suffix("hits", *limit.rule);
-    } else if (!text_of(node, "unit").empty()) {
-      node.find("unit")->fail("an unlimited rate_limit has no unit; remove one of the two");
+      return limit;
+    }
+    for (const std::string_view key : {"unit", "algorithm", "burst", "queue"}) {
+      if (!text_of(node, key).empty()) {
+        node.find(key)->fail(fmt::format("an unlimited rate_limit has no {}; remove one of the two", key));
+      }
     }
     return limit;
   }

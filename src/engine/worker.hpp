@@ -43,6 +43,13 @@ class Worker {
   // store's timeout, and until then the job must not be touched or destroyed.
   bool decide(Job& job);
 
+  // May be called for several jobs before each is decided or amended, which is then quicker.
+  void foresee(Job& job) const {
+    if (!redis_) {
+      engine_.memory_.foresee(job.bill);
+    }
+  }
+
   // Either, for the memory store only, from any thread.
   static void decide_in_memory(Engine& engine, Job& job);
 

@@ -61,7 +61,7 @@ void Peer::tick(Deadline now) {
     const bool still_sending = now - last_discarded_ < linger && !over_capacity_;
     if (lasted >= (site().draining() ? drain_grace : linger) &&
         (!still_sending || lasted >= longest_linger)) {
-      close();
+      phase_ == Phase::idle ? on_idle() : close();
     }
   } else if (phase_ == Phase::idle) {
     if (lasted >= limits.idle_timeout ||

@@ -9,7 +9,8 @@ using algorithms::Algorithm;
 
 namespace {
 
-// A refusal starts a limit's block, unless the cost can never fit or open holds alone are to blame.
+// A refusal starts a limit's block, unless it only peeks, the cost can never fit, or open holds alone are to
+// blame.
 void start_blocks(std::span<Charge> charges) {
   const auto too_high = [](const Charge& charge) {
     return charge.group == 0 && is_limit(charge.rule.algorithm) && charge.cost > charge.rule.capacity;
@@ -20,6 +21,7 @@ void start_blocks(std::span<Charge> charges) {
     Charge& block = charges[i];
     block.starts =
         block.rule.algorithm == Algorithm::block && block.fits && held.counted && limit.counted &&
+        !limit.peek &&
         load(limit.rule, limit.seen) - load(held.rule, held.seen) + limit.cost > limit.rule.capacity &&
         std::ranges::none_of(charges, too_high);
   }
@@ -63,7 +65,7 @@ void Bill::clear() {
   charges.clear();
   text.clear();
   purpose = Purpose::charge;
-  dry_run = holding = amended = false;
+  dry_run = holding = must_ask = foreseen = amended = false;
   hold_id = {};
   ticket.clear();
   seal = 0;

@@ -62,6 +62,8 @@ struct Charge {
   std::int64_t true_cost = 0;             // When settling.
 
   // Set by the store.
+  Hash128 hash{};  // These two say where the key lies in memory.
+  std::uint64_t table = 0;
   bool counted = false;      // The store read this key, so the rest has a meaning.
   bool fits = false;         // This key's own verdict.
   bool taken = false;        // It was charged, or would have been but for a dry run or a peek.
@@ -80,6 +82,9 @@ struct Bill {
   Purpose purpose = Purpose::charge;
   bool dry_run = false;
   bool holding = false;
+  bool must_ask =
+      false;  // A remembered refusal will not do: the caller's earlier bills are still on their way.
+  bool foreseen = false;  // The memory store has already placed its keys.
   Hash128 hold_id;
   std::string ticket;
   std::int64_t seal = 0;  // For that slot's part of a settle: a number that stands for all its costs.

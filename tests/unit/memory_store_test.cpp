@@ -161,7 +161,7 @@ TEST_F(Memory, AWalkMissesNoKeyWhileOthersAreRemoved) {
   }
   now += 1min;
   std::set<std::uint64_t> keys;
-  store->walk([&](const auto&, const auto& entry) { keys.insert(entry.key.low); },
+  store->walk([&](const auto&, const auto& entry) { keys.insert(entry.key().low); },
               [&] {
                 store->sweep();
                 return true;

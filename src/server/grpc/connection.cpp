@@ -84,6 +84,9 @@ class GrpcConnection final : public Peer, private Session::Events {
         session_.receive(client()->input());
         client()->consume(client()->input().size());
       }
+      if (site().draining() && Monotonic::now() - site().draining_since() >= drain_grace) {
+        end_session();
+      }
       send();
       const bool deciding = client()->ended() && std::ranges::any_of(calls_, [](const Call& call) {
                               return call.progress.stage == Stage::deciding;
@@ -132,9 +135,6 @@ class GrpcConnection final : public Peer, private Session::Events {
         end_watch(call);
       }
     }
-    if (Monotonic::now() - site().draining_since() >= drain_grace) {
-      end_session();
-    }
   }
 
   void end_session() {
@@ -150,7 +150,7 @@ class GrpcConnection final : public Peer, private Session::Events {
   }
 
   Stream* on_begin() override {
-    if (calls_.size() >= 2 * max_streams) {
+    if (ending_ || calls_.size() >= 2 * max_streams) {
       return nullptr;
     }
     if (spare_.empty()) {
@@ -347,6 +347,12 @@ class GrpcConnection final : public Peer, private Session::Events {
       while (spare_.size() > max_spare_calls) {
         spare_.pop_back();
       }
+    }
+    if (client() == nullptr || client()->unsent() == 0) {
+      stalled_since_ = Deadline::max();
+    }
+    if (site().draining() && !announced_) {
+      sender_.soon();
     }
     Peer::tick(now);
   }

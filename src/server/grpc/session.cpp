@@ -146,6 +146,8 @@ Session::Session(Events& events) : events_(events) {
     nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, Callbacks::on_frame_sent);
     nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, Callbacks::on_closed);
     nghttp2_option_set_no_closed_streams(options, 1);
+    // The library's own bound is a few dozen a second, which a gateway's timeouts can pass.
+    nghttp2_option_set_stream_reset_rate_limit(options, 4 * max_resets, 4 * max_resets);
     nghttp2_session_server_new2(&session_, callbacks, this, options);
   }
   nghttp2_option_del(options);

@@ -10,6 +10,7 @@
 namespace penstock::server::resp {
 namespace {
 
+constexpr std::size_t batch_size = 16;
 constexpr std::size_t max_in_flight = 128;
 constexpr std::size_t max_transaction_bytes = 1 << 20;
 
@@ -43,27 +44,52 @@ class RespConnection final : public Peer {
       flush();
       return;
     }
-    while (!tasks_.empty() && tasks_.front().done) {
-      finish(tasks_.front(), client() != nullptr ? client()->output() : tasks_.front().later_replies);
-      spare_.splice(spare_.end(), tasks_, tasks_.begin());
-    }
     bool served = false;
     bool starved = false;
-    while (client() != nullptr && !quitting_ && has_room() && !starved) {
-      starved = !serve_next();
-      served = served || !starved;
+    for (deliver(); !starved && has_room(); deliver()) {
+      while (!starved && drafts_.size() < batch_size && has_room()) {
+        starved = !serve_next();
+        served = served || !starved;
+      }
+      submit();
     }
     choose_phase(served, starved);
   }
 
-  // Nothing follows a DEL that is on its way, since a remembered refusal would overtake it.
   bool has_room() {
+    if (client() == nullptr || quitting_) {
+      return false;
+    }
     if (client()->unsent() >= max_unsent) {
       client()->flush();
     }
-    return client()->unsent() < max_unsent &&
-           (tasks_.empty() ||
-            (amendments_ == 0 && tasks_.size() < max_in_flight && tasks_.back().later_replies.empty()));
+    const Task* const last = newest();
+    return client()->unsent() < max_unsent && tasks_.size() < max_in_flight &&
+           (last == nullptr || last->later_replies.empty());
+  }
+
+  Task* newest() {
+    std::list<Task>& list = drafts_.empty() ? tasks_ : drafts_;
+    return list.empty() ? nullptr : &list.back();
+  }
+
+  void submit() {
+    bool behind = !tasks_.empty();
+    for (Task& task : drafts_) {
+      task.job.bill.must_ask = behind;
+      task.done =
+          task.work == Work::throttle ? site().worker().decide(task.job) : site().worker().amend(task.job);
+      behind = behind || !task.done;
+    }
+    tasks_.splice(tasks_.end(), drafts_);
+  }
+
+  void deliver() {
+    for (; !tasks_.empty() && tasks_.front().done; spare_.splice(spare_.begin(), tasks_, tasks_.begin())) {
+      if (client() != nullptr) {
+        finish(tasks_.front(), client()->output());
+      }
+    }
   }
 
   void choose_phase(bool served, bool starved) {
@@ -83,7 +109,7 @@ class RespConnection final : public Peer {
 
   [[nodiscard]] bool is_in_mid_command() const { return !client()->input().empty() || transaction_; }
 
-  std::string& out() { return tasks_.empty() ? client()->output() : tasks_.back().later_replies; }
+  std::string& out() { return newest() == nullptr ? client()->output() : newest()->later_replies; }
 
   void quit_with(std::string_view error) {
     append_error(out(), error);
@@ -195,19 +221,13 @@ class RespConnection final : public Peer {
     if (work >= Work::removal) {
       task.job.bill.purpose = store::Purpose::reset;
     }
-    amendments_ += work == Work::throttle ? 0 : 1;
-    task.done = work == Work::throttle ? site().worker().decide(task.job) : site().worker().amend(task.job);
-    if (task.done && tasks_.empty()) {
-      finish(task, client()->output());
-    } else {
-      tasks_.splice(tasks_.end(), spare_, spare_.begin());
-    }
+    site().worker().foresee(task.job);
+    drafts_.splice(drafts_.end(), spare_, spare_.begin());
   }
 
   void finish(Task& task, std::string& replies) {
     const store::Bill& bill = task.job.bill;
     if (task.work != Work::throttle) {
-      --amendments_;
       removed_ += bill.amended && task.work != Work::credit ? 1 : 0;
       unconfirmed_ = unconfirmed_ || bill.failure != store::Failure::none;
     }
@@ -233,13 +253,13 @@ class RespConnection final : public Peer {
 
   Manners manners_;
   Words words_;
-  std::list<Task> tasks_;  // Oldest first.
+  std::list<Task> tasks_;   // Oldest first.
+  std::list<Task> drafts_;  // Read, and about to join them.
   std::list<Task> spare_;
   std::optional<Transaction> transaction_;
   std::string executing_;  // The commands of the last EXEC, which go before any further input.
   std::size_t executed_ = 0;
-  std::size_t amendments_ = 0;  // Among the tasks.
-  std::int64_t removed_ = 0;    // By the DEL in hand.
+  std::int64_t removed_ = 0;  // By the DEL in hand.
   bool unconfirmed_ = false;
   bool quitting_ = false;
   net::Timer server_;

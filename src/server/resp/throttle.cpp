@@ -58,11 +58,15 @@ Result<Throttle> read_throttle(const Words& words) {
   if (count < 0 || period < 0) {
     return cell_error("The count or the period is negative; use 1 or more");
   }
-  const Wide interval_ns = count == 0 ? 0 : Wide{period} * 1'000'000'000 / count;
+  const Wide period_ns = Wide{period} * 1'000'000'000;
+  const Wide interval_ns =
+      count == 0
+          ? 0
+          : algorithms::divide_down(std::min(period_ns, Wide{count} * (algorithms::max_cell_ns + 1)), count);
   if (interval_ns == 0) {
     return cell_error("Zero rates are not supported");
   }
-  if (interval_ns > algorithms::max_cell_ns || interval_ns * (max_burst + 1) > algorithms::max_cell_ns) {
+  if (interval_ns * (max_burst + 1) > algorithms::max_cell_ns) {
     return cell_error("This burst takes over 100 years to refill; lower it, or raise the rate");
   }
   Throttle throttle;

@@ -1,6 +1,7 @@
 #include "store/memory/decision.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "algorithms/settle.hpp"
 
@@ -36,11 +37,6 @@ class ShardLocks {
   Shards shards_;
 };
 
-// A policy's holds and blocks lie in a table of their own, which is never evicted from.
-std::uint64_t table_of(const Charge& charge) {
-  return is_rate(charge.rule.algorithm) ? stable_hash(charge.policy) : ~stable_hash(charge.policy);
-}
-
 bool is_pinned(const Charge& charge) {
   return charge.on_store_error == FailureMode::deny || !is_rate(charge.rule.algorithm);
 }
@@ -48,10 +44,14 @@ bool is_pinned(const Charge& charge) {
 }  // namespace
 
 MemoryStore::Decision::Decision(MemoryStore& store, Bill& bill) : store_(store), bill_(bill) {
+  if (!std::exchange(bill.foreseen, false)) {
+    store.foresee(bill);
+    bill.foreseen = false;
+  }
   for (Charge& charge : bill.charges) {
     charge.counted = true;
-    keys_.push_back(store.hasher_(bill.key(charge)));
-    shards_.push_back(&store.shards_[store.shard_index(keys_.back())]);
+    keys_.push_back(charge.hash);
+    shards_.push_back(&store.shards_[store.shard_index(charge.hash)]);
   }
 }
 
@@ -80,8 +80,11 @@ bool MemoryStore::Decision::attempt() {
   for (std::size_t i = 0; i < keys_.size(); ++i) {
     Charge& charge = bill_.charges[i];
     // A ticket's names are a stranger's until its record is found, so they make no table.
-    const bool may_create = bill_.purpose == Purpose::charge || shards_[i]->tables.contains(table_of(charge));
-    Table* const table = may_create ? &shards_[i]->table(table_of(charge)) : nullptr;
+    const bool may_create = bill_.purpose == Purpose::charge || shards_[i]->tables.contains(charge.table);
+    Table* const table = may_create ? &shards_[i]->table(charge.table) : nullptr;
+    if (table != nullptr) {
+      shards_[i]->mend_hint(charge.table, *table, keys_[i]);
+    }
     Entry* const entry = table != nullptr ? table->find(keys_[i]) : nullptr;
     found_.push_back({.table = table, .entry = entry});
     if (bill_.purpose == Purpose::charge || charge.rule.algorithm == Algorithm::hold) {
@@ -107,8 +110,8 @@ void MemoryStore::Decision::credit_one(std::size_t index, Instant now) {
   const Charge& charge = bill_.charges[index];
   if (Entry* const entry = found_[index].entry) {
     const algorithms::State seen = entry->read(charge, now);
-    if (auto* log = std::get_if<Entry::Log>(&entry->held)) {
-      (*log)->credit(charge.cost, time_of(seen));
+    if (algorithms::SlidingLog* const log = entry->log()) {
+      log->credit(charge.cost, time_of(seen));
     } else {
       write(index, give_back(charge.rule, seen, charge.cost, time_of(seen)), 0);
     }
@@ -147,7 +150,7 @@ bool MemoryStore::Decision::settle(Instant now) {
     if (is_rate(charge.rule.algorithm) && open_record(charge) != nullptr) {
       charge.seen = found_[i].entry != nullptr ? found_[i].entry->read(charge, now) : fresh(charge.rule, now);
       if (charge.true_cost > charge.cost) {
-        found_[i].table = &shards_[i]->table(table_of(charge));
+        found_[i].table = &shards_[i]->table(charge.table);
         to_write_.push_back(i);
       }
     }
@@ -182,10 +185,10 @@ void MemoryStore::Decision::settle_one(std::size_t index, const algorithms::Mark
     }
   } else if (entry == nullptr || charge.rule.algorithm == Algorithm::hold) {
     return;
-  } else if (auto* holds = std::get_if<Entry::Holds>(&entry->held)) {
-    (*holds)->close({record.at + charge.rule.window, bill_.hold_id.low});
-  } else if (auto* log = std::get_if<Entry::Log>(&entry->held)) {
-    (*log)->give_back(record.at, charge.cost - charge.true_cost, time_of(charge.seen));
+  } else if (algorithms::HoldSet* const holds = entry->holds()) {
+    holds->close({record.at + charge.rule.window, bill_.hold_id.low});
+  } else if (algorithms::SlidingLog* const log = entry->log()) {
+    log->give_back(record.at, charge.cost - charge.true_cost, time_of(charge.seen));
   } else if (charge.true_cost < charge.cost) {
     write(index, give_back(charge.rule, charge.seen, charge.cost - charge.true_cost, record.at), 0);
   }
@@ -207,7 +210,7 @@ bool MemoryStore::Decision::find_places() {
     if (found_[i].entry == nullptr) {
       ++wanted;
       if (is_pinned(bill_.charges[i])) {
-        pinned_wanting_room_.push_back(table_of(bill_.charges[i]));
+        pinned_wanting_room_.push_back(bill_.charges[i].table);
       }
     }
   }
@@ -231,6 +234,12 @@ void MemoryStore::Decision::write(std::size_t index, const algorithms::State& ne
       {.cost = cost, .hold_id = bill_.hold_id.low, .max_log_entries = store_.options_.max_log_entries});
   table.note_expiry(entry);
   store_.pin(table, is_pinned(charge));
+  // An insertion moves entries.
+  for (std::size_t i = 0; found_[index].entry == nullptr && i < found_.size(); ++i) {
+    if (found_[i].table == &table && found_[i].entry != nullptr) {
+      found_[i].entry = table.find(keys_[i]);
+    }
+  }
 }
 
 // Neither a shadow policy nor a block that finds no room may cost the enforced limits their decision.

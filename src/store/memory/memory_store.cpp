@@ -8,14 +8,15 @@
 namespace penstock::store::memory {
 namespace {
 
-constexpr std::size_t max_shards = 256;
-// At the cap, a shard holds enough keys to stand for the whole store. Few shards also stay in the cache.
-constexpr std::size_t least_keys_per_shard = 16384;
+constexpr std::size_t max_shards = 4096;
+// At the cap, a shard holds enough keys to stand for the whole store, and few enough to be moved in a moment.
+constexpr std::size_t least_keys_per_shard = 8192;
 
 // Entries looked at for expiry: by one sweep, and in one table at the cap.
 constexpr std::size_t expiry_per_sweep = 2048;
 constexpr std::size_t expiry_at_cap = 8192;
-constexpr std::size_t shards_per_sweep = 4;
+constexpr std::size_t least_shards_per_sweep = 4;
+constexpr std::size_t sweeps_per_round = 32;
 constexpr std::size_t entries_per_slice = 1024;
 
 // The table to evict from: the largest that is not pinned, unless a pinned one that wants room is as
@@ -35,6 +36,21 @@ Table* choose_victim(Shard& shard, std::span<const std::uint64_t> pinned_wanting
   return victim;
 }
 
+// Visits the first few that are live. Returns the key to go on from, if there is more.
+template <typename Visit>
+std::optional<std::uint64_t> visit_slice(std::span<const Entry> slots, Instant now, Visit visit) {
+  std::size_t seen = 0;
+  for (const Entry& entry : slots) {
+    if (!entry.is_empty() && ++seen > entries_per_slice) {
+      return entry.key().low;
+    }
+    if (!entry.is_empty() && entry.expires_at() > now) {
+      visit(entry);
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 MemoryStore::MemoryStore(Options options)
@@ -45,6 +61,16 @@ MemoryStore::MemoryStore(Options options)
 MemoryStore::~MemoryStore() = default;
 
 void MemoryStore::apply(Bill& bill) { Decision(*this, bill).run(); }
+
+void MemoryStore::foresee(Bill& bill) const {
+  for (Charge& charge : bill.charges) {
+    charge.hash = hasher_(bill.key(charge));
+    // A policy's holds and blocks lie in a table of their own, which is never evicted from.
+    charge.table = is_rate(charge.rule.algorithm) ? stable_hash(charge.policy) : ~stable_hash(charge.policy);
+    shards_[shard_index(charge.hash)].prefetch(charge.table, charge.hash);
+  }
+  bill.foreseen = true;
+}
 
 std::size_t MemoryStore::shard_index(const Hash128& key) const { return key.high & (shards_.size() - 1); }
 
@@ -111,14 +137,10 @@ bool MemoryStore::walk(const std::function<void(const Owner&, const Entry&)>& vi
       tables.emplace_back(policy, table.get());
     }
     for (const auto& [policy, table] : tables) {
-      // From the back: a removal moves the last entry forwards, so none can slip past.
-      for (std::size_t end = table->size(); end > 0; end = std::min(end, table->size())) {
-        const Instant time = now();
-        for (const std::size_t begin = end - std::min(end, entries_per_slice); end > begin; --end) {
-          if (const Entry& entry = table->entries()[end - 1]; entry.expires_at() > time) {
-            visit({.policy = policy, .pinned = table->pinned()}, entry);
-          }
-        }
+      for (std::optional<std::uint64_t> next = 0; next;) {
+        next = visit_slice(table->slots_from(*next), now(),
+                           [&, owner = Owner{.policy = policy, .pinned = table->pinned()}](
+                               const Entry& entry) { visit(owner, entry); });
         lock.unlock();
         if (!between()) {
           return false;
@@ -130,23 +152,30 @@ bool MemoryStore::walk(const std::function<void(const Owner&, const Entry&)>& vi
   return true;
 }
 
+void MemoryStore::expect(const Owner& owner, const Hash128& key) {
+  shards_[shard_index(key)].table(owner.policy).expect_one();
+}
+
 void MemoryStore::adopt(const Owner& owner, Entry entry) {
   if (entry.expires_at() <= now()) {
+    entry.release();
     return;
   }
-  Table& table = shards_[shard_index(entry.key)].table(owner.policy);
-  Entry* place = table.find(entry.key);
+  Table& table = shards_[shard_index(entry.key())].table(owner.policy);
+  Entry* place = table.find(entry.key());
   if (place == nullptr) {
-    place = &insert(table, entry.key);
+    place = &insert(table, entry.key());
     size_.fetch_add(1, std::memory_order_relaxed);
   }
-  *place = std::move(entry);
+  std::exchange(*place, entry).release();
   table.note_expiry(*place);
   pin(table, owner.pinned);
 }
 
 void MemoryStore::sweep() {
-  for (std::size_t i = 0; i < std::min(shards_per_sweep, shards_.size()); ++i) {
+  const std::size_t count =
+      std::max(std::min(least_shards_per_sweep, shards_.size()), shards_.size() / sweeps_per_round);
+  for (std::size_t i = 0; i < count; ++i) {
     Shard& shard = shards_[next_swept_.fetch_add(1, std::memory_order_relaxed) % shards_.size()];
     const std::scoped_lock lock(shard.mutex);
     const Instant time = now() - options_.linger;

@@ -9,7 +9,7 @@
 
 namespace penstock::store::memory {
 
-struct Entry;
+class Entry;
 struct Shard;
 class Table;
 
@@ -41,16 +41,22 @@ class MemoryStore {
   // Decides, settles or resets `bill` at once. It fails only when a new key finds no room.
   void apply(Bill& bill);
 
+  // For a caller with several bills in hand: starts to load this one's keys, so that the waits for
+  // memory overlap. The bill must not change before apply().
+  void foresee(Bill& bill) const;
+
   // Drops a bounded slice of the expired keys. New keys do some of this too, so calling it only
   // returns memory sooner.
   void sweep();
 
-  // Visits every live entry, some perhaps twice, a slice at a time under that slice's lock. After each
+  // Visits every live entry, a slice at a time under that slice's lock. After each
   // slice it calls `between` with no lock held, and gives up if that returns false.
   bool walk(const std::function<void(const Owner&, const Entry&)>& visit,
             const std::function<bool()>& between);
 
-  // To restore what walk() saw, before any decision: first the seed, then the entries, even past the cap.
+  // To restore what walk() saw, before any decision: expect each key, adopt the seed, and then the entries,
+  // even past the cap. It takes over what an entry owns.
+  void expect(const Owner& owner, const Hash128& key);
   [[nodiscard]] const KeyedHasher::Seed& seed() const { return hasher_.seed(); }
   void adopt_seed(const KeyedHasher::Seed& seed) { hasher_ = KeyedHasher(seed); }
   void adopt(const Owner& owner, Entry entry);

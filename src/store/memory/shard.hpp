@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <boost/unordered/unordered_flat_map.hpp>
 #include <memory>
 #include <mutex>
@@ -10,9 +11,18 @@ namespace penstock::store::memory {
 
 // The keys whose hashes fall in one range: a fair sample of the whole store.
 struct alignas(64) Shard {
+  // Where a table's slots lay when it was last used. It is read without the lock, to prefetch.
+  struct Hint {
+    std::atomic<std::uintptr_t> slots = 0;
+    std::atomic<std::size_t> homes = 0;
+  };
+
+  static constexpr std::size_t hint_count = 4;
+
   std::mutex mutex;
   std::uint64_t last_policy = 0;  // Beside the mutex, so that a run of one policy costs no look-up.
   Table* last_table = nullptr;
+  alignas(64) std::array<Hint, hint_count> hints;  // Apart from the mutex, whose line passes between cores.
   boost::unordered_flat_map<std::uint64_t, std::unique_ptr<Table>> tables;  // By stable_hash(policy).
 
   Table& table(std::uint64_t policy) {
@@ -25,6 +35,26 @@ struct alignas(64) Shard {
       last_table = found.get();
     }
     return *last_table;
+  }
+
+  // Without the lock.
+  void prefetch(std::uint64_t policy, const Hash128& key) const {
+    const Hint& hint = hints[policy % hint_count];
+    prefetch_from(hint.slots.load(std::memory_order_relaxed) +
+                  home_of(key.low, hint.homes.load(std::memory_order_relaxed)) * sizeof(Entry));
+    __builtin_prefetch(&mutex, 1);
+  }
+
+  // With the lock. If the hint was wrong, it prefetches now.
+  void mend_hint(std::uint64_t policy, const Table& used, const Hash128& key) {
+    Hint& hint = hints[policy % hint_count];
+    if (const auto slots = reinterpret_cast<std::uintptr_t>(used.slots().data());
+        hint.slots.load(std::memory_order_relaxed) != slots ||
+        hint.homes.load(std::memory_order_relaxed) != used.homes()) {
+      hint.slots.store(slots, std::memory_order_relaxed);
+      hint.homes.store(used.homes(), std::memory_order_relaxed);
+      prefetch(policy, key);
+    }
   }
 };
 

@@ -46,45 +46,39 @@ class Checksum {
 };
 
 void append_entry(std::string& out, const Owner& owner, const Entry& entry) {
-  for (const std::uint64_t number : {owner.policy, entry.key.low, entry.key.high}) {
+  for (const std::uint64_t number : {owner.policy, entry.key().low, entry.key().high}) {
     append_big_endian(out, static_cast<std::int64_t>(number), 8);
   }
   out += owner.pinned ? '\1' : '\0';
-  append_big_endian(out, static_cast<std::int64_t>(entry.expires_at_ms), 6);
-  append_big_endian(out, static_cast<std::int64_t>(entry.fullness), 3);
-  if (const auto* bucket = std::get_if<algorithms::BucketState>(&entry.held)) {
-    append_state(out, *bucket);
-  } else if (const auto* window = std::get_if<algorithms::WindowState>(&entry.held)) {
-    append_state(out, *window);
-  } else if (const auto* counter = std::get_if<Entry::Counter>(&entry.held)) {
-    append_state(out, counter->state);
-    append_big_endian(out, counter->window.count(), 6);
-  } else if (const auto* mark = std::get_if<algorithms::MarkState>(&entry.held)) {
-    append_state(out, *mark);
-  } else if (const auto* cell = std::get_if<algorithms::CellState>(&entry.held)) {
-    append_state(out, *cell);
-  } else if (const auto* holds = std::get_if<Entry::Holds>(&entry.held)) {
+  append_big_endian(out, ceil_millis(entry.expires_at().time_since_epoch()), 6);
+  append_big_endian(out, entry.fullness(), 3);
+  if (const algorithms::HoldSet* const holds = entry.holds()) {
     out += 'H';
-    append_big_endian(out, std::ssize((*holds)->costs()), 4);
-    for (const auto& [key, cost] : (*holds)->costs()) {
+    append_big_endian(out, std::ssize(holds->costs()), 4);
+    for (const auto& [key, cost] : holds->costs()) {
       append_big_endian(out, unix_micros(key.first), 7);
       append_big_endian(out, static_cast<std::int64_t>(key.second), 8);
       append_big_endian(out, cost, 5);
     }
-  } else {
-    const SlidingLog& log = *std::get<Entry::Log>(entry.held);
-    const std::span<const SlidingLog::Entry> entries = log.entries();
+  } else if (const SlidingLog* const log = entry.log()) {
+    const std::span<const SlidingLog::Entry> entries = log->entries();
     out += 'L';
-    append_big_endian(out, log.window().count(), 6);
+    append_big_endian(out, log->window().count(), 6);
     append_big_endian(out, static_cast<std::int64_t>(entries.size() - 1), 4);
     for (std::size_t i = 1; i < entries.size(); ++i) {
       append_big_endian(out, unix_micros(entries[i].at), 7);
       append_big_endian(out, static_cast<std::int64_t>(entries[i].total - entries[i - 1].total), 6);
     }
+  } else {
+    const algorithms::State state = entry.state();
+    append_state(out, state);
+    if (std::holds_alternative<algorithms::CounterState>(state)) {
+      append_big_endian(out, entry.counter_window().count(), 6);
+    }
   }
 }
 
-bool read_held(ByteReader& bytes, Entry::Held& held) {
+bool read_held(ByteReader& bytes, Entry& entry) {
   if (bytes.rest().starts_with('L')) {
     bytes.take(1);
     auto log = std::make_unique<SlidingLog>(Micros{bytes.big_endian(6)});
@@ -92,7 +86,7 @@ bool read_held(ByteReader& bytes, Entry::Held& held) {
       const Instant at = std::max(from_unix_micros(bytes.big_endian(7)), log->entries().back().at);
       log->append(at, bytes.big_endian(6), SIZE_MAX);
     }
-    held = std::move(log);
+    entry.set(std::move(log));
     return true;
   }
   if (bytes.rest().starts_with('H')) {
@@ -102,51 +96,43 @@ bool read_held(ByteReader& bytes, Entry::Held& held) {
       const algorithms::HoldSet::Key key{from_unix_micros(bytes.big_endian(7)), bytes.big_endian(8)};
       holds->open(key, bytes.big_endian(5), Instant{});
     }
-    held = std::move(holds);
+    entry.set(std::move(holds));
     return true;
   }
   const algorithms::State state = read_state(bytes).value_or(algorithms::LogState{});
-  if (const auto* bucket = std::get_if<algorithms::BucketState>(&state)) {
-    held = *bucket;
-  } else if (const auto* window = std::get_if<algorithms::WindowState>(&state)) {
-    held = *window;
-  } else if (const auto* mark = std::get_if<algorithms::MarkState>(&state)) {
-    held = *mark;
-  } else if (const auto* cell = std::get_if<algorithms::CellState>(&state)) {
-    held = *cell;
-  } else if (const auto* counter = std::get_if<algorithms::CounterState>(&state)) {
-    const Micros length{bytes.big_endian(6)};
-    held = Entry::Counter{.state = *counter, .window = length};
-    return length > Micros::zero();
-  }
-  return !std::holds_alternative<algorithms::LogState>(state);
+  const Micros window{std::holds_alternative<algorithms::CounterState>(state) ? bytes.big_endian(6) : 1};
+  entry.set(state, window);
+  return window > Micros::zero() && !std::holds_alternative<algorithms::LogState>(state);
 }
 
-// Passes each entry to `store`, if there is one. Returns whether they could all be read.
-bool read_entries(ByteReader bytes, MemoryStore* store, const Replica* table) {
+// Returns whether they could all be read. On a trial the store is only told what to expect.
+bool read_entries(ByteReader bytes, MemoryStore& store, const Replica* table, bool trial) {
   const auto next_hash = [&] { return static_cast<std::uint64_t>(bytes.big_endian(8)); };
   while (!bytes.rest().empty()) {
     Owner owner{.policy = next_hash()};
-    Entry entry{.key = {next_hash(), next_hash()}};
+    Entry entry(Hash128{next_hash(), next_hash()});
     owner.pinned = bytes.big_endian(1) != 0;
-    entry.expires_at_ms = static_cast<std::uint64_t>(bytes.big_endian(6)) & Entry::latest_ms;
-    entry.fullness = static_cast<std::uint32_t>(bytes.big_endian(3)) & Entry::full;
+    const Instant expires_at{std::chrono::milliseconds{bytes.big_endian(6)}};
+    entry.set_standing(expires_at, static_cast<std::uint32_t>(bytes.big_endian(3)));
     if (bytes.rest().starts_with('O')) {
       bytes.take(1);
       const auto next_text = [&] {
         return std::string(bytes.take(static_cast<std::size_t>(bytes.big_endian(4))));
       };
       const Change change{.id = next_text(), .value = next_text()};
-      if (table != nullptr) {
+      if (table != nullptr && !trial) {
         table->apply(change);
       }
       continue;
     }
-    if (!read_held(bytes, entry.held)) {
+    if (!read_held(bytes, entry)) {
       return false;
     }
-    if (store != nullptr) {
-      store->adopt(owner, std::move(entry));
+    if (trial) {
+      store.expect(owner, entry.key());
+      entry.release();
+    } else {
+      store.adopt(owner, entry);
     }
   }
   return !bytes.overrun();
@@ -204,11 +190,11 @@ std::optional<Error> load(const std::string& path, std::string_view whole, Memor
   }
   KeyedHasher::Seed seed{};
   std::ranges::copy(bytes.take(seed.size()), seed.begin());
-  if (!read_entries(bytes, nullptr, nullptr)) {
+  if (!read_entries(bytes, store, table, true)) {
     return set_aside(path, "an entry cannot be read");
   }
   store.adopt_seed(seed);
-  read_entries(bytes, &store, table);
+  read_entries(bytes, store, table, false);
   log::info(fmt::format("restored {} keys from the snapshot {}",
                         with_commas(static_cast<std::int64_t>(store.size())), path));
   return std::nullopt;

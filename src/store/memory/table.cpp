@@ -7,6 +7,14 @@
 namespace penstock::store::memory {
 namespace {
 
+// A table grows when 85% full, to be 68% full: 57 to 71 bytes an entry.
+constexpr std::size_t most_percent = 85;
+constexpr std::size_t usual_percent = 68;
+
+// Sweeping leaves a table unevenly full. Where an insertion would move more entries than this, it grows
+// early.
+constexpr std::size_t longest_shift = 1024;
+
 // An eviction weighs this many entries at most, spread over the table, and removes one in
 // `weighed_per_victim` of them, so that a flood pays for the weighing in instalments.
 constexpr std::size_t max_weighed = 4096;
@@ -15,93 +23,141 @@ constexpr std::size_t weighed_per_victim = 128;
 // No victim has used more of its limit than the least used entry plus this.
 constexpr double victim_margin = 1.0 / 16;
 
+std::size_t homes_for(std::size_t entries) { return entries == 0 ? 0 : entries * 100 / usual_percent + 2; }
+
 }  // namespace
 
-Entry* Table::find(const Hash128& key) {
-  const auto found = index_.find(key);
-  return found == index_.end() ? nullptr : &entries_[*found];
+Table::~Table() { std::ranges::for_each(slots_.all(), &Entry::release); }
+
+std::size_t Table::seek(std::uint64_t key_low) const {
+  std::size_t position = home_of(key_low, homes_);
+  while (!slots_[position].is_empty() && slots_[position].key().low < key_low) {
+    ++position;
+  }
+  return position;
+}
+
+Entry* Table::find(const Hash128& key) const {
+  for (Entry* entry = &slots_[seek(key.low)]; !entry->is_empty() && entry->key().low == key.low; ++entry) {
+    if (entry->has_key(key)) {
+      return entry;
+    }
+  }
+  return nullptr;
 }
 
 Entry& Table::insert(const Hash128& key) {
-  Entry& entry = entries_.emplace_back(Entry{.key = key});
-  index_.insert(static_cast<std::uint32_t>(entries_.size() - 1));
-  return entry;
+  if (const std::size_t wanted = size_ + std::max<std::size_t>(std::exchange(expected_, 0), 1);
+      wanted * 100 > homes_ * most_percent) {
+    rebuild(homes_for(wanted));
+  }
+  while (true) {
+    const std::span<Entry> rest = slots_.all().subspan(seek(key.low));
+    const auto gap = std::ranges::find_if(rest, &Entry::is_empty);
+    if (std::cmp_greater(gap - rest.begin(), longest_shift) && homes_ < 2 * size_) {
+      rebuild(homes_ + homes_ / 8);
+    } else if (gap + 1 == rest.end()) {
+      rebuild(homes_);
+    } else {
+      std::copy_backward(rest.begin(), gap, gap + 1);
+      ++size_;
+      return rest.front() = Entry(key);
+    }
+  }
+}
+
+void Table::rebuild(std::size_t homes) {
+  const auto place_each = [&](auto place) {
+    std::size_t next = 0;
+    for (const Entry& entry : slots_.all()) {
+      if (!entry.is_empty()) {
+        next = std::max(next, home_of(entry.key().low, homes));
+        place(next++, entry);
+      }
+    }
+    return next;
+  };
+  const std::size_t end = std::max(place_each([](std::size_t, const Entry&) {}), homes);
+  Slots rebuilt(end + std::min<std::size_t>(homes / 8, 64) + 2);
+  place_each([&](std::size_t position, const Entry& entry) { rebuilt[position] = entry; });
+  slots_ = std::move(rebuilt);
+  homes_ = homes;
 }
 
 bool Table::erase(const Hash128& key) {
-  const auto found = index_.find(key);
-  if (found == index_.end()) {
-    return false;
+  const Entry* const entry = find(key);
+  if (entry != nullptr) {
+    remove(static_cast<std::size_t>(entry - slots_.all().data()));
   }
-  remove(*found);
-  return true;
+  return entry != nullptr;
 }
 
-void Table::note_expiry(const Entry& entry) {
-  earliest_ = std::min(earliest_, entry.expires_at());
-  earliest_in_pass_ = std::min(earliest_in_pass_, entry.expires_at());
-}
-
-void Table::remove(std::uint32_t position) {
-  const auto last = static_cast<std::uint32_t>(entries_.size() - 1);
-  index_.erase(position);
-  if (position != last) {
-    index_.erase(last);
-    entries_[position] = std::move(entries_.back());
-    index_.insert(position);
-    if (position < cursor_) {
-      note_expiry(entries_[position]);
-    }
+// Those after it that are away from home each come one nearer.
+void Table::remove(std::size_t position) {
+  slots_[position].release();
+  for (; !slots_[position + 1].is_empty() && home_of(slots_[position + 1].key().low, homes_) <= position;
+       ++position) {
+    slots_[position] = slots_[position + 1];
   }
-  entries_.pop_back();
+  slots_[position] = {};
+  --size_;
 }
 
 std::size_t Table::expire(Instant now, std::size_t budget) {
-  const std::size_t before = entries_.size();
-  while (earliest_ <= now) {
-    if (cursor_ >= entries_.size()) {
+  const std::size_t before = size_;
+  // Empty slots count too, at a discount.
+  constexpr std::size_t entry_weight = 4;
+  budget *= entry_weight;
+  for (std::size_t position = earliest_ <= now ? seek(cursor_) : 0; earliest_ <= now;) {
+    if (position == slots_.size()) {
       earliest_ = std::exchange(earliest_in_pass_, Instant::max());
-      cursor_ = 0;
-    } else if (budget-- == 0) {
+      cursor_ = position = 0;
+      // Only now, since in mid-pass what is left lies all at one end.
+      if (size_ < homes_ / 4) {
+        rebuild(homes_for(size_));
+      }
+    } else if (slots_[position].is_empty()) {
+      budget -= std::min<std::size_t>(budget, 1);
+      ++position;
+    } else if (budget < entry_weight) {
+      cursor_ = slots_[position].key().low;
       break;
-    } else if (entries_[cursor_].expires_at() <= now) {
-      remove(cursor_);
     } else {
-      note_expiry(entries_[cursor_++]);
+      budget -= entry_weight;
+      slots_[position].expires_at() <= now ? remove(position) : note_expiry(slots_[position++]);
     }
   }
-  if (entries_.empty() && before > 0) {
-    index_.rehash(0);
-  }
-  return before - entries_.size();
+  return before - size_;
 }
 
 std::size_t Table::evict(Instant now, std::span<const Hash128> spared) {
   struct Candidate {
     double share;
-    std::uint32_t position;
+    std::uint64_t lot;  // Breaks ties. Going by position would empty one end of the table.
+    std::size_t position;
   };
-  const std::size_t stride = entries_.size() / (max_weighed + 1) + 1;
+  const std::size_t stride = size_ / (max_weighed + 1) + 1;
   std::vector<Candidate> candidates;
-  candidates.reserve(entries_.size() / stride + 1);
-  for (std::size_t position = evictions_++ % stride; position < entries_.size(); position += stride) {
-    const Entry& entry = entries_[position];
-    if (std::ranges::find(spared, entry.key) == spared.end()) {
-      candidates.push_back(
-          {.share = entry.used_share(now), .position = static_cast<std::uint32_t>(position)});
+  candidates.reserve(slots_.size() / stride + 1);
+  for (std::size_t position = evictions_++ % stride; position < slots_.size(); position += stride) {
+    const Entry& entry = slots_[position];
+    if (!entry.is_empty() &&
+        std::ranges::none_of(spared, [&](const Hash128& key) { return entry.has_key(key); })) {
+      candidates.push_back({.share = entry.used_share(now), .lot = entry.key().high, .position = position});
     }
   }
   if (candidates.empty()) {
     return 0;
   }
   const std::size_t most = std::max<std::size_t>(candidates.size() / weighed_per_victim, 1);
-  std::ranges::partial_sort(candidates, candidates.begin() + static_cast<std::ptrdiff_t>(most), {},
-                            &Candidate::share);
+  std::ranges::partial_sort(
+      candidates, candidates.begin() + static_cast<std::ptrdiff_t>(most), {},
+      [](const Candidate& candidate) { return std::pair(candidate.share, candidate.lot); });
   candidates.resize(most);
   const double ceiling = candidates.front().share + victim_margin;
   std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.share > ceiling; });
 
-  // From the back, since a removal moves the last entry.
+  // From the back, since a removal moves the entries after it.
   std::ranges::sort(candidates, std::greater{}, &Candidate::position);
   for (const Candidate& victim : candidates) {
     remove(victim.position);

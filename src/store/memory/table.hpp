@@ -1,30 +1,54 @@
 #pragma once
 
-#include <boost/unordered/unordered_flat_set.hpp>
-#include <deque>
 #include <span>
 
-#include "store/memory/entry.hpp"
+#include "store/memory/slots.hpp"
 
 namespace penstock::store::memory {
 
-// One policy's entries in one shard. The entries lie densely, behind an index of positions, so that
-// memory follows their number and a sweep is a plain walk. Not thread-safe.
+// Where a key would lie in a table, had no other taken its place.
+inline std::size_t home_of(std::uint64_t key_low, std::size_t homes) {
+  __extension__ using Product = unsigned __int128;
+  return static_cast<std::size_t>(Product{key_low} * homes >> 64);
+}
+
+// Starts to load the few entries from a home on, among which its keys most likely lie. The address may
+// be stale, since nothing is read from it.
+inline void prefetch_from(std::uintptr_t home) {
+  constexpr std::uintptr_t line = 64;
+  for (std::uintptr_t offset = 0; offset < 4 * line; offset += line) {
+    __builtin_prefetch(reinterpret_cast<const void*>(home + offset), 1);  // NOLINT(performance-no-int-to-ptr)
+  }
+}
+
+// One policy's entries in one shard. They lie in the table itself, in the order of their keys, each at
+// its home or just after it. So a look-up waits for memory once, growth is one pass, and a key marks a
+// place in a walk whatever changes meanwhile. Not thread-safe.
 class Table {
  public:
   Table() = default;
   Table(const Table&) = delete;
   Table& operator=(const Table&) = delete;
+  ~Table();
 
-  // Pointers last until the next removal.
-  [[nodiscard]] Entry* find(const Hash128& key);
-  Entry& insert(const Hash128& key);
+  // Pointers last until the next insertion or removal.
+  [[nodiscard]] Entry* find(const Hash128& key) const;
+  Entry& insert(const Hash128& key);  // Requires that it is absent.
 
   // Returns whether it was there.
   bool erase(const Hash128& key);
 
+  // One more key is coming. Keys that come in order would crowd into one corner of a table that grew with
+  // them, so the next insertion makes room for all that were announced.
+  void expect_one() { ++expected_; }
+
   // Call after writing to an entry.
-  void note_expiry(const Entry& entry);
+  void note_expiry(const Entry& entry) {
+    if (entry.expires_at() < earliest_in_pass_) {
+      earliest_in_pass_ = entry.expires_at();
+      earliest_ = std::min(earliest_, earliest_in_pass_);
+    }
+  }
 
   // Looks at up to `budget` entries, carrying on from the last call, and removes those that expired
   // by `now`. Returns how many it removed.
@@ -34,37 +58,33 @@ class Table {
   // how many it removed.
   std::size_t evict(Instant now, std::span<const Hash128> spared);
 
-  [[nodiscard]] std::size_t size() const { return entries_.size(); }
-  [[nodiscard]] const std::deque<Entry>& entries() const { return entries_; }
+  [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] std::size_t homes() const { return homes_; }
+
+  // Empty ones among them: all; or from the first whose key's low half is not below `key_low`.
+  [[nodiscard]] std::span<const Entry> slots() const { return slots_.all(); }
+  [[nodiscard]] std::span<const Entry> slots_from(std::uint64_t key_low) const {
+    return slots().subspan(seek(key_low));
+  }
 
   // A pinned table's live entries are never evicted.
   [[nodiscard]] bool pinned() const { return pinned_; }
   void set_pinned(bool pinned) { pinned_ = pinned; }
 
  private:
-  // Hashes and compares a position as the key of the entry there.
-  struct ByKey {
-    using is_transparent = void;
-    using is_avalanching = void;
+  [[nodiscard]] std::size_t seek(std::uint64_t key_low) const;
+  void remove(std::size_t position);
+  void rebuild(std::size_t homes);
 
-    const std::deque<Entry>* entries;
-
-    [[nodiscard]] const Hash128& key(std::uint32_t position) const { return (*entries)[position].key; }
-    static Hash128 key(const Hash128& itself) { return itself; }
-
-    std::size_t operator()(const auto& a) const { return key(a).low; }
-    bool operator()(const auto& a, const auto& b) const { return key(a) == key(b); }
-  };
-
-  void remove(std::uint32_t position);
-
-  std::deque<Entry> entries_;
-  boost::unordered_flat_set<std::uint32_t, ByKey, ByKey> index_{0, ByKey{&entries_}, ByKey{&entries_}};
-  std::uint32_t cursor_ = 0;
-  std::uint32_t evictions_ = 0;
+  Slots slots_{1};  // The last is always empty.
+  std::size_t homes_ = 0;
   Instant earliest_ = Instant::max();          // No entry expires before this.
   Instant earliest_in_pass_ = Instant::max();  // The same, for the entries before the cursor.
   bool pinned_ = false;
+  std::size_t size_ = 0;
+  std::size_t expected_ = 0;
+  std::uint64_t cursor_ = 0;  // The low half of a key.
+  std::uint32_t evictions_ = 0;
 };
 
 }  // namespace penstock::store::memory

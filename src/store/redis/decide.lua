@@ -37,7 +37,7 @@ local function start_blocks(shape)
   end
   for index = 3, #shape do
     local limit, held, block = shape[index - 2], shape[index - 1], shape[index]
-    if block.kind == BLOCK and block.at >= block.b and limit.spare + held.a < limit.cost then
+    if block.kind == BLOCK and not limit.peeks and block.at >= block.b and limit.spare + held.a < limit.cost then
       local offences = math.min((block.at < block.b + block.window_us and block.a or 0) + 1, #block.steps)
       local ends_at = block.at + block.steps[offences]
       local value = pack(PAIR_FORMAT, MARK, block.at, offences, ends_at)

@@ -57,7 +57,8 @@ void Refusals::remember(const Bill& bill, Deadline sent, Deadline received) {
 }
 
 bool Refusals::answer(Bill& bill, Deadline now) {
-  if (bill.dry_run || bill.holding || bill.purpose != Purpose::charge || (young_.empty() && old_.empty())) {
+  if (bill.dry_run || bill.holding || bill.must_ask || bill.purpose != Purpose::charge ||
+      (young_.empty() && old_.empty())) {
     return false;
   }
   age(now);
