@@ -112,10 +112,6 @@ void append_percent_decoded(std::string& out, std::string_view text) {
   }
 }
 
-bool is_ascii(std::string_view text) {
-  return std::ranges::all_of(text, [](char c) { return static_cast<unsigned char>(c) < 0x80; });
-}
-
 std::size_t utf8_length(std::string_view text) {
   utf8proc_int32_t character = 0;
   return decode(text, character);

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cstdint>
+#include <cstring>
 #include <optional>
 #include <span>
 #include <string>
@@ -78,7 +80,27 @@ std::string with_commas(std::int64_t number);
 // Decodes once. A malformed escape stays as it is.
 void append_percent_decoded(std::string& out, std::string_view text);
 
-bool is_ascii(std::string_view text);
+// Whether every byte lies in an ASCII range, its ends included. It looks at eight at a time.
+inline bool all_between(std::string_view text, char least, char most) {
+  constexpr std::uint64_t ones = 0x0101010101010101;
+  const auto strays = [&](std::size_t at) {
+    std::uint64_t bytes = 0;
+    std::memcpy(&bytes, &text[at], sizeof bytes);
+    const std::uint64_t below = ~(bytes + ones * static_cast<std::uint64_t>(128 - least));
+    const std::uint64_t above = bytes + ones * static_cast<std::uint64_t>(127 - most);
+    return (bytes | below | above) & ones * 128;
+  };
+  if (text.size() < 8) {
+    return std::ranges::all_of(text, [&](char c) { return c >= least && c <= most; });
+  }
+  std::uint64_t found = strays(text.size() - 8);
+  for (std::size_t at = 0; at + 8 < text.size(); at += 8) {
+    found |= strays(at);
+  }
+  return found == 0;
+}
+
+inline bool is_ascii(std::string_view text) { return all_between(text, 0, 127); }
 
 // The length of the well-formed UTF-8 character that starts `text`, or 0.
 std::size_t utf8_length(std::string_view text);

@@ -60,10 +60,16 @@ Verdict::Line line_of(const store::Bill& bill, const store::Charge& charge, Micr
 
 bool Verdict::Line::binds_harder_than(const Line& other) const { return tightness(*this) > tightness(other); }
 
-void Verdict::reach(const store::Bill& bill) {
+void Verdict::reach(const store::Bill& bill, bool terse) {
   lines.clear();
   delay = {};
   degraded = bill.failure != store::Failure::none;
+  binding = nullptr;
+  if (terse && std::ranges::all_of(bill.charges, &store::Charge::taken)) {
+    reason = Reason::ok;
+    retry_after = Micros::zero();
+    return;
+  }
   bool denied = false;
   Micros longest_block{};
   for (std::size_t i = 0; i < bill.charges.size(); ++i) {
@@ -82,7 +88,6 @@ void Verdict::reach(const store::Bill& bill) {
       delay = std::max(delay, algorithms::delay(charge.rule, charge.seen));
     }
   }
-  binding = nullptr;
   for (const Line& line : lines) {
     if (line.charge->group == 0 && (binding == nullptr || line.binds_harder_than(*binding))) {
       binding = &line;

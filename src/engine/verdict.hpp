@@ -29,8 +29,8 @@ struct Verdict {
 
   [[nodiscard]] bool allowed() const { return reason == Reason::ok; }
 
-  // From a bill that has been judged.
-  void reach(const store::Bill& bill);
+  // From a bill that has been judged. If `terse`, one whose charges were all taken gets only its reason.
+  void reach(const store::Bill& bill, bool terse = false);
 };
 
 }  // namespace penstock::engine

@@ -21,7 +21,7 @@ void Worker::decide_in_memory(Engine& engine, Job& job) {
     engine.note_no_room();
   }
   if (job.bill.purpose == store::Purpose::charge) {
-    job.verdict.reach(job.bill);
+    job.verdict.reach(job.bill, job.terse);
   }
 }
 

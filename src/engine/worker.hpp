@@ -19,6 +19,7 @@ struct Job {
   store::Bill bill;
   Verdict verdict;
   std::function<void()> on_decided;
+  bool terse = false;  // The verdict of a plain admission need not have lines, or a delay.
 
   // For a hold that was opened; otherwise empty.
   [[nodiscard]] std::string_view ticket() const {

@@ -35,8 +35,7 @@ void append_subject_part(std::string& out, const Attribute& attribute, std::stri
 
 void append_escaped(std::string& out, std::string_view value, const Fingerprinter& fingerprinter,
                     bool secret) {
-  const auto is_plain = [](char c) { return c > ',' && c < '{'; };
-  if (!secret && value.size() <= max_plain_value_bytes && std::ranges::all_of(value, is_plain)) {
+  if (!secret && value.size() <= max_plain_value_bytes && all_between(value, '-', 'z')) {
     out += value;
     return;
   }

@@ -11,6 +11,7 @@ namespace penstock::server::resp {
 namespace {
 
 constexpr std::size_t batch_size = 16;
+constexpr std::size_t max_kept_bytes = 128;
 constexpr std::size_t max_in_flight = 128;
 constexpr std::size_t max_transaction_bytes = 1 << 20;
 
@@ -136,7 +137,7 @@ class RespConnection final : public Peer {
   }
 
   [[nodiscard]] bool is(std::string_view command) const {
-    return equal_ignoring_case(words_.front(), command);
+    return words_.front() == command || equal_ignoring_case(words_.front(), command);
   }
 
   void dispatch(std::string_view bytes) {
@@ -185,16 +186,24 @@ class RespConnection final : public Peer {
   }
 
   void throttle() {
-    Result<Throttle> throttle = read_throttle(words_);
-    if (!throttle) {
-      append_error(out(), throttle.error().message);
+    // A client mostly sends the same numbers with each key, so the last ones are kept.
+    const std::string_view numbers =
+        words_.size() > 2 ? std::string_view(words_[1].end(), words_.back().end()) : "";
+    if (numbers.empty() || numbers != last_numbers_) {
+      const Result<Throttle> throttle = read_throttle(words_);
+      if (!throttle) {
+        append_error(out(), throttle.error().message);
+        return;
+      }
+      last_throttle_ = *throttle;
+      last_numbers_ = numbers.substr(0, numbers.size() <= max_kept_bytes ? numbers.size() : 0);
+    }
+    if (last_throttle_.quantity >= 0) {
+      start(Work::throttle, words_[1], last_throttle_);
       return;
     }
-    if (throttle->quantity < 0) {
-      start(Work::credit, words_[1], *throttle);
-      throttle->quantity = 0;
-    }
-    start(Work::throttle, words_[1], *throttle);
+    start(Work::credit, words_[1], last_throttle_);
+    start(Work::throttle, words_[1], {.rule = last_throttle_.rule, .quantity = 0});
   }
 
   void remove() {
@@ -209,6 +218,7 @@ class RespConnection final : public Peer {
   void start(Work work, std::string_view key, const Throttle& throttle) {
     if (spare_.empty()) {
       Task& added = spare_.emplace_back();
+      added.job.terse = true;
       added.job.on_decided = [this, &added] {
         added.done = true;
         server_.soon();
@@ -253,6 +263,8 @@ class RespConnection final : public Peer {
 
   Manners manners_;
   Words words_;
+  std::string last_numbers_;  // As they were sent.
+  Throttle last_throttle_;
   std::list<Task> tasks_;   // Oldest first.
   std::list<Task> drafts_;  // Read, and about to join them.
   std::list<Task> spare_;

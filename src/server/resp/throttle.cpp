@@ -30,7 +30,11 @@ void append_numbers(std::string& out, const std::array<std::int64_t, 5>& numbers
   char* end = std::ranges::copy(std::string_view("*5\r\n"), text.begin()).out;
   for (const std::int64_t number : numbers) {
     *end++ = ':';
-    end = std::to_chars(end, end + 20, number).ptr;
+    if (number >= 0 && number < 10) {
+      *end++ = static_cast<char>('0' + number);
+    } else {
+      end = std::to_chars(end, end + 20, number).ptr;
+    }
     *end++ = '\r';
     *end++ = '\n';
   }
@@ -81,9 +85,11 @@ void write_bill(store::Bill& bill, const policy::PolicySet& set, std::int64_t da
   bill.clear();
   bill.text += "@throttle:{key=";
   policy::append_escaped(bill.text, key, set.fingerprinter);
-  bill.text += "}:";
-  append_number(bill.text, database);
-  bill.text += ":v1";
+  if (database == 0) {
+    bill.text += "}:0:v1";
+  } else {
+    bill.text += "}:" + std::to_string(database) + ":v1";
+  }
   bill.purpose = throttle.quantity < 0 ? store::Purpose::credit : store::Purpose::charge;
   bill.dry_run = throttle.quantity == 0;
   store::Charge& charge = bill.charges.emplace_back();

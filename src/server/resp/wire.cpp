@@ -1,5 +1,7 @@
 #include "server/resp/wire.hpp"
 
+#include <cstring>
+
 #include "base/text.hpp"
 
 namespace penstock::server::resp {
@@ -8,39 +10,67 @@ namespace {
 constexpr Parsed too_large{.fault = "the command is over 64 KiB, or has over 1,024 words"};
 constexpr std::size_t max_digits = 9;
 
-// Reads `<mark><digits>\r\n` at `at`, and moves past it. Then the result's size is 1.
-Parsed parse_length(std::string_view bytes, std::size_t& at, char mark, std::size_t& length) {
+// Reads `<mark><digits>\r\n` at `at`, and moves past it. Otherwise it returns false, and says why in
+// `stopped`.
+bool parse_any_length(std::string_view bytes, std::size_t& at, char mark, std::size_t& length,
+                      Parsed& stopped) {
   if (at < bytes.size() && bytes[at] != mark) {
-    return {.fault = "expected '$'"};
+    stopped.fault = "expected '$'";
+    return false;
   }
   std::size_t end = at + 1;
   for (length = 0; end < bytes.size() && is_digit(bytes[end]) && end - at <= max_digits; ++end) {
     length = 10 * length + static_cast<std::size_t>(bytes[end] - '0');
   }
   if (end >= bytes.size() || (bytes[end] == '\r' && end + 1 == bytes.size())) {
-    return {};
+    return false;
   }
   if (end == at + 1 || bytes[end] != '\r' || bytes[end + 1] != '\n') {
-    return {.fault = mark == '*' ? "invalid multibulk length" : "invalid bulk length"};
+    stopped.fault = mark == '*' ? "invalid multibulk length" : "invalid bulk length";
+    return false;
   }
   at = end + 2;
-  return {.size = 1};
+  return true;
+}
+
+bool ends_line(const char* bytes) { return std::memcmp(bytes, "\r\n", 2) == 0; }
+
+// The same, but quick for the usual one or two digits.
+inline bool parse_length(std::string_view bytes, std::size_t& at, char mark, std::size_t& length,
+                         Parsed& stopped) {
+  if (at + 5 <= bytes.size() && bytes[at] == mark && is_digit(bytes[at + 1])) {
+    length = static_cast<std::size_t>(bytes[at + 1] - '0');
+    if (ends_line(&bytes[at + 2])) {
+      at += 4;
+      return true;
+    }
+    if (is_digit(bytes[at + 2]) && ends_line(&bytes[at + 3])) {
+      length = 10 * length + static_cast<std::size_t>(bytes[at + 2] - '0');
+      at += 5;
+      return true;
+    }
+  }
+  return parse_any_length(bytes, at, mark, length, stopped);
 }
 
 Parsed parse_array(std::string_view bytes, Words& words) {
+  Parsed stopped;
   std::size_t at = 0;
   std::size_t count = 0;
-  if (const Parsed head = parse_length(bytes, at, '*', count); head.size == 0 || count > max_words) {
-    return head.size == 0 ? head : too_large;
+  if (!parse_length(bytes, at, '*', count, stopped)) {
+    return stopped;
+  }
+  if (count > max_words) {
+    return too_large;
   }
   for (std::size_t length = 0; count > 0; --count, at += length + 2) {
-    if (const Parsed head = parse_length(bytes, at, '$', length); head.size == 0) {
-      return head;
+    if (!parse_length(bytes, at, '$', length, stopped)) {
+      return stopped;
     }
     if (at + length + 2 > bytes.size()) {
       return at + length + 2 > max_command_bytes ? too_large : Parsed{};
     }
-    if (bytes[at + length] != '\r' || bytes[at + length + 1] != '\n') {
+    if (!ends_line(&bytes[at + length])) {
       return {.fault = "a word is longer than its length says"};
     }
     words.emplace_back(&bytes[at], length);
