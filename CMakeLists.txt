@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
-project(penstock VERSION 0.1.0 LANGUAGES CXX)
+file(STRINGS src/base/version.hpp version_line REGEX " version = ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" penstock_version "${version_line}")
+project(penstock VERSION ${penstock_version} LANGUAGES CXX)
 
 option(PENSTOCK_TESTS "Build the unit tests" OFF)
 option(PENSTOCK_WERROR "Treat warnings as errors" OFF)
@@ -64,7 +66,7 @@ target_link_libraries(penstock PRIVATE Boost::json fmt::fmt OpenSSL::SSL spdlog:
 
 # The front ends.
 find_package(Protobuf REQUIRED)
-pkg_check_modules(nghttp2 REQUIRED IMPORTED_TARGET libnghttp2)
+pkg_check_modules(server_libraries REQUIRED IMPORTED_TARGET libnghttp2 prometheus-cpp-core zlib)
 set(generated "${PROJECT_BINARY_DIR}/generated")
 file(MAKE_DIRECTORY "${generated}")
 foreach(name server/envoy/rate_limit server/grpc/health)
@@ -80,14 +82,21 @@ target_include_directories(penstock_messages SYSTEM PUBLIC "${generated}")
 target_link_libraries(penstock_messages PUBLIC protobuf::libprotobuf)
 
 file(GLOB_RECURSE server_sources CONFIGURE_DEPENDS src/json/*.cpp src/replay/*.cpp src/server/*.cpp)
-add_library(penstock_server STATIC ${server_sources})
+find_file(CHART_JS chart.min.js PATHS /usr/share/javascript/chart.js REQUIRED)
+file(GLOB web_files CONFIGURE_DEPENDS web/*.css web/*.html web/*.js)
+add_custom_command(
+  OUTPUT assets.cpp
+  COMMAND "${CMAKE_COMMAND}" "-DFOLDER=${PROJECT_SOURCE_DIR}/web" "-DCHART=${CHART_JS}" -DOUTPUT=assets.cpp
+          -P "${PROJECT_SOURCE_DIR}/cmake/embed_assets.cmake"
+  DEPENDS ${web_files} "${CHART_JS}" cmake/embed_assets.cmake)
+set_source_files_properties(assets.cpp PROPERTIES COMPILE_OPTIONS -w)
+add_library(penstock_server STATIC ${server_sources} assets.cpp)
 target_include_directories(penstock_server PUBLIC src)
-target_link_libraries(penstock_server PUBLIC penstock fmt::fmt PRIVATE Boost::json penstock_messages PkgConfig::nghttp2)
+target_link_libraries(penstock_server PUBLIC penstock fmt::fmt PRIVATE Boost::json penstock_messages PkgConfig::server_libraries)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(penstock_cli ${cli_sources})
 set_target_properties(penstock_cli PROPERTIES OUTPUT_NAME penstock)
-target_compile_definitions(penstock_cli PRIVATE "PENSTOCK_VERSION=\"${PROJECT_VERSION}\"")
 target_link_libraries(penstock_cli PRIVATE penstock_server Boost::json CLI11::CLI11)
 
 if(PENSTOCK_TESTS)

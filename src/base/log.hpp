@@ -1,11 +1,23 @@
 #pragma once
 
+#include <cstdint>
+#include <initializer_list>
 #include <string_view>
+#include <variant>
 
-// Lines on standard error. Thread-safe. Pass strangers' text through quote() first.
+// Lines on standard error. Thread-safe. Pass strangers' text through quote() first, or as a field.
 namespace penstock::log {
 
-void info(std::string_view line);
+enum class Format : std::uint8_t { text, json };
+
+struct Field {
+  std::string_view name;
+  std::variant<std::string_view, std::int64_t> value;
+};
+
+void set_format(Format format);
+
+void info(std::string_view line, std::initializer_list<Field> fields = {});
 void warn(std::string_view line);
 void error(std::string_view line);
 

@@ -168,7 +168,8 @@ std::string printable(std::string_view text, std::size_t max_bytes) {
     utf8proc_int32_t character = 0;
     const std::size_t length = decode(text, character);
     const bool hidden = length == 0 || utf8proc_category(character) == UTF8PROC_CATEGORY_CC ||
-                        utf8proc_category(character) == UTF8PROC_CATEGORY_CF;
+                        utf8proc_category(character) == UTF8PROC_CATEGORY_CF || character == 0x2028 ||
+                        character == 0x2029 || (character & 0xfffe) == 0xfffe;
     if (hidden) {
       out += fmt::format("\\x{:02x}", static_cast<unsigned char>(text.front()));
     } else {
@@ -177,6 +178,37 @@ std::string printable(std::string_view text, std::size_t max_bytes) {
     text.remove_prefix(hidden ? 1 : length);
   }
   return text.empty() ? out : out + "...";
+}
+
+void append_json_string(std::string& out, std::string_view text) {
+  out += '"';
+  while (true) {
+    std::size_t plain = 0;
+    while (plain < text.size() && text[plain] >= ' ' && text[plain] <= '~' && text[plain] != '"' &&
+           text[plain] != '\\') {
+      ++plain;
+    }
+    out += text.substr(0, plain);
+    text.remove_prefix(plain);
+    if (text.empty()) {
+      break;
+    }
+    const std::size_t length = utf8_length(text);
+    // These three end a line for some readers of JSON Lines.
+    if (text.starts_with("\u2028") || text.starts_with("\u2029")) {
+      out += text[2] == '\xa8' ? "\\u2028" : "\\u2029";
+    } else if (text.starts_with("\xc2\x85")) {
+      out += "\\u0085";
+    } else if (length != 1) {
+      out += length == 0 ? "\ufffd" : text.substr(0, length);
+    } else if (is_control(text.front())) {
+      out += fmt::format("\\u{:04x}", static_cast<int>(text.front()));
+    } else {
+      out += {'\\', text.front()};
+    }
+    text.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  out += '"';
 }
 
 std::string quote(std::string_view text) { return "'" + printable(text, max_quoted_bytes) + "'"; }

@@ -118,6 +118,9 @@ std::string printable(std::string_view text, std::size_t max_bytes = 1024);
 // The same for a message: shorter, and in quotes.
 std::string quote(std::string_view text);
 
+// In quotes, escaped. Bytes that are not UTF-8 become U+FFFD.
+void append_json_string(std::string& out, std::string_view text);
+
 // "did you mean 'x'?" if a choice is close to `word`, else "use one of: ...".
 std::string suggest(std::string_view word, std::span<const std::string_view> choices);
 

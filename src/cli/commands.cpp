@@ -2,34 +2,13 @@
 
 #include <fmt/core.h>
 
-#include <csignal>
-#include <cstdio>
-
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "cli/describe.hpp"
-#include "replay/replay.hpp"
+#include "cli/output.hpp"
 #include "server/server.hpp"
 
 namespace penstock::cli {
-namespace {
-
-volatile std::sig_atomic_t interrupted = 0;
-
-// A stream that has failed is found by ferror afterwards.
-void print(std::FILE* stream, std::string_view line) {
-  static_cast<void>(std::fwrite(line.data(), 1, line.size(), stream));
-  static_cast<void>(std::fputc('\n', stream));
-}
-
-int fail(std::string_view message) {
-  print(stderr, message);
-  return 1;
-}
-
-int finish_output() {
-  return std::fflush(stdout) == 0 && std::ferror(stdout) == 0 ? 0 : fail("cannot write to standard output");
-}
 
 Result<config::Config> load(const Arguments& arguments) {
   if (arguments.file && arguments.limit) {
@@ -47,23 +26,18 @@ Result<config::Config> load(const Arguments& arguments) {
   return Error{"bad_config", "there is no policy; give -c FILE, or a rate such as --limit 100/min"};
 }
 
-// Without SA_RESTART, so that a read from a pipe ends too.
-void catch_interruptions() {
-  struct sigaction action{};
-  action.sa_handler = [](int /*signal*/) { interrupted = 1; };
-  action.sa_flags = static_cast<int>(SA_RESETHAND);
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
-    ::sigaction(signal, &action, nullptr);
-  }
-}
-
-}  // namespace
-
 int serve(const Arguments& arguments) {
   Result<config::Config> config = load(arguments);
   if (!config) {
     return fail(config.error().message);
   }
+  if (const std::optional<std::string>& format = arguments.log_format) {
+    if (lowered(*format) != "text" && lowered(*format) != "json") {
+      return fail(fmt::format("--log-format is {}; use text or json", quote(*format)));
+    }
+    config->log.format = lowered(*format) == "json" ? log::Format::json : log::Format::text;
+  }
+  log::set_format(config->log.format);
   for (const config::Advice& warning : config->warnings) {
     log::warn(warning.place + ": " + warning.message);
   }
@@ -98,39 +72,6 @@ int admin(const AdminArguments& arguments) {
   }
   print(stdout, trim(*text));
   return finish_output();
-}
-
-int replay(Arguments arguments) {
-  // The file's store is the live one, so Redis is used only where the flag asks for it.
-  arguments.overrides.store = arguments.overrides.store.value_or("memory");
-  arguments.overrides.listening = false;
-  Result<config::Config> config = load(arguments);
-  if (!config) {
-    return fail(config.error().message);
-  }
-  catch_interruptions();
-  replay::Hooks hooks;
-  hooks.interrupted = [] { return interrupted != 0 || std::ferror(stdout) != 0; };
-  if (arguments.decisions) {
-    hooks.on_decision = [](std::string_view line) { print(stdout, line); };
-  }
-  const Result<replay::Summary> summary = replay::run(*std::move(config), arguments.logs, hooks);
-  if (!summary) {
-    return fail(summary.error().message);
-  }
-  if (!arguments.decisions) {
-    print(stdout, fmt::format("{} allowed, {} refused, {} unreadable", with_commas(summary->allowed),
-                              with_commas(summary->refused), with_commas(summary->bad)));
-  }
-  const int status = finish_output();
-  for (const std::string& fault : summary->first_faults) {
-    print(stderr, fault);
-  }
-  return summary->allowed + summary->refused == 0
-             ? fail(
-                   "no record could be decided; give JSON Lines, each a check's "
-                   "body with a time")
-             : status;
 }
 
 }  // namespace penstock::cli

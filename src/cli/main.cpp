@@ -4,12 +4,14 @@
 #include <iostream>
 
 #include "base/text.hpp"
+#include "base/version.hpp"
 #include "cli/commands.hpp"
 
 namespace {
 
 using penstock::cli::AdminArguments;
 using penstock::cli::Arguments;
+using penstock::cli::LogArguments;
 
 void add_policy_options(CLI::App& command, Arguments& arguments) {
   command.add_option("-c,--config", arguments.file, "The policy file (PENSTOCK_CONFIG)")->type_name("FILE");
@@ -43,8 +45,56 @@ void add_server_options(CLI::App& command, Arguments& arguments) {
   command
       .add_option("--resp", overrides.resp, "Where CL.THROTTLE is served to Redis clients (PENSTOCK_RESP)")
       ->type_name("ADDRESS");
+  command
+      .add_option("--log-format", arguments.log_format, "text, the default, or json (PENSTOCK_LOG_FORMAT)")
+      ->type_name("FORMAT");
   command.add_option("--threads", arguments.threads, "Default: one a core (PENSTOCK_THREADS)")
       ->type_name("N");
+}
+
+void add_log_options(CLI::App& command, LogArguments& logs) {
+  command.add_option("logs", logs.logs, "Logs in any order, also gzipped; - is standard input")
+      ->type_name("LOG")
+      ->required();
+  command
+      .add_option("--format", logs.format, "An nginx log_format, for a log that is neither combined nor JSON")
+      ->type_name("STRING");
+  command
+      .add_option("--field", logs.fields,
+                  "Which field of the log holds an attribute, like tenant=remote_user")
+      ->type_name("ATTRIBUTE=FIELD")
+      ->allow_extra_args(false);
+}
+
+CLI::App& add_replay_command(CLI::App& app, Arguments& arguments, LogArguments& logs) {
+  CLI::App& command =
+      *app.add_subcommand("replay", "Show whom a policy would have refused in recorded traffic");
+  add_policy_options(command, arguments);
+  add_log_options(command, logs);
+  command.add_option("--store", arguments.overrides.store, "memory, the default, or a Redis URL")
+      ->type_name("URL");
+  command.add_option("--against", logs.against, "An older policy file, to see who is newly refused or freed")
+      ->type_name("FILE");
+  command.add_flag("--compare-algorithms", logs.compare_algorithms,
+                   "Also run each limit under all five algorithms");
+  command.add_option("--top", logs.top, "How many subjects to list; default 20")
+      ->type_name("N")
+      ->check(CLI::Range(0, 200'000).description(""));
+  command.add_option("--html", logs.html, "Also write the report as a page with charts")->type_name("FILE");
+  CLI::Option* const json = command.add_flag("--json", logs.json, "Print the report as JSON");
+  command.add_flag("--decisions", logs.decisions, "Print each record's decision as a line of JSON")
+      ->excludes(json);
+  return command;
+}
+
+CLI::App& add_suggest_command(CLI::App& app, LogArguments& logs) {
+  CLI::App& command = *app.add_subcommand("suggest", "Print a policy file that fits recorded traffic");
+  add_log_options(command, logs);
+  command.add_option("--per", logs.per, "The attribute to count by; default ip")->type_name("ATTRIBUTE");
+  command.add_option("--share", logs.share, "The subjects to leave untouched; default 99.5")
+      ->type_name("PERCENT");
+  command.add_option("--capacity", logs.capacity, "What the backend sustains, like 500/s")->type_name("RATE");
+  return command;
 }
 
 CLI::App& add_admin_command(CLI::App& parent, const std::string& name, const std::string& purpose,
@@ -130,13 +180,14 @@ void add_variables(Arguments& arguments, bool replaying) {
     fall_back(overrides.grpc, "PENSTOCK_GRPC");
     fall_back(overrides.envoy_config, "PENSTOCK_ENVOY_CONFIG");
     fall_back(overrides.resp, "PENSTOCK_RESP");
+    fall_back(arguments.log_format, "PENSTOCK_LOG_FORMAT");
     fall_back(arguments.threads, "PENSTOCK_THREADS");
   }
 }
 
 int run(int count, char** words) {
   CLI::App app("Penstock: exact rate limits, in memory or on Redis.", "penstock");
-  app.set_version_flag("--version", "penstock " PENSTOCK_VERSION);
+  app.set_version_flag("--version", "penstock " + std::string(penstock::version));
   app.require_subcommand(1);
   Arguments arguments;
 
@@ -145,15 +196,9 @@ int run(int count, char** words) {
   CLI::App& check =
       *app.add_subcommand("check", "Validate a policy file, and show the most that each limit admits");
   add_server_options(check, arguments);
-  CLI::App& replay =
-      *app.add_subcommand("replay", "Run recorded checks through a policy, on their own clock");
-  add_policy_options(replay, arguments);
-  replay.add_option("--store", arguments.overrides.store, "memory, the default, or a Redis URL")
-      ->type_name("URL");
-  replay.add_flag("--decisions", arguments.decisions, "Print each record's decision as a line of JSON");
-  replay.add_option("logs", arguments.logs, "JSON Lines files, or - for standard input")
-      ->type_name("LOG")
-      ->required();
+  LogArguments logs;
+  const CLI::App& replay = add_replay_command(app, arguments, logs);
+  const CLI::App& suggest = add_suggest_command(app, logs);
 
   AdminArguments admin;
   add_admin_commands(app, admin);
@@ -169,6 +214,9 @@ int run(int count, char** words) {
     fall_back(admin.token, "PENSTOCK_ADMIN_TOKEN");
     return penstock::cli::admin(admin);
   }
+  if (suggest.parsed()) {
+    return penstock::cli::suggest(logs);
+  }
   add_variables(arguments, replay.parsed());
   const std::optional<std::int64_t> threads = penstock::parse_digits(arguments.threads.value_or("1"));
   if (threads < 1 || threads > penstock::config::max_threads) {
@@ -181,7 +229,7 @@ int run(int count, char** words) {
   if (serve.parsed()) {
     return penstock::cli::serve(arguments);
   }
-  return check.parsed() ? penstock::cli::check(arguments) : penstock::cli::replay(arguments);
+  return check.parsed() ? penstock::cli::check(arguments) : penstock::cli::replay(arguments, logs);
 }
 
 }  // namespace

@@ -20,12 +20,12 @@ Result<Config> read(const Node& root, const std::string& path, const Overrides& 
   // Keys that start with `x-` are a place for anchors.
   root.allow_keys("the file",
                   {"store", "listen", "server", "gateway", "proxy", "jwt", "client_ip", "headers",
-                   "attributes", "policies", "always", "routes", "envoy", "resp"},
+                   "attributes", "policies", "always", "routes", "envoy", "resp", "log"},
                   "x-");
   Config config;
   const Context context{
       .folder = std::filesystem::path(path).parent_path(), .overrides = overrides, .files = config.files};
-  for (const std::string_view section : {"store", "listen", "server", "gateway", "proxy"}) {
+  for (const std::string_view section : {"store", "listen", "server", "gateway", "proxy", "log"}) {
     config.settings_hash = config.settings_hash * 31 + section_of(root, section).hash();
   }
   policy::PolicySet set;
@@ -38,6 +38,7 @@ Result<Config> read(const Node& root, const std::string& path, const Overrides& 
   if (std::optional<Error> error = read_proxy(root, context, config.server.proxy)) {
     return *std::move(error);
   }
+  read_log(root, config.log);
   const std::string password = config.store.redis ? config.store.redis->location.credentials.password : "";
   config.settings_hash +=
       stable_hash(config.server.api.token + '\n' + config.server.admin.token + '\n' +

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/log.hpp"
 #include "net/endpoint.hpp"
 #include "net/tls_options.hpp"
 #include "policy/policy.hpp"
@@ -51,6 +52,11 @@ struct Server {
   Micros gateway_max_delay{};
 };
 
+struct Log {
+  log::Format format = log::Format::text;
+  std::int64_t refusals_a_minute = 10;
+};
+
 struct Advice {
   std::string place;    // `file:line:column`
   std::string message;  // `cause; remedy`
@@ -69,6 +75,7 @@ struct Config {
   std::shared_ptr<const policy::PolicySet> policies;
   store::Options store;
   Server server;
+  Log log;
   std::vector<Advice> warnings;
   std::vector<FileStamp> files;     // Each as it was just before it was read.
   std::uint64_t settings_hash = 0;  // Of the sections that a reload leaves alone.

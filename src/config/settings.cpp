@@ -173,6 +173,17 @@ std::optional<Error> read_store(const Node& root, const Context& context, store:
   return std::nullopt;
 }
 
+void read_log(const Node& root, Log& log) {
+  const Node& section = section_of(root, "log");
+  section.allow_keys("log", {"format", "refusals_per_minute"});
+  if (const Node* format = section.find("format")) {
+    log.format = static_cast<log::Format>(format->choice("format", Words{"text", "json"}));
+  }
+  if (const Node* refusals = section.find("refusals_per_minute")) {
+    log.refusals_a_minute = refusals->number("refusals_per_minute", 0, 60'000);
+  }
+}
+
 std::optional<Error> read_server(const Node& root, const Context& context, Server& server) {
   const Node& section = section_of(root, "server");
   section.allow_keys("server",

@@ -14,6 +14,8 @@ void read_listener(const Node& node, const Context& context, bool read_token, Li
 // `listen`, `server` and `gateway`.
 std::optional<Error> read_server(const Node& root, const Context& context, Server& server);
 
+void read_log(const Node& root, Log& log);
+
 // `proxy` and `listen.proxy`.
 std::optional<Error> read_proxy(const Node& root, const Context& context, Proxy& proxy);
 

@@ -85,9 +85,8 @@ net::TlsOptions read_tls(const Node& node, const Context& context) {
 }
 
 void read_failure_mode(const Node& section, store::FailureMode& mode) {
-  constexpr std::array<std::string_view, 3> modes{"allow", "deny", "local"};
   if (const Node* node = section.find("on_store_error")) {
-    mode = static_cast<store::FailureMode>(node->choice("on_store_error", modes));
+    mode = static_cast<store::FailureMode>(node->choice("on_store_error", store::failure_mode_names));
   }
 }
 

@@ -107,6 +107,12 @@ void Engine::note_no_room() {
   }
 }
 
+Engine::Standing Engine::standing() const {
+  return {.keys = memory_.size(),
+          .evictions = memory_.evictions(),
+          .open_breakers = redis_ ? redis_->health.outages() : 0};
+}
+
 std::optional<store::Trouble> Engine::trouble() const {
   if (last_without_room_.load() > Monotonic::now() - spell_without_room) {
     return store::Trouble{.why = "the memory store has no room"};

@@ -36,6 +36,13 @@ class Engine {
 
   [[nodiscard]] std::optional<store::Trouble> trouble() const;
 
+  struct Standing {
+    std::size_t keys;  // These two are the memory store's.
+    std::uint64_t evictions;
+    std::size_t open_breakers;
+  };
+  [[nodiscard]] Standing standing() const;
+
   [[nodiscard]] Rulebook& rulebook() { return rulebook_; }
   [[nodiscard]] const store::Options& options() const { return options_; }
 

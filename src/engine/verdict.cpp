@@ -28,20 +28,6 @@ auto tightness(const Verdict::Line& line) {
   return std::tuple(wait, wait == Micros::zero() ? -line.standing.remaining : 0, line.standing.reset_after);
 }
 
-// How much longer the limit at `index` is blocked, by itself or by an operator.
-Micros blocked_for(const store::Bill& bill, std::size_t index) {
-  Micros left = bill.charges[index].barred_for;
-  if (index + 2 < bill.charges.size() &&
-      bill.charges[index + 1].rule.algorithm == algorithms::Algorithm::held) {
-    const store::Charge& block = bill.charges[index + 2];
-    const algorithms::State state = block.counted ? block.after() : algorithms::State{};
-    if (const auto* mark = std::get_if<algorithms::MarkState>(&state)) {
-      left = std::max(left, mark->until - mark->at);
-    }
-  }
-  return left;
-}
-
 Verdict::Line line_of(const store::Bill& bill, const store::Charge& charge, Micros blocked) {
   Verdict::Line line{
       .charge = &charge,
@@ -57,6 +43,19 @@ Verdict::Line line_of(const store::Bill& bill, const store::Charge& charge, Micr
 }
 
 }  // namespace
+
+Micros blocked_for(const store::Bill& bill, std::size_t index) {
+  Micros left = bill.charges[index].barred_for;
+  if (index + 2 < bill.charges.size() &&
+      bill.charges[index + 1].rule.algorithm == algorithms::Algorithm::held) {
+    const store::Charge& block = bill.charges[index + 2];
+    const algorithms::State state = block.counted ? block.after() : algorithms::State{};
+    if (const auto* mark = std::get_if<algorithms::MarkState>(&state)) {
+      left = std::max(left, mark->until - mark->at);
+    }
+  }
+  return left;
+}
 
 bool Verdict::Line::binds_harder_than(const Line& other) const { return tightness(*this) > tightness(other); }
 

@@ -33,4 +33,7 @@ struct Verdict {
   void reach(const store::Bill& bill, bool terse = false);
 };
 
+// How much longer the limit at `index` is blocked, by itself or by an operator.
+Micros blocked_for(const store::Bill& bill, std::size_t index);
+
 }  // namespace penstock::engine

@@ -1,5 +1,6 @@
 #include "engine/worker.hpp"
 
+#include "engine/meter.hpp"
 #include "store/redis/redis_store.hpp"
 
 namespace penstock::engine {
@@ -9,9 +10,12 @@ using store::Charge;
 using store::Failure;
 using store::FailureMode;
 
-Worker::Worker(Engine& engine, net::Loop& loop)
+Worker::Worker(Engine& engine, net::Loop& loop, Meter* meter)
     : engine_(engine),
-      redis_(engine.redis_ ? std::make_unique<store::redis::RedisStore>(loop, *engine.redis_) : nullptr) {}
+      redis_(engine.redis_ ? std::make_unique<store::redis::RedisStore>(
+                                 loop, *engine.redis_, meter != nullptr ? &meter->redis : nullptr)
+                           : nullptr),
+      meter_(meter) {}
 
 Worker::~Worker() = default;
 
@@ -27,9 +31,17 @@ void Worker::decide_in_memory(Engine& engine, Job& job) {
 
 bool Worker::decide(Job& job) {
   if (!redis_ || job.bill.charges.empty()) {
+    // The clock costs a fifth of such a decision, so one in 16 is timed, and stands for the next.
+    const bool timed = meter_ != nullptr && untimed_++ % 16 == 0;
+    const Deadline began = timed ? Monotonic::now() : Deadline{};
     decide_in_memory(engine_, job);
+    last_timed_ = timed ? Monotonic::now() - began : last_timed_;
+    if (meter_ != nullptr) {
+      meter_->record(job.bill, job.verdict, last_timed_);
+    }
     return true;
   }
+  job.asked_at = Monotonic::now();
   job.bill.on_answer = [this, &job] {
     conclude(job);
     job.on_decided();
@@ -96,6 +108,9 @@ void Worker::conclude(Job& job) {
     count_locally(job.bill);
   }
   job.verdict.reach(job.bill);
+  if (meter_ != nullptr) {
+    meter_->record(job.bill, job.verdict, Monotonic::now() - job.asked_at);
+  }
 }
 
 void Worker::count_locally(Bill& bill) {

@@ -13,12 +13,15 @@ class RedisStore;
 
 namespace penstock::engine {
 
+class Meter;
+
 // One check on its way through the engine. Meant to be filled again, which allocates nothing.
 struct Job {
   std::shared_ptr<const policy::PolicySet> policies{};  // Keeps what the bill borrows across a reload.
   store::Bill bill;
   Verdict verdict;
   std::function<void()> on_decided;
+  Deadline asked_at{};
   bool terse = false;  // The verdict of a plain admission need not have lines, or a delay.
 
   // For a hold that was opened; otherwise empty.
@@ -36,8 +39,8 @@ Error amendment_failure();
 // Decides from one thread: it asks the store, and applies the failure modes.
 class Worker {
  public:
-  // With the memory store the loop is never used.
-  Worker(Engine& engine, net::Loop& loop);
+  // With the memory store the loop is never used. Decisions are recorded on `meter`, if there is one.
+  Worker(Engine& engine, net::Loop& loop, Meter* meter = nullptr);
   ~Worker();
 
   // Returns true if the verdict is ready. Otherwise `on_decided` is called from the loop, within the
@@ -77,6 +80,9 @@ class Worker {
   Engine& engine_;
   std::unique_ptr<store::redis::RedisStore> redis_;
   store::Bill local_;
+  Meter* meter_;
+  std::uint32_t untimed_ = 0;
+  std::chrono::nanoseconds last_timed_{};
 };
 
 }  // namespace penstock::engine

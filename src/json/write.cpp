@@ -26,11 +26,11 @@ void append_flag(std::string& out, std::string_view label, bool flag) {
 void append_line(std::string& out, const store::Bill& bill, const engine::Verdict::Line& line) {
   const store::Charge& charge = *line.charge;
   out += R"({"policy":)";
-  append_string(out, charge.policy);
+  append_json_string(out, charge.policy);
   out += R"(,"name":)";
-  append_string(out, charge.name);
+  append_json_string(out, charge.name);
   out += R"(,"subject":)";
-  append_string(out, bill.subject(charge));
+  append_json_string(out, bill.subject(charge));
   append_flag(out, R"(,"allowed":)", line.admits());
   append_field(out, R"(,"limit":)", charge.rule.capacity);
   append_field(out, R"(,"remaining":)", line.standing.remaining);
@@ -40,42 +40,11 @@ void append_line(std::string& out, const store::Bill& bill, const engine::Verdic
 
 }  // namespace
 
-void append_string(std::string& out, std::string_view text) {
-  out += '"';
-  while (true) {
-    std::size_t plain = 0;
-    while (plain < text.size() && text[plain] >= ' ' && text[plain] <= '~' && text[plain] != '"' &&
-           text[plain] != '\\') {
-      ++plain;
-    }
-    out += text.substr(0, plain);
-    text.remove_prefix(plain);
-    if (text.empty()) {
-      break;
-    }
-    const std::size_t length = utf8_length(text);
-    // These three end a line for some readers of JSON Lines.
-    if (text.starts_with("\u2028") || text.starts_with("\u2029")) {
-      out += text[2] == '\xa8' ? "\\u2028" : "\\u2029";
-    } else if (text.starts_with("\xc2\x85")) {
-      out += "\\u0085";
-    } else if (length != 1) {
-      out += length == 0 ? "\ufffd" : text.substr(0, length);
-    } else if (is_control(text.front())) {
-      out += fmt::format("\\u{:04x}", static_cast<int>(text.front()));
-    } else {
-      out += {'\\', text.front()};
-    }
-    text.remove_prefix(std::max<std::size_t>(length, 1));
-  }
-  out += '"';
-}
-
 void append_decision(std::string& out, const engine::Job& job, policy::HeaderStyles styles) {
   const engine::Verdict& verdict = job.verdict;
   append_flag(out, R"({"allowed":)", verdict.allowed());
   out += R"(,"reason":)";
-  append_string(out, to_string(verdict.reason));
+  append_json_string(out, to_string(verdict.reason));
   append_field(out, R"(,"status":)", http_status(verdict.reason));
   append_field(out, R"(,"retry_after_ms":)",
                verdict.retry_after ? std::optional{ceil_millis(*verdict.retry_after)} : std::nullopt);
@@ -83,7 +52,7 @@ void append_decision(std::string& out, const engine::Job& job, policy::HeaderSty
   append_flag(out, R"(,"degraded":)", verdict.degraded);
   if (!job.ticket().empty()) {
     out += R"(,"ticket":)";
-    append_string(out, job.ticket());
+    append_json_string(out, job.ticket());
   }
   out += R"(,"limits":[)";
   std::string_view separator;
@@ -95,9 +64,9 @@ void append_decision(std::string& out, const engine::Job& job, policy::HeaderSty
   separator = {};
   for_each_header(verdict, styles, [&](std::string_view name, std::string_view value) {
     out += std::exchange(separator, ",");
-    append_string(out, name);
+    append_json_string(out, name);
     out += ':';
-    append_string(out, value);
+    append_json_string(out, value);
   });
   out += "}}";
 }
@@ -128,9 +97,9 @@ void append_settled(std::string& out, bool settled) {
 
 void append_error(std::string& out, const Error& error) {
   out += R"({"error":)";
-  append_string(out, error.code);
+  append_json_string(out, error.code);
   out += R"(,"message":)";
-  append_string(out, error.message);
+  append_json_string(out, error.message);
   out += '}';
 }
 

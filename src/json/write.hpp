@@ -10,9 +10,6 @@
 // The bodies of answers. Each is one line, without its line break.
 namespace penstock::json {
 
-// In quotes, escaped. Bytes that are not UTF-8 become U+FFFD.
-void append_string(std::string& out, std::string_view text);
-
 void append_decision(std::string& out, const engine::Job& job, policy::HeaderStyles styles);
 
 // What a refused client is told.

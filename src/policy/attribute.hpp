@@ -62,7 +62,7 @@ void append_subject_part(std::string& out, const Attribute& attribute, std::stri
 
 // The attribute values of one request. Meant to be reset and filled again, which allocates nothing.
 struct Facts {
-  std::vector<std::string> values;  // By id; empty is absent. That of `ip` is not used.
+  std::vector<std::string> values;  // By id; empty is absent. That of `ip` is a name that stands for it.
   std::optional<net::IpAddress> ip;
 
   void reset(std::size_t attributes) {

@@ -55,7 +55,7 @@ void add_limit(store::Bill& bill, const Policy& policy, const Limit& limit, cons
 }
 
 void PolicySet::append_subject_part(std::string& out, AttributeId id, const Facts& facts) const {
-  if (id != ip_attribute || !facts.ip) {
+  if (id != ip_attribute || !facts.ip || !facts.values[id].empty()) {
     policy::append_subject_part(out, attributes[id], facts.values[id], fingerprinter);
   } else if (attributes[id].secret) {
     std::string address;

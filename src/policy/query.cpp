@@ -293,6 +293,7 @@ std::optional<Error> Query::resolve(const PolicySet& set, const Check& check, st
   bill.clear();
   const std::optional<Error> error = add_to(bill);
   bill.dry_run = bill.dry_run || check.dry_run;
+  bill.only_asks = check.dry_run;
   bill.max_delay = check.max_delay;
   return error ? error : set_hold(bill, check.hold);
 }

@@ -35,9 +35,18 @@ class Query {
   // What `{name}` in the request's route stands for, or nothing.
   [[nodiscard]] std::string parameter(std::string_view name) const;
 
+  // Sets the attributes that come from those, where they are absent.
+  void supply_parameters();
+
   void set_attribute(AttributeId id, std::string_view value);
   std::optional<Error> set_named(std::string_view name, std::string_view value);
   void set_ip(const net::IpAddress& ip) { facts_.ip = ip; }
+
+  // For a log that has a host's name in place of its address. It is counted by that name.
+  void set_client_name(std::string_view name) {
+    facts_.ip = net::IpAddress();
+    facts_.values[ip_attribute] = name;
+  }
 
   [[nodiscard]] const std::vector<PolicyId>& policies() const { return policies_; }
   [[nodiscard]] const Facts& facts() const { return facts_; }
@@ -66,7 +75,6 @@ class Query {
   void follow_routes(std::string_view method);
   std::optional<Error> add_policy_to(store::Bill& bill, PolicyId id, const store::Charge& like,
                                      std::size_t earlier);
-  void supply_parameters();
 
   const PolicySet* set_ = nullptr;
   std::vector<PolicyId> policies_;

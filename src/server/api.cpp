@@ -124,6 +124,7 @@ class ApiConnection final : public http::Connection {
   }
 
   void reject(const http::Fault& fault) override {
+    site().count_bad_request();
     if (policy::path_of(parser().head().target) == "/v1/auth/nginx") {
       start_nginx_refusal(fault.status, fault.error.code);
       finish_response({});

@@ -19,8 +19,9 @@ std::vector<config::FileStamp> restamp(std::vector<config::FileStamp> files) {
 
 }  // namespace
 
-Reloader::Reloader(const config::Config& running, Load load, OnLoaded on_loaded)
-    : load_(std::move(load)),
+Reloader::Reloader(const config::Config& running, Vitals& vitals, Load load, OnLoaded on_loaded)
+    : vitals_(vitals),
+      load_(std::move(load)),
       on_loaded_(std::move(on_loaded)),
       policies_(running.policies),
       settings_(running.settings_hash),
@@ -52,6 +53,7 @@ void Reloader::watch(const std::stop_token& stop) {
 
 void Reloader::reload() {
   const Result<config::Config> config = load_(policies_);
+  vitals_.note_reload(config ? "" : config.error().message);
   if (!config) {
     log::error("reload failed, so the old policies stay: " + config.error().message);
     return;
@@ -61,7 +63,8 @@ void Reloader::reload() {
   }
   if (config->settings_hash != settings_) {
     log::warn(
-        "store, listen, server, gateway and proxy are read only at start; restart to apply their changes");
+        "store, listen, server, gateway, proxy and log are read only at start; restart to apply their "
+        "changes");
   }
   files_ = config->files;
   policies_ = config->policies;

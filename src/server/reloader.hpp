@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "config/config.hpp"
+#include "server/vitals.hpp"
 
 namespace penstock::server {
 
@@ -18,7 +19,7 @@ class Reloader {
  public:
   using OnLoaded = std::function<void(const std::shared_ptr<const policy::PolicySet>&)>;
 
-  Reloader(const config::Config& running, Load load, OnLoaded on_loaded);
+  Reloader(const config::Config& running, Vitals& vitals, Load load, OnLoaded on_loaded);
 
   // From any thread.
   void request();
@@ -27,6 +28,7 @@ class Reloader {
   void watch(const std::stop_token& stop);
   void reload();
 
+  Vitals& vitals_;
   Load load_;
   OnLoaded on_loaded_;
   std::shared_ptr<const policy::PolicySet> policies_;

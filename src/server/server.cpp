@@ -58,8 +58,9 @@ class Server {
     const std::size_t threads = config.server.threads > 0 ? config.server.threads : usable_cores();
     max_connections_ = connection_cap(config.server.max_connections, threads,
                                       config.server.proxy.listener.address.has_value());
+    vitals_.refusal_log.set_rate(config.log.refusals_a_minute);
     for (std::size_t i = 0; i < threads; ++i) {
-      sites_.push_back(std::make_unique<Site>(config, engine, upstream_tls, open_connections_));
+      sites_.push_back(std::make_unique<Site>(config, engine, upstream_tls, vitals_));
     }
   }
 
@@ -76,7 +77,8 @@ class Server {
       return Error{"bad_config", "every listener is off; turn on api, proxy, grpc or resp"};
     }
     first().loop().on_termination([this] { terminate(); });
-    Reloader reloader(config_, std::move(load), [this](const auto& policies) { switch_to(policies); });
+    Reloader reloader(config_, vitals_, std::move(load),
+                      [this](const auto& policies) { switch_to(policies); });
     first().loop().on_hangup([&] { reloader.request(); });
     first().worker().follow_overrides();
 
@@ -160,13 +162,13 @@ class Server {
 
   // In turn, so that a gateway's few long-lived connections spread evenly.
   void admit(const Port& port, Arrival arrival) {
-    const std::size_t open = open_connections_.load(std::memory_order_relaxed);
+    const std::size_t open = vitals_.open_connections.load(std::memory_order_relaxed);
     const std::size_t cap = max_connections_ + (port.reserve > 0 ? max_turned_away + port.reserve : 0);
     arrival.over_capacity = open >= cap;
     if (open >= cap + (port.reserve > 0 ? port.reserve : max_turned_away)) {
       return;
     }
-    open_connections_.fetch_add(1, std::memory_order_relaxed);
+    vitals_.open_connections.fetch_add(1, std::memory_order_relaxed);
     // The admin API works where the live overrides are followed.
     Site& site = port.make == make_admin_connection ? first() : *sites_[next_site_++ % sites_.size()];
     site.loop().post([&site, make = port.make, arrival = std::make_shared<Arrival>(std::move(arrival))] {
@@ -205,7 +207,7 @@ class Server {
 
   const config::Config& config_;
   std::size_t max_connections_ = 0;
-  std::atomic<std::size_t> open_connections_ = 0;
+  Vitals vitals_;
   std::atomic<std::size_t> drained_ = 0;
   std::vector<std::unique_ptr<Site>> sites_;
   std::vector<std::unique_ptr<Port>> ports_;

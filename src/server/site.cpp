@@ -20,12 +20,13 @@ void Connection::release() {
 }
 
 Site::Site(const config::Config& config, engine::Engine& engine, const net::TlsContext* upstream_tls,
-           std::atomic<std::size_t>& open_connections)
+           Vitals& vitals)
     : config_(config),
       policies_(config.policies),
       engine_(engine),
-      open_connections_(open_connections),
-      worker_(engine, loop_),
+      vitals_(vitals),
+      meter_(vitals.meters.emplace_back(vitals.refusal_log)),
+      worker_(engine, loop_, &meter_),
       pool_(loop_, config.server.proxy, upstream_tls),
       ticker_(loop_, [this] { tick(); }),
       burial_(loop_, [this] { bury(); }) {
@@ -38,12 +39,12 @@ void Site::adopt(std::unique_ptr<Connection> connection) {
 }
 
 void Site::adopt_chore(std::unique_ptr<Connection> chore) {
-  open_connections_.fetch_add(1, std::memory_order_relaxed);
+  vitals_.open_connections.fetch_add(1, std::memory_order_relaxed);
   adopt(std::move(chore));
 }
 
 void Site::bury() {
-  open_connections_.fetch_sub(released_.size(), std::memory_order_relaxed);
+  vitals_.open_connections.fetch_sub(released_.size(), std::memory_order_relaxed);
   released_.clear();
 }
 

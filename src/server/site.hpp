@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <list>
 #include <memory>
 
@@ -10,6 +9,7 @@
 #include "net/loop.hpp"
 #include "policy/query.hpp"
 #include "server/proxy/upstream.hpp"
+#include "server/vitals.hpp"
 
 namespace penstock::server {
 
@@ -44,9 +44,9 @@ class Connection {
 // One thread's share of the server: its loop, its way to the store, and its connections.
 class Site {
  public:
-  // `open_connections` counts those of all sites. It is raised before adopt(), and lowered here.
+  // It adds its meter to `vitals`, whose count of connections is raised before adopt(), and lowered here.
   Site(const config::Config& config, engine::Engine& engine, const net::TlsContext* upstream_tls,
-       std::atomic<std::size_t>& open_connections);
+       Vitals& vitals);
 
   void adopt(std::unique_ptr<Connection> connection);
 
@@ -73,6 +73,8 @@ class Site {
   }
 
   [[nodiscard]] engine::Engine& engine() const { return engine_; }
+  [[nodiscard]] const Vitals& vitals() const { return vitals_; }
+  void count_bad_request() { meter_.bad_requests.add(); }
   [[nodiscard]] net::Loop& loop() { return loop_; }
   [[nodiscard]] engine::Worker& worker() { return worker_; }
 
@@ -96,7 +98,8 @@ class Site {
   const config::Config& config_;
   std::shared_ptr<const policy::PolicySet> policies_;
   engine::Engine& engine_;
-  std::atomic<std::size_t>& open_connections_;
+  Vitals& vitals_;
+  engine::Meter& meter_;
   net::Loop loop_;
   engine::Worker worker_;
   proxy::Pool pool_;

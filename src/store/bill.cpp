@@ -65,7 +65,7 @@ void Bill::clear() {
   charges.clear();
   text.clear();
   purpose = Purpose::charge;
-  dry_run = holding = must_ask = foreseen = amended = false;
+  dry_run = only_asks = holding = must_ask = foreseen = amended = false;
   hold_id = {};
   ticket.clear();
   seal = 0;

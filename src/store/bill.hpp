@@ -16,6 +16,7 @@ namespace penstock::store {
 inline constexpr std::size_t max_charges = 64;
 
 enum class FailureMode : std::uint8_t { allow, deny, local };
+inline constexpr std::array<std::string_view, 3> failure_mode_names{"allow", "deny", "local"};
 
 enum class Failure : std::uint8_t {
   none,
@@ -81,6 +82,8 @@ struct Bill {
   std::string text;
   Purpose purpose = Purpose::charge;
   bool dry_run = false;
+  // The caller only asks, so this is no traffic. A check that an operator has barred is a dry run without it.
+  bool only_asks = false;
   bool holding = false;
   bool must_ask =
       false;  // A remembered refusal will not do: the caller's earlier bills are still on their way.

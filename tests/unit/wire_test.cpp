@@ -130,7 +130,7 @@ TEST(CheckReader, NamesWhatIsWrong) {
 
 TEST(JsonWriter, KeepsTextOnOneLine) {
   std::string out;
-  json::append_string(out, "a\"\\\n\x7f\u00e9\u2028\xff");
+  append_json_string(out, "a\"\\\n\x7f\u00e9\u2028\xff");
   EXPECT_EQ(out, "\"a\\\"\\\\\\u000a\\u007f\u00e9\\u2028\ufffd\"");
 }
 

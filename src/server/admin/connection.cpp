@@ -8,7 +8,9 @@
 #include "policy/path.hpp"
 #include "server/access.hpp"
 #include "server/admin/desk.hpp"
+#include "server/admin/views.hpp"
 #include "server/api.hpp"
+#include "web/assets.hpp"
 
 namespace penstock::server {
 namespace {
@@ -17,7 +19,11 @@ namespace {
 // origin, or by a name of its own that resolves to this machine.
 std::optional<http::Fault> check_caller(const config::Listener& listener, const http::Head& head) {
   if (!listener.token.empty()) {
-    return check_token(listener, head);
+    // Prometheus has a setting for this header, and none for ours.
+    const std::string_view given = head.value("Authorization");
+    const bool as_bearer = equal_ignoring_case(given.substr(0, 7), "Bearer ") &&
+                           equal_secrets(listener.token, trim(given.substr(7)));
+    return as_bearer ? std::nullopt : check_token(listener, head);
   }
   const std::string_view given = head.value("Host");
   std::string host(given);
@@ -36,6 +42,26 @@ std::optional<http::Fault> check_caller(const config::Listener& listener, const 
                      {"foreign_origin",
                       "the admin port has no token, so it refuses a foreign Host or Origin; reach it by its "
                       "address, or give it a token"}};
+}
+
+constexpr std::string_view page_headers =
+    "Content-Security-Policy: default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+    "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'\r\n"
+    "X-Content-Type-Options: nosniff\r\nReferrer-Policy: no-referrer\r\nCache-Control: no-cache\r\n";
+
+bool reads(const http::Head& head) { return head.method == "GET" || head.method == "HEAD"; }
+
+// These hold nothing of this instance's, so they need no token: the page asks for it.
+std::string_view dashboard_file(std::string_view path) {
+  const std::string_view name = path == "/" ? "dashboard.html" : path.substr(1);
+  return name.starts_with("report") || web::asset(name).empty() ? "" : name;
+}
+
+std::string_view media_type_of(std::string_view file) {
+  if (file.ends_with(".html")) {
+    return "text/html; charset=utf-8";
+  }
+  return file.ends_with(".css") ? "text/css; charset=utf-8" : "text/javascript; charset=utf-8";
 }
 
 std::string name_of(const std::optional<net::IpAddress>& peer) {
@@ -63,19 +89,38 @@ class AdminConnection final : public http::Connection {
       finish_response(R"({"status":"ok"})");
     } else if (path == "/readyz") {
       answer_readiness(!fault);
-    } else if (fault) {
+    } else if (const std::string_view file = dashboard_file(path); !file.empty() && reads(head)) {
+      start_response(200) += page_headers;
+      finish_response(web::asset(file), media_type_of(file));
+    } else if (fault && (path != "/metrics" || fault->status != 403)) {
+      // The metrics name no subject, and a scraper may know this machine by any name.
       respond_with(fault->status, fault->error);
+    } else if (path == "/metrics" || path == "/v1/status") {
+      show(head, path == "/metrics");
     } else if (head.method == "GET" && path == "/v1/overrides") {
       desk_.list_overrides(head.target);
     } else if (head.method != "POST" && admin::Desk::serves(path)) {
       respond_with(405, {"method_not_allowed", "this endpoint takes a JSON body; use POST"},
                    path == "/v1/overrides" ? "Allow: GET, POST\r\n" : "Allow: POST\r\n");
     } else if (!desk_.post(path, body, caller_)) {
-      respond_with(404, {"not_found",
-                         fmt::format("there is no {} here; use /v1/explain, /v1/reset, /v1/block, "
-                                     "/v1/unblock, /v1/overrides, /v1/overrides/remove, /healthz or /readyz",
-                                     quote(path))});
+      respond_with(
+          404,
+          {"not_found",
+           fmt::format(
+               "there is no {} here; use /v1/explain, /v1/reset, /v1/block, "
+               "/v1/unblock, /v1/overrides, /v1/overrides/remove, /v1/status, /metrics, /healthz or /readyz",
+               quote(path))});
     }
+  }
+
+  void show(const http::Head& head, bool as_metrics) {
+    if (!reads(head)) {
+      respond_with(405, {"method_not_allowed", "this endpoint only shows; use GET"}, "Allow: GET, HEAD\r\n");
+      return;
+    }
+    start_response(200) += "Cache-Control: no-store\r\n";
+    as_metrics ? finish_response(admin::metrics(site()), "text/plain; version=0.0.4; charset=utf-8")
+               : finish_response(admin::status(site()));
   }
 
   // Sent from the loop, since the next request would clear what the desk is still calling from.
@@ -105,7 +150,7 @@ class AdminConnection final : public http::Connection {
     }
     if (trouble && in_detail) {
       body += R"(,"detail":)";
-      json::append_string(body, trouble->why);
+      append_json_string(body, trouble->why);
     }
     start_response(200);
     finish_response(body + "}");

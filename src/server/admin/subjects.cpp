@@ -108,7 +108,7 @@ void Desk::run_items(const std::function<void()>& then) {
 void Desk::explain(const Order& order) {
   gather(order, true);
   for (Item& item : items_) {
-    item.job.bill.dry_run = true;
+    item.job.bill.dry_run = item.job.bill.only_asks = true;
     if (item.choice.tier->rule) {
       add_limit(item.job.bill, *item.policy, *item.limit, *item.choice.tier, item.subject, 1);
     }

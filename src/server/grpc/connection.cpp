@@ -291,6 +291,9 @@ class GrpcConnection final : public Peer, private Session::Events {
     call.progress.stage = Stage::answered;
     call.progress.since.reset();
     session_.fail(call, status, http_status);
+    if (call.progress.method == Method::should_rate_limit) {
+      site().count_bad_request();
+    }
     drop_body(call);
   }
 

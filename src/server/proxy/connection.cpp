@@ -129,6 +129,7 @@ class ProxyConnection final : public http::Connection, private Upstream::User {
     }
     if (const std::optional<http::Fault> fault =
             write_bill(asked, site().policies(), site().scratch().query, job_.bill)) {
+      site().count_bad_request();
       reject(*fault);
       return;
     }

@@ -192,6 +192,7 @@ class RespConnection final : public Peer {
     if (numbers.empty() || numbers != last_numbers_) {
       const Result<Throttle> throttle = read_throttle(words_);
       if (!throttle) {
+        site().count_bad_request();
         append_error(out(), throttle.error().message);
         return;
       }

@@ -91,7 +91,7 @@ void write_bill(store::Bill& bill, const policy::PolicySet& set, std::int64_t da
     bill.text += "}:" + std::to_string(database) + ":v1";
   }
   bill.purpose = throttle.quantity < 0 ? store::Purpose::credit : store::Purpose::charge;
-  bill.dry_run = throttle.quantity == 0;
+  bill.dry_run = bill.only_asks = throttle.quantity == 0;
   store::Charge& charge = bill.charges.emplace_back();
   charge.key_size = static_cast<std::uint32_t>(bill.text.size());
   charge.policy = "@throttle";

@@ -33,10 +33,10 @@ std::optional<net::Endpoint> endpoint_of(std::string_view host, std::optional<st
 
 class ClusterRouter final : public Router, private Node::Owner {
  public:
-  ClusterRouter(net::Loop& loop, Context& context, Refusals& refusals)
+  ClusterRouter(net::Loop& loop, Context& context, Local& local)
       : loop_(loop),
         context_(context),
-        refusals_(refusals),
+        local_(local),
         name_(context.options.location.to_string()),
         tidy_(loop, [this] { spent_.clear(); }),
         poller_(loop, context,
@@ -160,7 +160,7 @@ class ClusterRouter final : public Router, private Node::Owner {
       return nullptr;
     }
     const auto& node = nodes_[name] =
-        std::make_unique<Node>(loop_, context_, refusals_, static_cast<Owner&>(*this), name);
+        std::make_unique<Node>(loop_, context_, local_, static_cast<Owner&>(*this), name);
     node->session().point_at(address);
     return node.get();
   }
@@ -230,7 +230,7 @@ class ClusterRouter final : public Router, private Node::Owner {
 
   net::Loop& loop_;
   Context& context_;
-  Refusals& refusals_;
+  Local& local_;
   std::string name_;
   std::map<std::string, std::unique_ptr<Node>> nodes_;
   std::vector<Node*> slots_ = std::vector<Node*>(slot_count);
@@ -244,8 +244,8 @@ class ClusterRouter final : public Router, private Node::Owner {
 
 }  // namespace
 
-std::unique_ptr<Router> make_cluster_router(net::Loop& loop, Context& context, Refusals& refusals) {
-  return std::make_unique<ClusterRouter>(loop, context, refusals);
+std::unique_ptr<Router> make_cluster_router(net::Loop& loop, Context& context, Local& local) {
+  return std::make_unique<ClusterRouter>(loop, context, local);
 }
 
 }  // namespace penstock::store::redis

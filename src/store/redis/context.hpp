@@ -7,6 +7,7 @@
 #include "store/redis/health.hpp"
 #include "store/redis/options.hpp"
 #include "store/redis/refusals.hpp"
+#include "store/redis/tallies.hpp"
 
 namespace penstock::store::redis {
 
@@ -33,6 +34,12 @@ struct Context {
   std::unique_ptr<net::TlsContext> tls;
   Health health;
   KeyVersions versions;
+};
+
+// What one thread's connections share.
+struct Local {
+  Refusals refusals;
+  Tallies* tallies;  // May be null.
 };
 
 }  // namespace penstock::store::redis

@@ -79,6 +79,11 @@ void Health::overloaded(const std::string& server) {
   overloaded_until_ = Monotonic::now() + overload_stands;
 }
 
+std::size_t Health::outages() const {
+  const std::scoped_lock lock(mutex_);
+  return outages_.size();
+}
+
 std::optional<Trouble> Health::trouble() const {
   const std::scoped_lock lock(mutex_);
   const Deadline now = Monotonic::now();

@@ -34,6 +34,7 @@ class Health {
   void warn(const std::string& topic, const std::string& line);
 
   [[nodiscard]] std::optional<Trouble> trouble() const;
+  [[nodiscard]] std::size_t outages() const;  // Servers that are down.
 
  private:
   struct Outage {

@@ -30,9 +30,9 @@ void give_up(Task& task, Failure why) {
   }
 }
 
-Node::Node(net::Loop& loop, Context& context, Refusals& refusals, Owner& owner, std::string name)
+Node::Node(net::Loop& loop, Context& context, Local& local, Owner& owner, std::string name)
     : context_(context),
-      refusals_(refusals),
+      local_(local),
       owner_(owner),
       session_(loop, context, std::move(name),
                {.on_ready = [this] { flush(); }, .on_lost = [this] { on_lost(); }}),
@@ -119,6 +119,9 @@ void Node::send(std::unique_ptr<Call> call, Deadline now) {
   call->write(link.buffer(), context_.options, times);
   call->sent_at = now;
   in_flight_ += call->tasks().size();
+  if (local_.tallies != nullptr && call->purpose() == Purpose::charge) {
+    local_.tallies->batch_sizes.add(std::ssize(call->tasks()));
+  }
   calls_.push_back(std::move(call));
   link.expect([this](const Reply& reply) { on_reply(reply); });
 }
@@ -243,7 +246,7 @@ void Node::on_decided(const Task& task, Deadline sent, Instant redis_now) {
       context_.versions.touch(bill.key(charge));
     }
   } else if (!bill.dry_run && task.whole && !context_.options.replay) {
-    refusals_.remember(bill, sent, session_.link().last_reply());
+    local_.refusals.remember(bill, sent, session_.link().last_reply());
   }
   bill.on_answer();
 }

@@ -28,7 +28,7 @@ class Node {
     ~Owner() = default;
   };
 
-  Node(net::Loop& loop, Context& context, Refusals& refusals, Owner& owner, std::string name);
+  Node(net::Loop& loop, Context& context, Local& local, Owner& owner, std::string name);
 
   // Returns false, with the bill failed and nothing called, if the task cannot wait here.
   bool enqueue(const Task& task);
@@ -53,7 +53,7 @@ class Node {
   void expire();
 
   Context& context_;
-  Refusals& refusals_;
+  Local& local_;
   Owner& owner_;
   Session session_;
   std::deque<Task> queue_;

@@ -44,20 +44,25 @@ std::optional<std::string> remove_matching(net::Loop& loop, const Context& conte
 
 }  // namespace
 
-RedisStore::RedisStore(net::Loop& loop, Context& context)
+RedisStore::RedisStore(net::Loop& loop, Context& context, Tallies* tallies)
     : loop_(loop),
       context_(context),
-      refusals_(context.versions),
+      local_{.refusals = Refusals(context.versions), .tallies = tallies},
       router_(context.options.location.topology == Topology::cluster
-                  ? make_cluster_router(loop, context, refusals_)
-                  : make_single_router(loop, context, refusals_)) {}
+                  ? make_cluster_router(loop, context, local_)
+                  : make_single_router(loop, context, local_)) {}
 
 RedisStore::~RedisStore() = default;
 
 bool RedisStore::submit(Bill& bill) {
   const Deadline now = Monotonic::now();
-  return refusals_.answer(bill, now) ||
-         !router_->send(bill,
+  if (local_.refusals.answer(bill, now)) {
+    if (local_.tallies != nullptr) {
+      local_.tallies->remembered_refusals.add();
+    }
+    return true;
+  }
+  return !router_->send(bill,
                         std::min(now + context_.options.timeout, bill.answer_by.value_or(Deadline::max())));
 }
 

@@ -16,7 +16,7 @@ class Router;
 // One thread's way to Redis. It starts to connect at once, and keeps trying.
 class RedisStore {
  public:
-  RedisStore(net::Loop& loop, Context& context);
+  RedisStore(net::Loop& loop, Context& context, Tallies* tallies = nullptr);
   ~RedisStore();
 
   // Returns true if the bill has its answer already. Otherwise its `on_answer` is called from the
@@ -38,7 +38,7 @@ class RedisStore {
  private:
   net::Loop& loop_;
   Context& context_;
-  Refusals refusals_;
+  Local local_;
   std::unique_ptr<Router> router_;
   std::unique_ptr<Feed> feed_;
 };

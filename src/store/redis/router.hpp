@@ -29,8 +29,8 @@ class Router {
 };
 
 // For one server, or the one that Sentinel names.
-std::unique_ptr<Router> make_single_router(net::Loop& loop, Context& context, Refusals& refusals);
+std::unique_ptr<Router> make_single_router(net::Loop& loop, Context& context, Local& local);
 
-std::unique_ptr<Router> make_cluster_router(net::Loop& loop, Context& context, Refusals& refusals);
+std::unique_ptr<Router> make_cluster_router(net::Loop& loop, Context& context, Local& local);
 
 }  // namespace penstock::store::redis

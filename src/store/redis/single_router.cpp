@@ -11,8 +11,8 @@ constexpr Micros sentinel_interval = std::chrono::milliseconds{500};
 
 class SingleRouter final : public Router, private Node::Owner {
  public:
-  SingleRouter(net::Loop& loop, Context& context, Refusals& refusals)
-      : context_(context), node_(loop, context, refusals, *this, context.options.location.to_string()) {
+  SingleRouter(net::Loop& loop, Context& context, Local& local)
+      : context_(context), node_(loop, context, local, *this, context.options.location.to_string()) {
     const Location& location = context.options.location;
     if (location.topology == Topology::single) {
       node_.session().point_at(location.endpoints.front());
@@ -76,8 +76,8 @@ class SingleRouter final : public Router, private Node::Owner {
 
 }  // namespace
 
-std::unique_ptr<Router> make_single_router(net::Loop& loop, Context& context, Refusals& refusals) {
-  return std::make_unique<SingleRouter>(loop, context, refusals);
+std::unique_ptr<Router> make_single_router(net::Loop& loop, Context& context, Local& local) {
+  return std::make_unique<SingleRouter>(loop, context, local);
 }
 
 }  // namespace penstock::store::redis

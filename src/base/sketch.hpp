@@ -1,0 +1,49 @@
+#pragma once
+
+#include <boost/unordered/unordered_flat_map.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/crypto.hpp"
+#include "base/time.hpp"
+
+namespace penstock {
+
+// Counts the keys that come most often, in bounded memory. When it is full it forgets the lesser half, so
+// a count is exact until then, and afterwards misses at most `missed`. Not thread-safe.
+class Sketch {
+ public:
+  struct Item {
+    std::string key;
+    std::int64_t count = 0;
+    std::int64_t missed = 0;
+    Instant first{};
+    Instant last{};
+  };
+
+  explicit Sketch(std::size_t capacity) : capacity_(capacity) {}
+
+  void add(std::string_view key, Instant at);
+  void clear();
+
+  // The highest counts first.
+  [[nodiscard]] std::vector<Item> top(std::size_t most) const;
+
+  [[nodiscard]] std::int64_t count(std::string_view key) const;
+  [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] bool is_exact() const { return floor_ == 0; }
+
+ private:
+  void thin();
+
+  std::size_t capacity_;
+  KeyedHasher hasher_;
+  // Items past `size_` are kept for their strings' room, so that a flood of new keys allocates nothing.
+  std::vector<std::pair<std::uint64_t, Item>> items_;
+  std::size_t size_ = 0;
+  boost::unordered_flat_map<std::uint64_t, std::size_t> places_;
+  std::int64_t floor_ = 0;  // No key that is absent has come more often.
+};
+
+}  // namespace penstock

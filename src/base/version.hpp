@@ -1,0 +1,9 @@
+#pragma once
+
+#include <string_view>
+
+namespace penstock {
+
+inline constexpr std::string_view version = "0.1.0";  // The build reads it from here.
+
+}  // namespace penstock

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <boost/json/object.hpp>
+#include <string>
+
+// A replay's report, for people.
+namespace penstock::cli {
+
+std::string report_as_text(const boost::json::object& report);
+
+// One page that needs no other file.
+std::string report_as_html(const boost::json::object& report);
+
+}  // namespace penstock::cli

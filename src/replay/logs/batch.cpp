@@ -1,0 +1,165 @@
+#include "replay/logs/batch.hpp"
+
+#include "base/text.hpp"
+#include "json/find.hpp"
+#include "replay/logs/times.hpp"
+
+namespace penstock::replay {
+namespace {
+
+using Kind = Record::Kind;
+
+constexpr std::size_t lines_tried = 64;  // Of each batch, until the format is known.
+
+bool has(std::string_view line, std::string_view path) {
+  const json::Found found = json::find(line, path, false);
+  return found.misshapen || !found.values.empty();
+}
+
+// Empty for our own JSON Lines.
+std::string_view writer_of(std::string_view line) {
+  if (has(line, "request.uri")) {
+    return "caddy";
+  }
+  if (has(line, "policies") || has(line, "ticket") || has(line, "attributes") || has(line, "request.path")) {
+    return "";
+  }
+  return has(line, "RequestPath") || has(line, "ClientHost") ? "traefik" : "json";
+}
+
+// Finds the method and the target. Returns whether there was a request.
+bool complete_request(std::span<std::string_view> values) {
+  std::string_view& method = values[method_slot];
+  std::string_view& target = values[target_slot];
+  if (std::string_view line = values[request_slot]; !line.empty()) {
+    method = take_until(line, ' ');
+    const std::size_t space = line.rfind(' ');
+    target = line.substr(space + 1).starts_with("HTTP/") && space != std::string_view::npos
+                 ? line.substr(0, space)
+                 : line;
+  } else {
+    method = method.empty() ? "GET" : method;
+    target = target.empty() ? "/" : target;
+  }
+  return !target.empty() && target != "-" && method != "-" && !method.empty() &&
+         all_between(method, '-', 'z');
+}
+
+}  // namespace
+
+BatchParser::BatchParser(const Wanted& wanted, std::unique_ptr<Format> given)
+    : wanted_(wanted), format_(std::move(given)) {
+  name_ = format_ ? "given" : name_;
+}
+
+// A line may end in LF, CRLF or CR.
+void BatchParser::split(std::string_view bytes) {
+  split_.clear();
+  bytes.remove_prefix(after_return_ && bytes.starts_with('\n') ? 1 : 0);
+  after_return_ = bytes.ends_with('\r');
+  const bool has_returns = bytes.find('\r') != std::string_view::npos;
+  while (!bytes.empty()) {
+    const std::size_t end =
+        has_returns
+            ? static_cast<std::size_t>(
+                  std::ranges::find_if(bytes, [](char c) { return c == '\n' || c == '\r'; }) - bytes.begin())
+            : std::min(bytes.find('\n'), bytes.size());
+    std::string_view line = bytes.substr(0, end);
+    bytes.remove_prefix(std::min(end + (bytes.substr(end).starts_with("\r\n") ? 2 : 1), bytes.size()));
+    // Files that were joined have marks in the middle, and one truncated by copytruncate starts with zeros.
+    line.remove_prefix(line.starts_with("\xef\xbb\xbf") ? 3 : 0);
+    line.remove_prefix(line.starts_with('\0') ? std::min(line.find_first_not_of('\0'), line.size()) : 0);
+    split_.push_back(line);
+  }
+}
+
+void BatchParser::detect(Batch& batch) {
+  std::vector<std::string_view> values(wanted_.slots());
+  Filling filling(wanted_.slots(), batch.arena);
+  for (const std::string_view line : std::span(split_).first(std::min(split_.size(), lines_tried))) {
+    const bool is_json = trim(line).starts_with('{');
+    if (line.size() > max_line_bytes || (is_json && !json::find(line, "time", false).readable)) {
+      continue;
+    }
+    const std::string_view name = is_json ? writer_of(line) : "combined";
+    format_ = is_json ? make_json_format(wanted_) : make_combined_format(wanted_);
+    std::ranges::fill(values, std::string_view());
+    Record record;
+    read(line, values, filling, record);
+    batch.arena.clear();
+    holds_checks_ = name.empty();
+    if (holds_checks_ || record.kind != Kind::unreadable) {
+      name_ = holds_checks_ ? "checks" : name;
+      return;
+    }
+    format_.reset();
+  }
+}
+
+void BatchParser::read(std::string_view line, std::span<std::string_view> values, Filling& filling,
+                       Record& record) {
+  filling.start(values);
+  const bool fits = format_->read(line, filling);
+  if (values[time_slot] != last_time_text_ || last_time_text_.empty()) {
+    const std::optional<Instant> time = fits ? parse_log_time(values[time_slot]) : std::nullopt;
+    last_time_text_ = time ? values[time_slot] : "";
+    last_time_ = time.value_or(last_time_);
+  }
+  if (holds_checks_) {
+    record.kind = Kind::check;
+    record.text = line;
+  } else if (!fits) {
+    record.text = "the line is not in the log's format";
+  } else if (last_time_text_.empty()) {
+    record.text = "the line has no time that can be read; name its field with --field time=NAME";
+  } else if (std::ranges::all_of(values.subspan(client_slot, query_slot - client_slot),
+                                 &std::string_view::empty)) {
+    record.text =
+        "the line names neither a client nor a request; name their fields with --field ip=NAME and path=NAME";
+  } else {
+    record.kind = complete_request(values) ? Kind::request : Kind::no_request;
+    record.values = values.data();
+  }
+}
+
+void BatchParser::parse(Batch& batch, bool cut) {
+  split(batch.bytes);
+  batch.arena.clear();
+  batch.arena.reserve(batch.bytes.size());
+  batch.records.clear();
+  if (!format_) {
+    detect(batch);
+  }
+  const std::size_t slots = wanted_.slots();
+  Filling filling(slots, batch.arena);
+  const auto has_text = [](std::string_view line) { return !trim(line).empty(); };
+  batch.values.assign(format_ ? slots * static_cast<std::size_t>(std::ranges::count_if(split_, has_text)) : 0,
+                      {});
+  std::span<std::string_view> free = batch.values;
+  for (const std::string_view line : split_) {
+    ++lines_;
+    const bool too_long = std::exchange(cut, false) || line.size() > max_line_bytes;
+    if (!too_long && !has_text(line)) {
+      continue;
+    }
+    Record& record = batch.records.emplace_back();
+    record.line = lines_;
+    if (too_long) {
+      record.kind = Kind::too_long;
+      record.text = "the line is over 1 MiB; put one record on each line";
+    } else if (format_) {
+      read(line, free.first(slots), filling, record);
+      free = free.subspan(slots);
+    } else if (trim(line).starts_with('{')) {
+      record.kind = Kind::check;
+      record.text = line;
+    } else {
+      record.text = "the line is in no known format; give nginx's log_format with --format";
+    }
+    record.time = last_time_;
+    (record.kind >= Kind::too_long ? failed_once_ : read_once_) = true;
+  }
+  batch.unreleased = batch.records.size();
+}
+
+}  // namespace penstock::replay

@@ -1,0 +1,67 @@
+#pragma once
+
+#include "replay/logs/fields.hpp"
+
+namespace penstock::replay {
+
+inline constexpr std::size_t max_line_bytes = 1 << 20;
+
+// One line of a log.
+struct Record {
+  enum class Kind : std::uint8_t {
+    request,
+    check,       // In our JSON Lines, which whoever decides it reads.
+    no_request,  // The server could make nothing of what it was sent, so no limiter would have seen it.
+    too_long,
+    unreadable,
+  };
+
+  Instant time;  // For a line that has none, that of the line before.
+  Kind kind = Kind::unreadable;
+  std::size_t line = 0;
+  std::string_view text;                     // Of a check; or why it cannot be read.
+  const std::string_view* values = nullptr;  // By slot, with the method and the target filled in.
+};
+
+// Whole lines, and the records that borrow from them.
+struct Batch {
+  std::string bytes;
+  std::string arena;
+  std::vector<std::string_view> values;
+  std::vector<Record> records;
+  std::size_t unreleased = 0;
+};
+
+// Turns one log's lines into records, and finds out its format from the first that it can read.
+class BatchParser {
+ public:
+  // `given` may be null.
+  BatchParser(const Wanted& wanted, std::unique_ptr<Format> given);
+
+  // Fills in the rest of `batch` from its bytes. If `cut`, its first line has lost its start.
+  void parse(Batch& batch, bool cut);
+
+  [[nodiscard]] std::string_view format_name() const { return name_; }
+  [[nodiscard]] bool holds_checks() const { return holds_checks_; }
+  [[nodiscard]] bool has_read_nothing() const { return failed_once_ && !read_once_; }
+  [[nodiscard]] std::size_t lines() const { return lines_; }
+
+ private:
+  void split(std::string_view bytes);
+  void detect(Batch& batch);
+  void read(std::string_view line, std::span<std::string_view> values, Filling& filling, Record& record);
+
+  const Wanted& wanted_;
+  std::unique_ptr<Format> format_;
+  std::string_view name_ = "unknown";
+  bool holds_checks_ = false;
+  bool after_return_ = false;
+  bool failed_once_ = false;
+  bool read_once_ = false;
+  std::size_t lines_ = 0;
+  std::vector<std::string_view> split_;
+  std::string last_time_text_;
+  Instant last_time_;
+};
+
+}  // namespace penstock::replay

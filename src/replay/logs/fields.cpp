@@ -1,0 +1,100 @@
+#include "replay/logs/fields.hpp"
+
+#include "base/text.hpp"
+
+namespace penstock::replay {
+namespace {
+
+using policy::Source;
+
+const std::map<std::string_view, Slot>& builtin_names() {
+  static const std::map<std::string_view, Slot> names{
+      {"time", time_slot},   {"ip", client_slot}, {"request", request_slot}, {"method", method_slot},
+      {"path", target_slot}, {"host", host_slot}, {"status", status_slot}};
+  return names;
+}
+
+std::vector<std::string> fields_for(const policy::Attribute& attribute) {
+  std::vector<std::string> fields;
+  for (const Source& source : attribute.sources) {
+    if (source.kind == Source::Kind::header || source.kind == Source::Kind::cookie) {
+      fields.push_back(
+          normal_name((source.kind == Source::Kind::header ? "http_" : "cookie_") + source.name));
+    } else if (source.kind == Source::Kind::query) {
+      fields.push_back(normal_name("arg_" + source.name));
+    }
+  }
+  fields.push_back(normal_name(attribute.name));
+  return fields;
+}
+
+}  // namespace
+
+std::string normal_name(std::string_view field) {
+  constexpr std::string_view in_caddy = "request.headers.";
+  constexpr std::string_view in_traefik = "request_";
+  field.remove_prefix(field.starts_with('$') ? 1 : 0);
+  std::string name(field);
+  if (field.starts_with(in_caddy)) {
+    name.replace(0, in_caddy.size(), "http_");
+  } else if (field.starts_with(in_traefik) && field.size() > in_traefik.size() &&
+             field[in_traefik.size()] != to_lower(field[in_traefik.size()])) {
+    name.replace(0, in_traefik.size(), "http_");
+  }
+  std::ranges::replace(name, '-', '_');
+  return lowered(name);
+}
+
+Wanted::Wanted(std::span<const policy::PolicySet* const> sets,
+               const std::map<std::string, std::string>& chosen)
+    : names_{
+          {"msec", "startutc", "ts", "time_iso8601", "time_local", "time", "timestamp", "@timestamp", "date"},
+          {"remote_addr", "request.client_ip", "request.remote_ip", "request.remote_addr", "clienthost",
+           "clientaddr", "client_ip", "remote_ip", "clientip", "client", "ip"},
+          {"request", "request_line"},
+          {"request_method", "request.method", "requestmethod", "method"},
+          {"request_uri", "request.uri", "requestpath", "uri", "path", "url"},
+          {"args", "query_string"},
+          {"host", "http_host", "request.host", "requesthost", "server_name", "vhost"},
+          {"status", "downstreamstatus"},
+          {}} {
+  for (const policy::PolicySet* set : sets) {
+    const policy::ClientIp& client_ip = set->client_ip;
+    if (!client_ip.trusted_proxies.empty() && names_[forwarded_slot].empty()) {
+      names_[forwarded_slot] = {normal_name("http_" + client_ip.header), normal_name(client_ip.header)};
+      // nginx's own `main` format puts it there.
+      if (equal_ignoring_case(client_ip.header, "X-Forwarded-For")) {
+        names_[forwarded_slot].emplace_back("extra1");
+      }
+    }
+    for (const policy::Attribute& attribute :
+         std::span(set->attributes).subspan(policy::builtin_attributes)) {
+      const auto [place, added] = attribute_slots_.try_emplace(attribute.name, names_.size());
+      names_.resize(names_.size() + (added ? 1 : 0));
+      std::ranges::copy(fields_for(attribute), std::back_inserter(names_[place->second]));
+    }
+  }
+  for (const auto& [name, field] : chosen) {
+    if (const auto attribute = attribute_slots_.find(name); attribute != attribute_slots_.end()) {
+      names_[attribute->second] = {normal_name(field)};
+    } else if (const auto builtin = builtin_names().find(name); builtin != builtin_names().end()) {
+      names_[builtin->second] = {normal_name(field)};
+    } else {
+      strays_.push_back(name);
+    }
+  }
+}
+
+Bindings Wanted::bind(std::string_view field) const {
+  const std::string name = normal_name(field);
+  Bindings bindings;
+  for (std::size_t slot = 0; slot < names_.size(); ++slot) {
+    if (const auto found = std::ranges::find(names_[slot], name); found != names_[slot].end()) {
+      bindings.push_back(
+          {slot, static_cast<std::uint8_t>(std::min<std::ptrdiff_t>(found - names_[slot].begin(), 200))});
+    }
+  }
+  return bindings;
+}
+
+}  // namespace penstock::replay

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "policy/policy.hpp"
+
+namespace penstock::replay {
+
+// What a replay reads from a line. The attributes' slots follow these.
+enum Slot : std::uint8_t {
+  time_slot,
+  client_slot,
+  request_slot,  // The request line,
+  method_slot,   // or its parts.
+  target_slot,
+  query_slot,
+  host_slot,
+  status_slot,
+  forwarded_slot,
+  builtin_slots,
+};
+
+// A field that can fill a slot. The lowest rank that has a value does.
+struct Binding {
+  std::size_t slot;
+  std::uint8_t rank;
+};
+using Bindings = std::vector<Binding>;
+
+// Caddy's `request.headers.X-Tenant`, Traefik's `request_X-Tenant` and nginx's `$http_x_tenant` are one.
+std::string normal_name(std::string_view field);
+
+// Which fields of a log fill which slots. Fields go by nginx's names for them, in any format.
+class Wanted {
+ public:
+  // `chosen` maps an attribute, or one of ip, time, request, method, path, host and status, to its field.
+  Wanted(std::span<const policy::PolicySet* const> sets, const std::map<std::string, std::string>& chosen);
+
+  [[nodiscard]] std::size_t slots() const { return names_.size(); }
+  [[nodiscard]] Bindings bind(std::string_view field) const;
+
+  // Of an attribute that is not built in.
+  [[nodiscard]] std::size_t slot_of(const std::string& attribute) const {
+    return attribute_slots_.at(attribute);
+  }
+
+  // Those of `chosen` that no policy knows.
+  [[nodiscard]] const std::vector<std::string>& strays() const { return strays_; }
+
+ private:
+  std::vector<std::vector<std::string>> names_;  // By slot, best first.
+  std::map<std::string, std::size_t> attribute_slots_;
+  std::vector<std::string> strays_;
+};
+
+// One line's slots, as a format fills them.
+class Filling {
+ public:
+  // A value that is not part of the line is written to `arena`, which must have room for the line.
+  Filling(std::size_t slots, std::string& arena) : ranks_(slots), arena_(arena) {}
+
+  void start(std::span<std::string_view> values) {
+    values_ = values;
+    std::ranges::fill(ranks_, UINT8_MAX);
+  }
+
+  // Logs write `-` for nothing. For the request, that is worth knowing.
+  void offer(const Bindings& bindings, std::string_view value) {
+    const bool absent = value.empty() || value == "-";
+    for (const auto [slot, rank] : bindings) {
+      if (!absent && rank < ranks_[slot]) {
+        ranks_[slot] = rank;
+        values_[slot] = value;
+      } else if (absent && slot >= request_slot && slot <= target_slot && values_[slot].empty()) {
+        values_[slot] = "-";
+      }
+    }
+  }
+
+  [[nodiscard]] std::string& arena() { return arena_; }
+
+ private:
+  std::span<std::string_view> values_;
+  std::vector<std::uint8_t> ranks_;
+  std::string& arena_;
+};
+
+// A kind of access log.
+class Format {
+ public:
+  virtual ~Format() = default;
+
+  // Returns whether the line has this form.
+  virtual bool read(std::string_view line, Filling& filling) = 0;
+};
+
+// The common and combined formats, with Apache's virtual host before them and any fields after.
+std::unique_ptr<Format> make_combined_format(const Wanted& wanted);
+
+// An nginx log_format: its string, or the whole directive.
+Result<std::unique_ptr<Format>> make_template_format(const Wanted& wanted, std::string_view log_format);
+
+// An object a line, as nginx, Caddy and Traefik write.
+std::unique_ptr<Format> make_json_format(const Wanted& wanted);
+
+}  // namespace penstock::replay

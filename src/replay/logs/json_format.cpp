@@ -1,0 +1,105 @@
+#include <boost/json/basic_parser_impl.hpp>
+
+#include "json/tokens.hpp"
+#include "replay/logs/fields.hpp"
+
+namespace penstock::replay {
+namespace {
+
+constexpr std::size_t max_known_paths = 4096;
+
+// A nested key goes by its path, joined with dots. Of a list, the first item counts.
+class Handler : public json::TokenHandler {
+ public:
+  explicit Handler(const Wanted& wanted) : wanted_(wanted) {}
+
+  void start(Filling& filling) {
+    filling_ = &filling;
+    path_.clear();
+    starts_.clear();
+    take_token({});
+  }
+
+  static bool on_document_end(Code& /*code*/) { return true; }
+  static bool on_array_begin(Code& /*code*/) { return true; }
+  static bool on_array_end(std::size_t /*size*/, Code& /*code*/) { return true; }
+  static bool on_null(Code& /*code*/) { return true; }
+
+  bool on_object_begin(Code& /*code*/) {
+    path_ += starts_.empty() ? "" : ".";
+    starts_.push_back(path_.size());
+    return true;
+  }
+
+  bool on_object_end(std::size_t /*size*/, Code& /*code*/) {
+    path_.resize(std::max<std::size_t>(starts_.back(), 1) - 1);
+    starts_.pop_back();
+    return true;
+  }
+
+  bool on_key(Part text, std::size_t size, Code& /*code*/) {
+    path_.resize(starts_.back());
+    size == text.size() ? path_.append(text.data(), size) : path_ += take_token(text);
+    return true;
+  }
+
+  bool on_string(Part text, std::size_t size, Code& /*code*/) {
+    return size == text.size() ? offer({text.data(), size}) : offer(take_token(text));
+  }
+  bool on_int64(std::int64_t /*number*/, Part text, Code& /*code*/) { return offer(take_token(text)); }
+  bool on_uint64(std::uint64_t /*number*/, Part text, Code& /*code*/) { return offer(take_token(text)); }
+  bool on_double(double /*number*/, Part text, Code& /*code*/) { return offer(take_token(text)); }
+  bool on_bool(bool value, Code& /*code*/) { return offer(value ? "true" : "false"); }
+
+ private:
+  bool offer(std::string_view value) {
+    if (known_.size() >= max_known_paths) {
+      known_.clear();
+    }
+    const auto found = known_.find(path_);
+    const Bindings& bindings = found != known_.end() ? found->second : known_[path_] = wanted_.bind(path_);
+    if (!bindings.empty()) {
+      std::string& arena = filling_->arena();
+      arena += value;
+      filling_->offer(bindings, std::string_view(arena).substr(arena.size() - value.size()));
+    }
+    return true;
+  }
+
+  const Wanted& wanted_;
+  Filling* filling_ = nullptr;
+  std::string path_;
+  std::vector<std::size_t> starts_;  // Of the keys of each open object.
+  StringMap<Bindings> known_;
+};
+
+class JsonFormat final : public Format {
+ public:
+  explicit JsonFormat(const Wanted& wanted) : parser_(options(), wanted) {}
+
+  bool read(std::string_view line, Filling& filling) override {
+    line = json::mended(line, spare_);
+    parser_.reset();
+    parser_.handler().start(filling);
+    boost::json::error_code code;
+    return parser_.write_some(false, line.data(), line.size(), code) == line.size() && !code;
+  }
+
+ private:
+  static boost::json::parse_options options() {
+    boost::json::parse_options made;
+    made.allow_invalid_utf8 = true;
+    return made;
+  }
+
+  boost::json::basic_parser<Handler> parser_;
+  std::string spare_;
+};
+
+}  // namespace
+
+std::unique_ptr<Format> make_json_format(const Wanted& wanted) {
+  return std::make_unique<JsonFormat>(wanted);
+}
+
+}  // namespace penstock::replay

@@ -1,0 +1,102 @@
+#include "replay/logs/log_file.hpp"
+
+namespace penstock::replay {
+namespace {
+
+// Past this much, records are let go sooner.
+constexpr std::size_t max_held_bytes = 48 << 20;
+
+std::size_t weight_of(const Batch& batch) {
+  return batch.bytes.size() + batch.arena.size() + batch.values.size() * sizeof(std::string_view) +
+         batch.records.size() * sizeof(Record);
+}
+
+}  // namespace
+
+bool LogFile::is_due() const {
+  if (in_order_.empty() && strays_.empty()) {
+    return false;
+  }
+  const Held& next = stray_is_next() ? strays_.top() : in_order_.front();
+  return parser_.holds_checks() || held_bytes_ > max_held_bytes || next.time + mended_disorder < last_read_ ||
+         next.time == Instant{};
+}
+
+std::optional<Error> LogFile::advance() {
+  if (std::exchange(current_.record, nullptr) != nullptr && --current_.batch->unreleased == 0) {
+    held_bytes_ -= weight_of(*current_.batch);
+    spare_.splice(spare_.begin(), batches_, current_.batch);
+    spare_.resize(std::min<std::size_t>(spare_.size(), 2));
+  }
+  while (!ended_ && !is_due()) {
+    if (std::optional<Error> error = read_batch()) {
+      return error;
+    }
+  }
+  if (stray_is_next()) {
+    current_ = strays_.top();
+    strays_.pop();
+  } else if (!in_order_.empty()) {
+    current_ = in_order_.front();
+    in_order_.pop_front();
+  }
+  return std::nullopt;
+}
+
+// Leaves whole lines in `bytes`. Returns whether the first has lost its start, for being too long.
+Result<bool> LogFile::read_lines(std::string& bytes) {
+  bool cut = false;
+  bytes = partial_line_;
+  partial_line_.clear();
+  while (true) {
+    const std::size_t searched = bytes.size();
+    const Result<bool> more = source_.read(bytes);
+    if (!more) {
+      return more.error();
+    }
+    ended_ = !*more;
+    if (ended_) {
+      bytes += cut ? "\n" : "";
+      return cut;
+    }
+    if (const std::size_t last = std::string_view(bytes).substr(searched).find_last_of("\r\n");
+        last != std::string::npos) {
+      partial_line_.assign(bytes, searched + last + 1);
+      bytes.resize(searched + last + 1);
+      return cut;
+    }
+    if (bytes.size() > max_line_bytes) {
+      // A hole of zeros is no part of the line that follows it.
+      cut = cut || bytes.find_first_not_of('\0') != std::string::npos;
+      bytes = cut ? "x" : "";
+    }
+  }
+}
+
+std::optional<Error> LogFile::read_batch() {
+  spare_.resize(std::max<std::size_t>(spare_.size(), 1));
+  const auto batch = spare_.begin();
+  const Result<bool> cut = read_lines(batch->bytes);
+  if (!cut) {
+    return cut.error();
+  }
+  parser_.parse(*batch, *cut);
+  if (batch->records.empty()) {
+    return std::nullopt;
+  }
+  batches_.splice(batches_.end(), spare_, batch);
+  held_bytes_ += weight_of(*batch);
+  for (const Record& record : batch->records) {
+    const Held held{.time = record.time, .record = &record, .batch = batch};
+    if (parser_.holds_checks() || in_order_.empty() || record.time >= in_order_.back().time) {
+      in_order_.push_back(held);
+    } else {
+      strays_.push(held);
+    }
+  }
+  // The earlier of two, so that one line with a wild time lets nothing go.
+  last_read_ = std::min(batch->records.back().time, batch->records[batch->records.size() / 2].time);
+  return std::nullopt;
+}
+
+}  // namespace penstock::replay

@@ -1,0 +1,261 @@
+#include <fmt/core.h>
+#include <utf8proc.h>
+
+#include <array>
+#include <charconv>
+
+#include "base/text.hpp"
+#include "replay/logs/fields.hpp"
+
+namespace penstock::replay {
+namespace {
+
+constexpr std::size_t npos = std::string_view::npos;
+
+std::optional<std::int32_t> hex_at(std::string_view text, std::size_t digits) {
+  std::uint32_t number = 0;
+  const bool read =
+      text.size() >= digits &&
+      std::from_chars(text.data(), text.data() + digits, number, 16).ptr == text.data() + digits;
+  return read ? std::optional{static_cast<std::int32_t>(number)} : std::nullopt;
+}
+
+// Undoes nginx's \xHH, Apache's \" and \n, and the \uHHHH of escape=json.
+std::string_view unescaped(std::string_view text, std::string& arena) {
+  constexpr std::string_view letters = "bfnrtv";
+  constexpr std::string_view controls = "\b\f\n\r\t\v";
+  const std::size_t start = arena.size();
+  for (std::size_t at = 0; (at = text.find('\\')) != npos && at + 1 < text.size();) {
+    arena += text.substr(0, at);
+    const char kind = text[at + 1];
+    text.remove_prefix(at + 2);
+    const std::size_t digits = kind == 'u' ? 4 : 2;
+    const std::optional<std::int32_t> code = kind == 'x' || kind == 'u' ? hex_at(text, digits) : std::nullopt;
+    if (code && kind == 'u') {
+      std::array<utf8proc_uint8_t, 4> bytes{};
+      arena.append(bytes.begin(), bytes.begin() + utf8proc_encode_char(*code, bytes.data()));
+    } else {
+      arena += code ? static_cast<char>(*code)
+                    : (letters.find(kind) == npos ? kind : controls[letters.find(kind)]);
+    }
+    text.remove_prefix(code ? digits : 0);
+  }
+  arena += text;
+  return std::string_view(arena).substr(start);
+}
+
+void offer(Filling& filling, const Bindings& bindings, std::string_view value) {
+  if (!bindings.empty()) {
+    filling.offer(bindings, value.find('\\') == npos ? value : unescaped(value, filling.arena()));
+  }
+}
+
+// Where `stop` first stands without a backslash before it.
+std::size_t find_unescaped(std::string_view text, std::string_view stop) {
+  for (std::size_t at = text.find(stop); at != npos; at = text.find(stop, at + 1)) {
+    std::size_t slashes = 0;
+    while (slashes < at && text[at - slashes - 1] == '\\') {
+      ++slashes;
+    }
+    if (slashes % 2 == 0) {
+      return at;
+    }
+  }
+  return npos;
+}
+
+class CombinedFormat final : public Format {
+ public:
+  explicit CombinedFormat(const Wanted& wanted)
+      : wanted_(wanted),
+        vhost_(wanted.bind("vhost")),
+        client_(wanted.bind("remote_addr")),
+        user_(wanted.bind("remote_user")),
+        time_(wanted.bind("time_local")),
+        request_(wanted.bind("request")),
+        status_(wanted.bind("status")),
+        later_{wanted.bind("body_bytes_sent"), wanted.bind("http_referer"), wanted.bind("http_user_agent")} {
+    for (std::size_t number = 1; number <= max_extras; ++number) {
+      later_.push_back(wanted.bind(fmt::format("extra{}", number)));
+    }
+    reads_on_ = wanted.slots() > builtin_slots ||
+                std::ranges::any_of(later_, [](const Bindings& b) { return !b.empty(); });
+  }
+
+  bool read(std::string_view line, Filling& filling) override {
+    // A user's name may hold spaces and brackets, but no bare quote.
+    const std::size_t time_end = line.find("] \"");
+    const std::size_t time_start = line.substr(0, time_end).rfind('[');
+    if (time_end == npos || time_start == npos || !read_who(line.substr(0, time_start), filling)) {
+      return false;
+    }
+    filling.offer(time_, line.substr(time_start + 1, time_end - time_start - 1));
+    line.remove_prefix(time_end + 3);
+    const std::size_t request_end = find_unescaped(line, "\" ");
+    if (request_end == npos) {
+      return false;
+    }
+    offer(filling, request_, line.substr(0, request_end));
+    line.remove_prefix(request_end + 2);
+    const std::string_view status = take_until(line, ' ');
+    filling.offer(status_, status);
+    for (std::size_t i = 0; reads_on_ && i < later_.size() && !line.empty(); ++i) {
+      read_later(line, later_[i], filling);
+    }
+    return status == "-" || (status.size() <= 3 && parse_digits(status));
+  }
+
+ private:
+  static constexpr std::size_t max_extras = 32;
+  static constexpr std::size_t max_named = 256;
+
+  bool read_who(std::string_view who, Filling& filling) const {
+    std::string_view first = take_until(who, ' ');
+    std::string_view second = take_until(who, ' ');
+    if (second != "-" && trim(who).find(' ') != npos) {
+      filling.offer(vhost_, std::exchange(first, second));
+      second = take_until(who, ' ');
+    }
+    filling.offer(client_, first);
+    offer(filling, user_, trim(who) == "\"\"" ? "" : trim(who));
+    return !first.empty() && !second.empty() && !who.empty();
+  }
+
+  // A word, a quoted text, or either after `name=`.
+  void read_later(std::string_view& line, const Bindings& by_place, Filling& filling) {
+    line = trim(line);
+    const std::size_t equals = line.substr(0, line.find_first_of(" \"")).find('=');
+    const std::string_view name = equals == npos ? "" : take_until(line, '=');
+    std::string_view value;
+    if (line.starts_with('"')) {
+      value = line.substr(1, find_unescaped(line.substr(1), "\""));
+      line.remove_prefix(std::min(value.size() + 2, line.size()));
+    } else {
+      value = take_until(line, ' ');
+    }
+    value = value.find('\\') == npos ? value : unescaped(value, filling.arena());
+    filling.offer(by_place, value);
+    if (!name.empty()) {
+      if (named_.size() >= max_named) {
+        named_.clear();
+      }
+      const auto known = named_.find(name);
+      filling.offer(known != named_.end() ? known->second : named_[std::string(name)] = extra_bindings(name),
+                    value);
+    }
+  }
+
+  // What the format itself supplies is never taken from an extra.
+  [[nodiscard]] Bindings extra_bindings(std::string_view name) const {
+    Bindings bindings = wanted_.bind(name);
+    std::erase_if(bindings, [](const Binding& binding) {
+      return binding.slot != time_slot && binding.slot <= query_slot && binding.rank > 0;
+    });
+    return bindings;
+  }
+
+  const Wanted& wanted_;
+  Bindings vhost_, client_, user_, time_, request_, status_;
+  std::vector<Bindings> later_;
+  StringMap<Bindings> named_;
+  bool reads_on_ = false;
+};
+
+class TemplateFormat final : public Format {
+ public:
+  struct Piece {
+    Bindings bindings;
+    std::string after;
+  };
+
+  TemplateFormat(std::string lead, std::vector<Piece> pieces)
+      : lead_(std::move(lead)), pieces_(std::move(pieces)) {}
+
+  bool read(std::string_view line, Filling& filling) override {
+    if (!line.starts_with(lead_)) {
+      return false;
+    }
+    line.remove_prefix(lead_.size());
+    for (const Piece& piece : pieces_) {
+      // The one variable that always holds a space is $time_local.
+      const std::size_t from =
+          line.size() > 21 && line[2] == '/' && line[11] == ':' && line[20] == ' ' ? 21 : 0;
+      const std::size_t end =
+          piece.after.empty() ? line.size() - from : find_unescaped(line.substr(from), piece.after);
+      if (end == npos) {
+        return false;
+      }
+      offer(filling, piece.bindings, line.substr(0, from + end));
+      line.remove_prefix(from + end + piece.after.size());
+    }
+    return true;
+  }
+
+ private:
+  std::string lead_;
+  std::vector<Piece> pieces_;
+};
+
+// Joins the quoted strings of a directive as nginx does.
+std::string string_of(std::string_view directive) {
+  directive = trim(directive);
+  if (!directive.starts_with("log_format") && !directive.starts_with('\'')) {
+    return std::string(directive);
+  }
+  std::string joined;
+  for (std::size_t at = 0; (at = directive.find_first_of("'\"")) != npos;) {
+    const std::string_view quote_mark = directive.substr(at, 1);
+    const std::string_view part =
+        directive.substr(at + 1, find_unescaped(directive.substr(at + 1), quote_mark));
+    unescaped(part, joined);
+    directive.remove_prefix(std::min(at + part.size() + 2, directive.size()));
+  }
+  return joined;
+}
+
+}  // namespace
+
+std::unique_ptr<Format> make_combined_format(const Wanted& wanted) {
+  return std::make_unique<CombinedFormat>(wanted);
+}
+
+Result<std::unique_ptr<Format>> make_template_format(const Wanted& wanted, std::string_view log_format) {
+  std::string text = string_of(log_format);
+  for (std::size_t at = 0; (at = text.find("\\t")) != npos;) {
+    text.replace(at, 2, "\t");
+  }
+  std::string_view rest = text;
+  const std::string lead(take_until(rest, '$'));
+  std::vector<TemplateFormat::Piece> pieces;
+  bool has_time = false;
+  while (!rest.empty()) {
+    std::string_view after = take_until(rest, '$');
+    const auto* const name_end = std::ranges::find_if(after, [](char c) { return !is_word({&c, 1}, "_"); });
+    const bool braced = after.starts_with('{');
+    const std::string_view name =
+        braced ? take_until(after, '}').substr(1) : std::string_view(after.begin(), name_end);
+    after.remove_prefix(braced ? 0 : name.size());
+    Bindings bindings = wanted.bind(name);
+    if (after.empty() && !rest.empty() && !bindings.empty() && name != "uri") {
+      return Error{"bad_format",
+                   fmt::format("--format has nothing between ${} and the next variable, so the two cannot "
+                               "be told apart",
+                               printable(name))};
+    }
+    has_time =
+        has_time || std::ranges::find(bindings, std::size_t{time_slot}, &Binding::slot) != bindings.end();
+    // Variables that touch are read as one, under the first name: $uri$is_args$args is a target.
+    if (!pieces.empty() && pieces.back().after.empty()) {
+      pieces.back().after = after;
+    } else {
+      pieces.push_back({std::move(bindings), std::string(after)});
+    }
+  }
+  if (!has_time) {
+    return Error{"bad_format",
+                 "--format has no time; it needs $msec, $time_iso8601 or $time_local, or --field time=NAME"};
+  }
+  return std::unique_ptr<Format>(std::make_unique<TemplateFormat>(lead, std::move(pieces)));
+}
+
+}  // namespace penstock::replay

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "replay/logs/feed.hpp"
+
+namespace penstock::replay {
+
+struct Wish {
+  std::string per = "ip";
+  std::string share = "99.5";           // The percentage of subjects to leave untouched.
+  std::optional<std::string> capacity;  // A rate for all together.
+};
+
+struct Suggestion {
+  std::string policy_file;
+  std::vector<std::string> faults;  // Of the first few lines that could not be read.
+};
+
+Result<Suggestion> suggest(const Input& input, const Wish& wish);
+
+}  // namespace penstock::replay
