@@ -101,6 +101,7 @@ target_link_libraries(penstock_cli PRIVATE penstock_server Boost::json CLI11::CL
 
 if(PENSTOCK_TESTS)
   enable_testing()
+  add_subdirectory(bench/library_load)
   add_subdirectory(tests/grpc)
   add_subdirectory(tests/unit)
 endif()

@@ -49,4 +49,17 @@ struct Decision {
   std::string ticket;                                        // For a hold that was allowed.
 };
 
+// A decision without its text. The last three describe the limit that binds, as the headers do, and are 0 if
+// no limit was counted.
+struct Admission {
+  bool allowed = true;
+  Reason reason = Reason::ok;
+  bool degraded = false;
+  std::optional<std::chrono::microseconds> retry_after;
+  std::chrono::microseconds delay{};
+  std::int64_t limit = 0;
+  std::int64_t remaining = 0;
+  std::chrono::microseconds reset_after{};
+};
+
 }  // namespace penstock

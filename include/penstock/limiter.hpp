@@ -5,11 +5,14 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "penstock/decision.hpp"
+#include "penstock/policy.hpp"
 #include "penstock/result.hpp"
 
 namespace penstock {
@@ -37,31 +40,83 @@ struct LimiterOptions {
   std::optional<std::string> store{};
   // Replaces the memory store's clock. It is called under a lock, from any thread. Redis keeps its own.
   std::function<std::chrono::system_clock::time_point()> clock{};
+  // These replace `store.timeout` and `store.max_keys`.
+  std::optional<std::chrono::microseconds> store_timeout{};
+  std::optional<std::size_t> max_keys{};
 };
+
+// A name and a value, both borrowed.
+using Attribute = std::pair<std::string_view, std::string_view>;
+
+class Hold;
 
 // The engine of `penstock serve`, inside your process. Thread-safe. On Redis it owns one I/O thread.
 class Limiter {
  public:
   static Result<Limiter> from_file(const std::string& path, const LimiterOptions& options = {});
   static Result<Limiter> from_yaml(const std::string& text, const LimiterOptions& options = {});
+  static Result<Limiter> from_policies(const std::vector<Policy>& policies,
+                                       const LimiterOptions& options = {});
 
   Limiter(Limiter&& other) noexcept;
   Limiter& operator=(Limiter&& other) noexcept;
-  ~Limiter();
+  ~Limiter();  // Waits for the callbacks that are owed, so none of them may destroy it.
 
   // Blocks for about `store.timeout` at most. A refusal and a store failure are both decisions; an
   // error means that the check was malformed, and that nothing was charged.
   [[nodiscard]] Result<Decision> check(const Check& check) const;
+
+  // The same into a decision that is used again, which on the memory store allocates nothing.
+  [[nodiscard]] std::optional<Error> check(const Check& check, Decision& decision) const;
+
+  // The quickest check: one policy, and no text in the answer.
+  [[nodiscard]] Result<Admission> admit(std::string_view policy, std::span<const Attribute> attributes,
+                                        std::int64_t cost = 1) const;
+  [[nodiscard]] Result<Admission> admit(std::string_view policy, std::initializer_list<Attribute> attributes,
+                                        std::int64_t cost = 1) const {
+    return admit(policy, std::span(attributes.begin(), attributes.size()), cost);
+  }
+
+  // Never blocks, and calls back once: on Redis from the I/O thread, and otherwise, as for an error, before
+  // it returns. The callback must be brief and not throw. On that thread, calls that block give an error.
+  void check_async(const Check& check, std::function<void(Result<Decision>)> on_decided) const;
+
+  // A check whose cost can be settled for `length`.
+  [[nodiscard]] Result<Hold> hold(Check check, std::chrono::microseconds length) const;
 
   // Replaces a hold's cost with the true one, and frees its slots. 0 cancels, and no cost keeps the one
   // that was charged. False if it was settled before, or ran out. After an error it may be tried again.
   [[nodiscard]] Result<bool> settle(const std::string& ticket, std::optional<std::int64_t> cost = {}) const;
 
  private:
+  friend class Hold;
   class Impl;
-  explicit Limiter(std::unique_ptr<Impl> impl);
+  explicit Limiter(std::shared_ptr<Impl> impl);
 
-  std::unique_ptr<Impl> impl_;
+  std::shared_ptr<Impl> impl_;
+};
+
+// A decision with its open hold. Unless it has been settled, its end keeps the held cost and frees its
+// slots, without waiting. After its limiter has gone it does nothing. Not thread-safe.
+class Hold {
+ public:
+  Hold(Hold&& other) noexcept = default;
+  Hold& operator=(Hold&& other) noexcept;
+  ~Hold();
+
+  [[nodiscard]] const Decision& decision() const { return decision_; }
+  [[nodiscard]] bool allowed() const { return decision_.allowed; }
+
+  // As Limiter::settle. False also if the hold was refused.
+  Result<bool> settle(std::optional<std::int64_t> cost = {});
+  Result<bool> cancel() { return settle(0); }
+
+ private:
+  friend class Limiter;
+  Hold(std::weak_ptr<const Limiter::Impl> limiter, Decision decision);
+
+  std::weak_ptr<const Limiter::Impl> limiter_;  // Empty once there is nothing to settle.
+  Decision decision_;
 };
 
 }  // namespace penstock

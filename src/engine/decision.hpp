@@ -9,4 +9,9 @@ namespace penstock::engine {
 // A copy of a decided job's verdict that owns its text.
 Decision to_decision(const Job& job, policy::HeaderStyles styles);
 
+// The same, into the room that `decision` has.
+void write_decision(const Job& job, policy::HeaderStyles styles, Decision& decision);
+
+Admission to_admission(const Verdict& verdict);
+
 }  // namespace penstock::engine

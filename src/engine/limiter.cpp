@@ -1,61 +1,35 @@
 #include "penstock/limiter.hpp"
 
 #include <algorithm>
-#include <condition_variable>
-#include <mutex>
-#include <thread>
 
-#include "config/config.hpp"
+#include "base/log.hpp"
+#include "config/from_code.hpp"
 #include "engine/decision.hpp"
+#include "engine/io_thread.hpp"
 #include "policy/query.hpp"
 #include "policy/ticket.hpp"
 
 namespace penstock {
 namespace {
 
-constexpr Micros connection_patience = std::chrono::seconds{1};
-
-// A worker on a thread of its own, for callers that block.
-class IoThread {
- public:
-  explicit IoThread(engine::Engine& engine) : worker_(engine, loop_) {
-    worker_.follow_overrides();
-    worker_.await_store(connection_patience);
-    thread_ = std::jthread([this] { loop_.run(); });
-  }
-  IoThread(const IoThread&) = delete;
-  IoThread& operator=(const IoThread&) = delete;
-  ~IoThread() { loop_.stop(); }
-
-  void decide(engine::Job& job) {
-    std::mutex mutex;
-    std::condition_variable changed;
-    bool decided = false;
-    // Posted, so that the loop has let go of the job by the time that its owner wakes.
-    job.on_decided = [&] {
-      loop_.post([&] {
-        const std::scoped_lock lock(mutex);
-        decided = true;
-        changed.notify_one();
-      });
-    };
-    loop_.post([&] {
-      if (job.bill.purpose == store::Purpose::charge ? worker_.decide(job) : worker_.amend(job)) {
-        job.on_decided();
-      }
-    });
-    std::unique_lock lock(mutex);
-    changed.wait(lock, [&] { return decided; });
-  }
-
- private:
-  net::Loop loop_;
-  engine::Worker worker_;
-  std::jthread thread_;
-};
-
 config::Overrides overrides_of(const LimiterOptions& options) {
   return {.store = options.store, .listening = false};
+}
+
+Error would_deadlock() {
+  return {"would_block",
+          "a callback cannot wait for Redis, since its own thread does the asking; use check_async"};
+}
+
+// So that a check allocates nothing.
+struct Scratch {
+  policy::Query query;
+  engine::Job job;
+};
+
+Scratch& scratch() {
+  thread_local Scratch own;
+  return own;
 }
 
 }  // namespace
@@ -71,31 +45,50 @@ class Limiter::Impl {
         return std::clamp(std::chrono::floor<Micros>(clock()), Instant{}, latest_instant);
       };
     }
+    config->store.memory.max_keys = options.max_keys.value_or(config->store.memory.max_keys);
+    config->store.memory.reserved_keys =
+        config->store.memory.reserved_keys > 0 ? config->store.memory.max_keys / 8 : 0;
+    if (config->store.redis && options.store_timeout) {
+      config->store.redis->timeout = *options.store_timeout;
+    }
+    if (options.max_keys == 0 || options.store_timeout.value_or(Micros{1000}) < Micros{1000} ||
+        options.store_timeout > algorithms::max_window) {
+      return Error{"bad_config", "max_keys is 0, or store_timeout is not from 1 ms to 366 days"};
+    }
     Result<std::unique_ptr<engine::Engine>> engine = engine::Engine::open(config->store, config->policies);
     if (!engine) {
       return engine.error();
     }
-    auto impl = std::make_unique<Impl>();
-    impl->policies_ = config->policies;
-    impl->engine_ = *std::move(engine);
+    auto impl = std::make_shared<Impl>();
+    impl->policies = config->policies;
+    impl->stores = *std::move(engine);
     // A caller's clock is read only from within the caller's own calls, unless snapshots need it.
     if (!options.clock || !config->store.snapshot.empty()) {
-      impl->engine_->start_upkeep();
+      impl->stores->start_upkeep();
     }
     if (config->store.redis) {
-      impl->io_ = std::make_unique<IoThread>(*impl->engine_);
+      impl->io = std::make_unique<engine::IoThread>(*impl->stores);
     }
     return Limiter(std::move(impl));
   }
 
-  [[nodiscard]] Result<Decision> check(const Check& check) const {
-    thread_local policy::Query query;
-    thread_local engine::Job job;
-    if (std::optional<Error> error = query.resolve(*policies_, check, job.bill)) {
-      return *std::move(error);
+  std::optional<Error> prepare(const Check& check, engine::Job& job) const {
+    if (check.policies.empty() && !check.request) {
+      return Error{"bad_request", "neither 'policies' nor 'request' is given; give one of them"};
     }
-    run(job);
-    return to_decision(job, policies_->headers);
+    return scratch().query.resolve(*policies, check, job.bill);
+  }
+
+  // Returns false if it would have to wait for its own thread.
+  [[nodiscard]] bool run(engine::Job& job) const {
+    if (!io) {
+      engine::Worker::decide_in_memory(*stores, job);
+    } else if (io->is_current()) {
+      return false;
+    } else {
+      io->run(job);
+    }
+    return true;
   }
 
   [[nodiscard]] Result<bool> settle(const std::string& ticket, std::optional<std::int64_t> cost) const {
@@ -103,29 +96,41 @@ class Limiter::Impl {
     if (std::optional<Error> error = policy::read_ticket(ticket, cost, job.bill)) {
       return *std::move(error);
     }
-    run(job);
+    if (!run(job)) {
+      return would_deadlock();
+    }
     return job.bill.failure == store::Failure::none ? Result<bool>(job.bill.amended)
                                                     : engine::amendment_failure();
   }
 
- private:
-  void run(engine::Job& job) const {
-    if (io_) {
-      io_->decide(job);
-    } else {
-      engine::Worker::decide_in_memory(*engine_, job);
+  // At the cost that was held, without waiting.
+  void release(const std::string& ticket) const {
+    const auto job = std::make_shared<engine::Job>();
+    if (!policy::read_ticket(ticket, std::nullopt, job->bill) && !(io ? io->start(job, [] {}) : run(*job))) {
+      log::warn("too many checks wait for Redis, so a hold is left to run out");
     }
   }
 
-  std::shared_ptr<const policy::PolicySet> policies_;
-  std::unique_ptr<engine::Engine> engine_;
-  std::unique_ptr<IoThread> io_;
+  std::shared_ptr<const policy::PolicySet> policies;
+  std::unique_ptr<engine::Engine> stores;
+  std::unique_ptr<engine::IoThread> io;  // Null on the memory store.
 };
 
-Limiter::Limiter(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+Limiter::Limiter(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
 Limiter::Limiter(Limiter&& other) noexcept = default;
-Limiter& Limiter::operator=(Limiter&& other) noexcept = default;
-Limiter::~Limiter() = default;
+
+Limiter& Limiter::operator=(Limiter&& other) noexcept {
+  Limiter taken(std::move(other));
+  impl_.swap(taken.impl_);
+  return *this;
+}
+
+// Callbacks may use holds, which borrow the limiter. None of them may be the last to let go of it.
+Limiter::~Limiter() {
+  if (impl_ && impl_->io) {
+    impl_->io->drain();
+  }
+}
 
 Result<Limiter> Limiter::from_file(const std::string& path, const LimiterOptions& options) {
   return Impl::make(config::load_file(path, overrides_of(options)), options);
@@ -135,15 +140,99 @@ Result<Limiter> Limiter::from_yaml(const std::string& text, const LimiterOptions
   return Impl::make(config::load_text(text, "policy", overrides_of(options)), options);
 }
 
-Result<Decision> Limiter::check(const Check& check) const {
-  if (check.policies.empty() && !check.request) {
-    return Error{"bad_request", "neither 'policies' nor 'request' is given; give one of them"};
+Result<Limiter> Limiter::from_policies(const std::vector<Policy>& policies, const LimiterOptions& options) {
+  return Impl::make(config::load_policies(policies, overrides_of(options)), options);
+}
+
+Result<Admission> Limiter::admit(std::string_view policy, std::span<const Attribute> attributes,
+                                 std::int64_t cost) const {
+  auto& [query, job] = scratch();
+  if (std::optional<Error> error = query.resolve(*impl_->policies, policy, attributes, cost, job.bill)) {
+    return *std::move(error);
   }
-  return impl_->check(check);
+  return impl_->run(job) ? Result<Admission>(engine::to_admission(job.verdict)) : would_deadlock();
+}
+
+std::optional<Error> Limiter::check(const Check& check, Decision& decision) const {
+  engine::Job& job = scratch().job;
+  if (std::optional<Error> error = impl_->prepare(check, job)) {
+    return error;
+  }
+  if (!impl_->run(job)) {
+    return would_deadlock();
+  }
+  write_decision(job, impl_->policies->headers, decision);
+  return std::nullopt;
+}
+
+Result<Decision> Limiter::check(const Check& check) const {
+  Decision decision;
+  if (std::optional<Error> error = this->check(check, decision)) {
+    return *std::move(error);
+  }
+  return decision;
+}
+
+void Limiter::check_async(const Check& check, std::function<void(Result<Decision>)> on_decided) const {
+  if (!impl_->io) {
+    on_decided(this->check(check));
+    return;
+  }
+  const auto job = std::make_shared<engine::Job>();
+  if (std::optional<Error> error = impl_->prepare(check, *job)) {
+    on_decided(*std::move(error));
+    return;
+  }
+  const auto callback = std::make_shared<decltype(on_decided)>(std::move(on_decided));
+  if (!impl_->io->start(job, [&done = *job, styles = impl_->policies->headers, callback] {
+        // What it captured goes now, on the thread that called it, while the limiter still waits for that.
+        std::exchange(*callback, nullptr)(to_decision(done, styles));
+      })) {
+    (*callback)(Error{"too_many_checks", "65,536 checks wait for Redis; send fewer at once"});
+  }
 }
 
 Result<bool> Limiter::settle(const std::string& ticket, std::optional<std::int64_t> cost) const {
   return impl_->settle(ticket, cost);
+}
+
+Result<Hold> Limiter::hold(Check check, std::chrono::microseconds length) const {
+  check.hold = length;
+  Result<Decision> decision = this->check(check);
+  if (!decision) {
+    return decision.error();
+  }
+  return Hold(impl_, *std::move(decision));
+}
+
+Hold::Hold(std::weak_ptr<const Limiter::Impl> limiter, Decision decision)
+    : limiter_(decision.ticket.empty() ? std::weak_ptr<const Limiter::Impl>() : std::move(limiter)),
+      decision_(std::move(decision)) {}
+
+Hold& Hold::operator=(Hold&& other) noexcept {
+  Hold taken(std::move(other));
+  std::swap(limiter_, taken.limiter_);
+  std::swap(decision_, taken.decision_);
+  return *this;
+}
+
+Hold::~Hold() {
+  try {
+    if (const auto limiter = limiter_.lock()) {
+      limiter->release(decision_.ticket);
+    }
+  } catch (const std::exception& /*out_of_memory*/) {  // NOLINT(bugprone-empty-catch): the hold runs out by
+                                                       // itself.
+  }
+}
+
+Result<bool> Hold::settle(std::optional<std::int64_t> cost) {
+  const auto limiter = limiter_.lock();
+  Result<bool> settled = limiter ? limiter->settle(decision_.ticket, cost) : false;
+  if (settled) {
+    limiter_.reset();
+  }
+  return settled;
 }
 
 }  // namespace penstock

@@ -33,6 +33,10 @@ void drop_repeats(store::Bill& bill, std::size_t earlier, std::size_t first) {
   }
 }
 
+Error bad_cost(std::int64_t cost) {
+  return {"bad_cost", fmt::format("cost is {}; use a whole number from 1 to 10^12", cost)};
+}
+
 std::optional<Error> check_form(const Check& check) {
   if (check.request && !check.policies.empty()) {
     return Error{"bad_request", "both 'policies' and 'request' are given; give one of them"};
@@ -47,7 +51,7 @@ std::optional<Error> check_form(const Check& check) {
     return Error{"bad_request", "the hold is out of range; use from 1ms to 366d"};
   }
   if (check.cost && (*check.cost < 1 || *check.cost > algorithms::max_count)) {
-    return Error{"bad_cost", fmt::format("cost is {}; use a whole number from 1 to 10^12", *check.cost)};
+    return bad_cost(*check.cost);
   }
   return std::nullopt;
 }
@@ -296,6 +300,28 @@ std::optional<Error> Query::resolve(const PolicySet& set, const Check& check, st
   bill.only_asks = check.dry_run;
   bill.max_delay = check.max_delay;
   return error ? error : set_hold(bill, check.hold);
+}
+
+std::optional<Error> Query::resolve(const PolicySet& set, std::string_view policy,
+                                    std::span<const penstock::Attribute> attributes, std::int64_t cost,
+                                    store::Bill& bill) {
+  start(set);
+  const Result<PolicyId> id = set.find_policy(policy);
+  if (!id || cost < 1 || cost > algorithms::max_count) {
+    return id ? bad_cost(cost) : id.error();
+  }
+  policies_.push_back(*id);
+  for (const auto& [name, value] : attributes) {
+    if (std::optional<Error> error = set_named(name, value)) {
+      return error;
+    }
+  }
+  cost_ = cost;
+  bill.clear();
+  if (std::optional<Error> error = add_to(bill)) {
+    return error;
+  }
+  return set_hold(bill, std::nullopt);
 }
 
 }  // namespace penstock::policy

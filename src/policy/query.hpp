@@ -70,6 +70,9 @@ class Query {
   // All of the above, for a check that is given whole; it clears the bill first. Attributes that no policy
   // reads are ignored.
   std::optional<Error> resolve(const PolicySet& set, const Check& check, store::Bill& bill);
+  std::optional<Error> resolve(const PolicySet& set, std::string_view policy,
+                               std::span<const penstock::Attribute> attributes, std::int64_t cost,
+                               store::Bill& bill);
 
  private:
   void follow_routes(std::string_view method);

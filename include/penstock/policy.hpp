@@ -1,0 +1,58 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+// Policies written in code. Each field is the policy file's key of the same name, with its default.
+namespace penstock {
+
+enum class Algorithm : std::uint8_t {
+  token_bucket,
+  fixed_window,
+  sliding_log,
+  sliding_counter,
+  leaky_bucket,
+  concurrency
+};
+
+enum class OnStoreError : std::uint8_t { allow, deny, local };
+
+// What an override can change of a limit.
+struct Numbers {
+  std::string rate{};  // Such as "100/min"; in an override also "unlimited".
+  std::optional<std::int64_t> burst{};
+  std::optional<std::int64_t> queue{};
+  std::optional<std::int64_t> max{};
+};
+
+struct Limit {
+  std::string name{};
+  Numbers numbers{};
+  Algorithm algorithm = Algorithm::token_bucket;
+  std::vector<std::string> per{};  // Empty: the policy's.
+  std::string timezone{};
+  std::optional<std::int64_t> cost{};
+  std::vector<std::chrono::milliseconds> block{};
+};
+
+struct Override {
+  std::vector<std::pair<std::string, std::vector<std::string>>>
+      when{};  // No values: the attribute is absent.
+  std::vector<std::pair<std::string, Numbers>> limits{};
+};
+
+struct Policy {
+  std::string name{};
+  std::vector<std::string> per{"ip"};  // Empty: global.
+  std::vector<Limit> limits{};
+  std::vector<Override> overrides{};
+  OnStoreError on_store_error = OnStoreError::allow;
+  bool fallback_to_ip = false;
+  bool shadow = false;
+};
+
+}  // namespace penstock
