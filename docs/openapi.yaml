@@ -123,11 +123,36 @@ paths:
       operationId: readiness
       tags: [admin]
       summary: The store's state
-      security: &admin-access [{adminToken: []}, {}]
+      security: &admin-access [{adminToken: []}, {adminBearer: []}, {}]
       responses:
         "200":
           description: Also while degraded. Only a caller with access gets `detail`.
           content: {application/json: {schema: {$ref: "#/components/schemas/Readiness"}}}
+        default: *other
+  /metrics:
+    servers: [*admin]
+    get:
+      operationId: metrics
+      tags: [admin]
+      summary: This instance's metrics; any Host and Origin may ask
+      security: *admin-access
+      responses:
+        "200": {description: Prometheus's text format 0.0.4., content: {text/plain: {schema: {type: string}}}}
+        "401": *unauthorized
+        default: *other
+  /v1/status:
+    servers: [*admin]
+    get:
+      operationId: status
+      tags: [admin]
+      summary: This instance's counts, store, limits and most refused subjects
+      security: *admin-access
+      responses:
+        "200":
+          description: Counts run from the start of the process. Times are Unix milliseconds.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}
+        "401": *unauthorized
+        "403": &foreign {$ref: "#/components/responses/ForeignOrigin"}
         default: *other
   /v1/explain:
     servers: [*admin]
@@ -145,7 +170,7 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/Explanation"}}}
         "400": *bad
         "401": *unauthorized
-        "403": &foreign {$ref: "#/components/responses/ForeignOrigin"}
+        "403": *foreign
         "503": *unavailable
         default: *other
   /v1/reset:
@@ -236,6 +261,7 @@ components:
   securitySchemes:
     apiToken: {type: apiKey, in: header, name: X-Penstock-Token, description: The api listener's token.}
     adminToken: {type: apiKey, in: header, name: X-Penstock-Token, description: The admin listener's token.}
+    adminBearer: {type: http, scheme: bearer, description: The same token.}
   responses:
     BadRequest:
       description: A bad request, which changes nothing.
@@ -379,6 +405,87 @@ components:
       additionalProperties: false
       required: [status, store]
       properties: {status: {enum: [ok, degraded]}, store: {enum: [available, unavailable, overloaded]}, detail: *text}
+    Status:
+      type: object
+      additionalProperties: false
+      required: [version, instance, time_ms, started_ms, store, checks, policies, limits, live_overrides,
+                 most_refused, reloads]
+      properties:
+        version: *text
+        instance: *text
+        time_ms: *count
+        started_ms: *count
+        store:
+          type: object
+          additionalProperties: false
+          required: [kind, state, location, detail, open_breakers, keys, max_keys, evictions]
+          properties:
+            kind: {enum: [memory, redis]}
+            state: {enum: [available, unavailable, overloaded]}
+            location: *text
+            detail: *text
+            open_breakers: *count
+            keys: *count
+            max_keys: *count
+            evictions: *count
+        checks:
+          type: object
+          additionalProperties: false
+          required: [allowed, refused, degraded, bad]
+          properties:
+            allowed: *count
+            refused: *count
+            degraded: *count
+            bad: *count
+        policies:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            required: [name, allowed, refused, shadow_refused]
+            properties:
+              name: *text
+              allowed: *count
+              refused: *count
+              shadow_refused: *count
+        limits:
+          type: array
+          maxItems: 1000
+          items:
+            type: object
+            additionalProperties: false
+            required: [policy, name, per, algorithm, rate, shadow, on_store_error, overrides]
+            properties:
+              policy: *text
+              name: *text
+              per: *text
+              algorithm: *text
+              rate: *text
+              shadow: *flag
+              on_store_error: {enum: [allow, deny, local]}
+              overrides: *count
+        live_overrides: *count
+        most_refused:
+          type: array
+          maxItems: 20
+          items:
+            type: object
+            additionalProperties: false
+            required: [policy, limit, subject, refusals, last_ms]
+            properties:
+              policy: *text
+              limit: *text
+              subject: *text
+              refusals: *count
+              last_ms: *count
+        reloads:
+          type: object
+          additionalProperties: false
+          required: [ok, failed, last_error]
+          properties:
+            ok: *count
+            failed: *count
+            last_error: *text
 
     Selection:
       type: object

@@ -136,6 +136,8 @@ def test_every_operation(serve):
     call("admin POST /v1/overrides/remove", {**ACME, "policy": "api", "limit": "all"})
     assert all(call("admin POST /v1/unblock", {**ACME, "policy": "api"}).values())
     call("admin POST /v1/reset", {**ACME, "policy": "api", "limit": "all"})
+    call("admin GET /metrics")
+    assert all(call("admin GET /v1/status")[rows] for rows in ("policies", "limits", "most_refused"))
     assert call.succeeded == set(OPERATIONS)
 
 
@@ -171,6 +173,7 @@ def test_answers_without_a_store(running, serve, tmp_path):
     call("admin POST /v1/explain", ACME, 503)
     call("admin POST /v1/reset", ACME, 503)
     call("admin GET /readyz")
+    call("admin GET /v1/status")
 
 
 @pytest.mark.parametrize("listener", ["api", "admin"])

@@ -1,0 +1,50 @@
+# docs/monitoring.md explains each alert. Test changes with `promtool test rules alerts_test.yml`.
+groups:
+  - name: penstock
+    rules:
+      - alert: PenstockDown
+        expr: up{job="penstock"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} does not answer scrapes."}
+      - alert: PenstockFailingOpen
+        expr: sum by (job, policy) (rate(penstock_degraded_decisions_total{mode="allow"}[2m])) > 0
+        labels: {severity: critical}
+        annotations: {summary: "Policy {{ $labels.policy }} admits checks uncounted."}
+      - alert: PenstockFailingClosed
+        expr: sum by (job, policy) (rate(penstock_degraded_decisions_total{mode="deny"}[2m])) > 0
+        labels: {severity: critical}
+        annotations: {summary: "Policy {{ $labels.policy }} refuses checks for want of a store."}
+      - alert: PenstockCountingLocally
+        expr: sum by (job, policy) (rate(penstock_degraded_decisions_total{mode="local"}[2m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Policy {{ $labels.policy }} is counted by each instance alone."}
+      - alert: PenstockStoreDown
+        expr: penstock_store_up == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "The store of {{ $labels.instance }} does not decide in time."}
+      - alert: PenstockBadRequests
+        expr: >-
+          sum by (job) (rate(penstock_bad_requests_total[5m]))
+          > 0.01 * sum by (job) (rate(penstock_checks_total[5m]))
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Callers send checks that cannot be read, and may fail open."}
+      - alert: PenstockSlowDecisions
+        expr: >-
+          histogram_quantile(0.99, sum by (job, instance, le) (rate(penstock_decision_seconds_bucket[5m]))) > 0.01
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Over 1% of decisions on {{ $labels.instance }} take more than 10 ms."}
+      - alert: PenstockEvictingKeys
+        expr: rate(penstock_memory_evictions_total[5m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} forgets live counts; raise store.max_keys."}
+      - alert: PenstockReloadFailed
+        expr: penstock_last_reload_ok == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} still serves its old policies; see its log."}

@@ -1,0 +1,109 @@
+# Each series is healthy for 20 minutes, and then shows the fault.
+rule_files: [alerts.yml]
+
+tests:
+  - interval: 1m
+    input_series:
+      - series: 'up{job="penstock", instance="a"}'
+        values: 1x20 0x20
+    alert_rule_test:
+      - {alertname: PenstockDown, eval_time: 20m, exp_alerts: []}
+      - alertname: PenstockDown
+        eval_time: 23m
+        exp_alerts:
+          - exp_labels: {job: penstock, instance: a, severity: critical}
+            exp_annotations: {summary: "a does not answer scrapes."}
+  - interval: 1m
+    input_series:
+      - series: 'penstock_degraded_decisions_total{job="penstock", instance="a", policy="api", mode="allow"}'
+        values: 0x20 60+60x20
+    alert_rule_test:
+      - {alertname: PenstockFailingOpen, eval_time: 20m, exp_alerts: []}
+      - alertname: PenstockFailingOpen
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {job: penstock, policy: api, severity: critical}
+            exp_annotations: {summary: "Policy api admits checks uncounted."}
+  - interval: 1m
+    input_series:
+      - series: 'penstock_degraded_decisions_total{job="penstock", instance="a", policy="api", mode="deny"}'
+        values: 0x20 60+60x20
+    alert_rule_test:
+      - {alertname: PenstockFailingClosed, eval_time: 20m, exp_alerts: []}
+      - alertname: PenstockFailingClosed
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {job: penstock, policy: api, severity: critical}
+            exp_annotations: {summary: "Policy api refuses checks for want of a store."}
+  - interval: 1m
+    input_series:
+      - series: 'penstock_degraded_decisions_total{job="penstock", instance="a", policy="api", mode="local"}'
+        values: 0x20 60+60x20
+    alert_rule_test:
+      - {alertname: PenstockCountingLocally, eval_time: 20m, exp_alerts: []}
+      - alertname: PenstockCountingLocally
+        eval_time: 27m
+        exp_alerts:
+          - exp_labels: {job: penstock, policy: api, severity: warning}
+            exp_annotations: {summary: "Policy api is counted by each instance alone."}
+  - interval: 1m
+    input_series:
+      - series: 'penstock_store_up{job="penstock", instance="a"}'
+        values: 1x20 0x20
+    alert_rule_test:
+      - {alertname: PenstockStoreDown, eval_time: 20m, exp_alerts: []}
+      - alertname: PenstockStoreDown
+        eval_time: 23m
+        exp_alerts:
+          - exp_labels: {job: penstock, instance: a, severity: warning}
+            exp_annotations: {summary: "The store of a does not decide in time."}
+  - interval: 1m
+    input_series:
+      - series: 'penstock_bad_requests_total{job="penstock", instance="a"}'
+        values: 0+1x20 120+100x20
+      - series: 'penstock_checks_total{job="penstock", instance="a", reason="ok"}'
+        values: 0+1000x41
+    alert_rule_test:
+      - {alertname: PenstockBadRequests, eval_time: 20m, exp_alerts: []}
+      - alertname: PenstockBadRequests
+        eval_time: 32m
+        exp_alerts:
+          - exp_labels: {job: penstock, severity: warning}
+            exp_annotations: {summary: "Callers send checks that cannot be read, and may fail open."}
+  - interval: 1m
+    input_series:
+      - series: 'penstock_decision_seconds_bucket{job="penstock", instance="a", le="0.001"}'
+        values: 0+100x20 2000x20
+      - series: 'penstock_decision_seconds_bucket{job="penstock", instance="a", le="0.025"}'
+        values: 0+100x41
+      - series: 'penstock_decision_seconds_bucket{job="penstock", instance="a", le="+Inf"}'
+        values: 0+100x41
+    alert_rule_test:
+      - {alertname: PenstockSlowDecisions, eval_time: 20m, exp_alerts: []}
+      - alertname: PenstockSlowDecisions
+        eval_time: 32m
+        exp_alerts:
+          - exp_labels: {job: penstock, instance: a, severity: warning}
+            exp_annotations: {summary: "Over 1% of decisions on a take more than 10 ms."}
+  - interval: 1m
+    input_series:
+      - series: 'penstock_memory_evictions_total{job="penstock", instance="a"}'
+        values: 0x20 5+5x20
+    alert_rule_test:
+      - {alertname: PenstockEvictingKeys, eval_time: 20m, exp_alerts: []}
+      - alertname: PenstockEvictingKeys
+        eval_time: 27m
+        exp_alerts:
+          - exp_labels: {job: penstock, instance: a, severity: warning}
+            exp_annotations: {summary: "a forgets live counts; raise store.max_keys."}
+  - interval: 1m
+    input_series:
+      - series: 'penstock_last_reload_ok{job="penstock", instance="a"}'
+        values: 1x20 0x20
+    alert_rule_test:
+      - {alertname: PenstockReloadFailed, eval_time: 20m, exp_alerts: []}
+      - alertname: PenstockReloadFailed
+        eval_time: 27m
+        exp_alerts:
+          - exp_labels: {job: penstock, instance: a, severity: warning}
+            exp_annotations: {summary: "a still serves its old policies; see its log."}
