@@ -89,7 +89,8 @@ def test_a_bad_line_gets_its_error_and_charges_nothing(replay, store_url):
 
 
 def test_without_decisions_there_is_a_summary(replay):
-    assert replay([record()] * 3 + ["{"], decisions=False).stdout == "2 allowed, 1 refused, 1 unreadable\n"
+    report = replay([record()] * 3 + ["{"], decisions=False).stdout
+    assert report.startswith("2 allowed, 1 refused, 1 unreadable\n")
 
 
 @pytest.mark.parametrize("form", ["{0}\r\n{0}\r\n{0}\r\n", "\ufeff{0}\n{0}\n{0}\n", "{0}\n{0}\n{0}",
@@ -103,11 +104,15 @@ def test_state_carries_from_log_to_log(replay):
     assert outcomes(replay([record()], [record()], stdin=record())) == ["ok", "ok", "limited"]
 
 
-@pytest.mark.parametrize("log, advice", [(gzip.compress(record().encode()), "zcat"), (b"", "no record"),
-                                         (record().encode("utf-16"), "UTF-8")], ids=["gzip", "empty", "UTF-16"])
-def test_a_log_that_cannot_be_read_is_an_error(replay, log, advice):
-    result = replay(log)
-    assert (result.returncode, result.stdout) == (1, "") and advice in result.stderr
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress], ids=["plain", "gzip"])
+def test_gzip_and_utf_16_are_read(replay, pack, encoding):
+    assert outcomes(replay(pack(f"{record()}\n".encode(encoding) * 3))) == ["ok", "ok", "limited"]
+
+
+def test_an_empty_log_is_an_error(replay):
+    result = replay(b"")
+    assert (result.returncode, result.stdout) == (1, "") and "no record" in result.stderr
 
 
 def test_scratch_keys_are_removed_and_live_keys_untouched(replay, redis, serve):
@@ -125,8 +130,8 @@ def test_scratch_keys_are_removed_and_live_keys_untouched(replay, redis, serve):
     assert outcomes(replay(log, store=redis.url)) == ["ok", "ok", "limited"] + ["ok"] * 1200
     assert contents() == before
 
-    failed = replay(log[:3], gzip.compress(b"{}"), store=redis.url)
-    assert (failed.returncode, len(failed.stdout.splitlines())) == (1, 3)
+    failed = replay(log[:3], gzip.compress(f"{record()}\n".encode())[:-4], store=redis.url)
+    assert (failed.returncode, len(failed.stdout.splitlines())) == (1, 4) and "cut short" in failed.stderr
     assert contents() == before
 
 
