@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from . import auth, grpc, machine, outage, overrides, php, proxy, redis_cost, refused, resp
+from . import auth, grpc, machine, outage, overrides, php, proxy, redis_cost, refused, replay, resp
 from .method import Plan, WrongAnswer
 
 BENCHMARKS: dict[str, Callable[[Plan], None]] = {
@@ -19,6 +19,7 @@ BENCHMARKS: dict[str, Callable[[Plan], None]] = {
     "php": php.run,
     "grpc": grpc.run,
     "resp": resp.run,
+    "replay": replay.run,
 }
 
 

@@ -1,0 +1,70 @@
+"""Replay's speed against mawk's, and how its time grows with the log."""
+import json
+import os
+import subprocess
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+from parts.penstock import PROGRAM
+from parts.process import program
+
+from .method import SUBJECTS, Plan, alternate, require
+from .report import ratios, spread, table, target
+
+LINES_A_PLAN_SECOND = 2_500_000  # Ten million at the default of --seconds.
+LINES_A_LOG_SECOND = 1000
+GREEDY_LINES = 20  # Of each second, from one address. No other reaches the limit.
+COUNT = 120  # A minute, so the bucket refills by a whole number each second.
+
+
+def write_log(path: Path, lines: int) -> None:
+    addresses = [f"10.{n >> 16}.{n >> 8 & 255}.{n & 255}" for n in (n * 7919 % SUBJECTS for n in range(SUBJECTS))]
+    with path.open("w") as log:
+        for second in range(lines // LINES_A_LOG_SECOND):
+            stamp = time.strftime("%d/%b/%Y:%H:%M:%S +0000", time.gmtime(1_772_323_200 + second))
+            first = second * LINES_A_LOG_SECOND % SUBJECTS
+            senders = ["192.0.2.1"] * GREEDY_LINES + addresses[first + GREEDY_LINES:first + LINES_A_LOG_SECOND]
+            log.writelines(f'{sender} - - [{stamp}] "GET /api/items/{n} HTTP/1.1" 200 512 "-" '
+                           '"Mozilla/5.0 (X11; Linux x86_64) Firefox/128.0"\n' for n, sender in enumerate(senders))
+
+
+def measure(command: Sequence[str | Path]) -> tuple[float, bytes]:
+    """Its CPU seconds and its output."""
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as child:
+        assert child.stdout is not None
+        output = child.stdout.read()
+        _, status, usage = os.wait4(child.pid, 0)
+    require(status == 0, f"{command[0]} failed")
+    return usage.ru_utime + usage.ru_stime, output
+
+
+def replay(log: Path, lines: int, _seconds: int) -> float:
+    spent, output = measure([PROGRAM, "replay", "--limit", f"{COUNT}/min", "--json", log])
+    report, seconds = json.loads(output), lines // LINES_A_LOG_SECOND
+    refused = GREEDY_LINES * seconds - COUNT - (seconds - 1) * COUNT // 60
+    require((report["allowed"], report["refused"]) == (lines - refused, refused),
+            f"replay allowed {report['allowed']} and refused {report['refused']}, where {refused} should be refused")
+    return spent
+
+
+def run(plan: Plan) -> None:
+    lines = plan.seconds * LINES_A_PLAN_SECOND
+    long, short = plan.folder / "long.log", plan.folder / "short.log"
+    try:
+        write_log(long, lines)
+        write_log(short, lines // 10)
+        mawk, ours, tenth = alternate(plan, lambda _: measure([program("mawk"), "{n[$1]++}", long])[0],
+                                      partial(replay, long, lines), partial(replay, short, lines // 10))
+    finally:
+        long.unlink(missing_ok=True)
+        short.unlink(missing_ok=True)
+    speed, growth = ratios(mawk, ours), ratios(ours, tenth)
+    table(f"Replay of a combined log: {lines:,} lines, about {SUBJECTS:,} addresses",
+          ["Work", "CPU seconds", "Ratio", "Target"],
+          ["`mawk '{n[$1]++}'`", spread(mawk, 2)],
+          ["`replay`", spread(ours, 2), spread(speed, 2), target("at least 0.5× mawk's speed", median(speed) >= 0.5)],
+          ["`replay`, a tenth of the lines", spread(tenth, 2), spread(growth, 1),
+           target("ten times the lines in at most 11× the time", median(growth) <= 11)])
