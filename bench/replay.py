@@ -20,12 +20,12 @@ GREEDY_LINES = 20  # Of each second, from one address. No other reaches the limi
 COUNT = 120  # A minute, so the bucket refills by a whole number each second.
 
 
-def write_log(path: Path, lines: int) -> None:
-    addresses = [f"10.{n >> 16}.{n >> 8 & 255}.{n & 255}" for n in (n * 7919 % SUBJECTS for n in range(SUBJECTS))]
+def write_log(path: Path, lines: int, subjects: int) -> None:
+    addresses = [f"10.{n >> 16}.{n >> 8 & 255}.{n & 255}" for n in (n * 7919 % subjects for n in range(subjects))]
     with path.open("w") as log:
         for second in range(lines // LINES_A_LOG_SECOND):
             stamp = time.strftime("%d/%b/%Y:%H:%M:%S +0000", time.gmtime(1_772_323_200 + second))
-            first = second * LINES_A_LOG_SECOND % SUBJECTS
+            first = second * LINES_A_LOG_SECOND % subjects
             senders = ["192.0.2.1"] * GREEDY_LINES + addresses[first + GREEDY_LINES:first + LINES_A_LOG_SECOND]
             log.writelines(f'{sender} - - [{stamp}] "GET /api/items/{n} HTTP/1.1" 200 512 "-" '
                            '"Mozilla/5.0 (X11; Linux x86_64) Firefox/128.0"\n' for n, sender in enumerate(senders))
@@ -50,21 +50,27 @@ def replay(log: Path, lines: int, _seconds: int) -> float:
     return spent
 
 
-def run(plan: Plan) -> None:
+def compare(plan: Plan, subjects: int) -> None:
     lines = plan.seconds * LINES_A_PLAN_SECOND
     long, short = plan.folder / "long.log", plan.folder / "short.log"
     try:
-        write_log(long, lines)
-        write_log(short, lines // 10)
+        write_log(long, lines, subjects)
+        write_log(short, lines // 10, subjects)
         mawk, ours, tenth = alternate(plan, lambda _: measure([program("mawk"), "{n[$1]++}", long])[0],
                                       partial(replay, long, lines), partial(replay, short, lines // 10))
     finally:
         long.unlink(missing_ok=True)
         short.unlink(missing_ok=True)
     speed, growth = ratios(mawk, ours), ratios(ours, tenth)
-    table(f"Replay of a combined log: {lines:,} lines, about {SUBJECTS:,} addresses",
+    table(f"Replay of a combined log: {lines:,} lines, about {subjects:,} addresses",
           ["Work", "CPU seconds", "Ratio", "Target"],
           ["`mawk '{n[$1]++}'`", spread(mawk, 2)],
           ["`replay`", spread(ours, 2), spread(speed, 2), target("at least 0.5× mawk's speed", median(speed) >= 0.5)],
           ["`replay`, a tenth of the lines", spread(tenth, 2), spread(growth, 1),
            target("ten times the lines in at most 11× the time", median(growth) <= 11)])
+
+
+def run(plan: Plan) -> None:
+    # mawk slows down greatly as its keys grow in number, so many addresses alone would flatter the replay.
+    for subjects in (5000, SUBJECTS):
+        compare(plan, subjects)
