@@ -50,6 +50,14 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
+// It would steer a terminal, reorder text or end a line.
+bool is_hidden(utf8proc_int32_t character) {
+  const utf8proc_category_t category = utf8proc_category(character);
+  return category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_CF ||
+         category == UTF8PROC_CATEGORY_ZL || category == UTF8PROC_CATEGORY_ZP ||
+         (character & 0xfffe) == 0xfffe;
+}
+
 }  // namespace
 
 bool is_word(std::string_view text, std::string_view marks) {
@@ -100,6 +108,9 @@ std::string with_commas(std::int64_t number) {
 }
 
 void append_percent_decoded(std::string& out, std::string_view text) {
+  const std::size_t plain = std::min(text.find('%'), text.size());
+  out += text.substr(0, plain);
+  text.remove_prefix(plain);
   for (std::size_t i = 0; i < text.size(); ++i) {
     unsigned char byte = 0;
     if (text[i] == '%' && i + 2 < text.size() &&
@@ -167,9 +178,7 @@ std::string printable(std::string_view text, std::size_t max_bytes) {
   while (!text.empty() && out.size() < max_bytes) {
     utf8proc_int32_t character = 0;
     const std::size_t length = decode(text, character);
-    const bool hidden = length == 0 || utf8proc_category(character) == UTF8PROC_CATEGORY_CC ||
-                        utf8proc_category(character) == UTF8PROC_CATEGORY_CF || character == 0x2028 ||
-                        character == 0x2029 || (character & 0xfffe) == 0xfffe;
+    const bool hidden = length == 0 || is_hidden(character);
     if (hidden) {
       out += fmt::format("\\x{:02x}", static_cast<unsigned char>(text.front()));
     } else {
@@ -193,12 +202,10 @@ void append_json_string(std::string& out, std::string_view text) {
     if (text.empty()) {
       break;
     }
-    const std::size_t length = utf8_length(text);
-    // These three end a line for some readers of JSON Lines.
-    if (text.starts_with("\u2028") || text.starts_with("\u2029")) {
-      out += text[2] == '\xa8' ? "\\u2028" : "\\u2029";
-    } else if (text.starts_with("\xc2\x85")) {
-      out += "\\u0085";
+    utf8proc_int32_t character = 0;
+    const std::size_t length = decode(text, character);
+    if (length > 1 && character <= 0xffff && is_hidden(character)) {
+      out += fmt::format("\\u{:04x}", character);
     } else if (length != 1) {
       out += length == 0 ? "\ufffd" : text.substr(0, length);
     } else if (is_control(text.front())) {
@@ -209,6 +216,21 @@ void append_json_string(std::string& out, std::string_view text) {
     text.remove_prefix(std::max<std::size_t>(length, 1));
   }
   out += '"';
+}
+
+std::string printable_json(std::string_view json) {
+  std::string out;
+  while (!json.empty()) {
+    utf8proc_int32_t character = 0;
+    const std::size_t length = decode(json, character);
+    if (length == 0 || (character <= 0xffff && is_hidden(character))) {
+      out += fmt::format("\\u{:04x}", length == 0 ? 0xfffd : character);
+    } else {
+      out += json.substr(0, length);
+    }
+    json.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  return out;
 }
 
 std::string quote(std::string_view text) { return "'" + printable(text, max_quoted_bytes) + "'"; }

@@ -118,6 +118,9 @@ std::string printable(std::string_view text, std::size_t max_bytes = 1024);
 // The same for a message: shorter, and in quotes.
 std::string quote(std::string_view text);
 
+// JSON with the characters escaped that could steer a terminal or end a line.
+std::string printable_json(std::string_view json);
+
 // In quotes, escaped. Bytes that are not UTF-8 become U+FFFD.
 void append_json_string(std::string& out, std::string_view text);
 

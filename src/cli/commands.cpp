@@ -27,17 +27,20 @@ Result<config::Config> load(const Arguments& arguments) {
 }
 
 int serve(const Arguments& arguments) {
+  const std::string given = lowered(arguments.log_format.value_or(""));
+  if (arguments.log_format && given != "text" && given != "json") {
+    return fail(fmt::format("--log-format is {}; use text or json", quote(*arguments.log_format)));
+  }
   Result<config::Config> config = load(arguments);
+  const bool json = given.empty() ? config && config->log.format == log::Format::json : given == "json";
+  log::set_format(json ? log::Format::json : log::Format::text);
+  const auto give_up = [json](const Error& error) {
+    json ? log::error(error.message) : print(stderr, error.message);
+    return 1;
+  };
   if (!config) {
-    return fail(config.error().message);
+    return give_up(config.error());
   }
-  if (const std::optional<std::string>& format = arguments.log_format) {
-    if (lowered(*format) != "text" && lowered(*format) != "json") {
-      return fail(fmt::format("--log-format is {}; use text or json", quote(*format)));
-    }
-    config->log.format = lowered(*format) == "json" ? log::Format::json : log::Format::text;
-  }
-  log::set_format(config->log.format);
   for (const config::Advice& warning : config->warnings) {
     log::warn(warning.place + ": " + warning.message);
   }
@@ -49,7 +52,7 @@ int serve(const Arguments& arguments) {
         again.overrides.previous = std::move(previous);
         return load(again);
       });
-  return error ? fail(error->message) : 0;
+  return error ? give_up(*error) : 0;
 }
 
 int check(const Arguments& arguments) {

@@ -107,7 +107,7 @@ int write_page(const std::string& path, std::string_view page) {
 
 int print_report(const boost::json::object& report, const LogArguments& arguments) {
   if (arguments.json) {
-    print(stdout, serialize(report));
+    print(stdout, printable_json(serialize(report)));
   } else if (!arguments.decisions) {
     print(stdout, trim(report_as_text(report)));
   }

@@ -73,17 +73,15 @@ void Meter::record(const store::Bill& bill, const Verdict& verdict, std::chrono:
     }
     Series& series = series_of(charge);
     series.outcomes[static_cast<std::size_t>(outcome_of(bill, i, allowed))].add();
-    if (std::ranges::find(std::span(bill.charges).first(i), charge.policy, &Charge::policy) !=
-        std::span(bill.charges).first(i).end()) {
-      continue;
+    const auto earlier = std::span(bill.charges).first(i);
+    if (std::ranges::none_of(earlier, [&](const Charge& met) { return met.policy == charge.policy; })) {
+      series.policy_allowed.add(allowed ? 1 : 0);
+      series.policy_refused.add(!allowed && refused_by(bill, charge.policy) ? 1 : 0);
     }
-    if (allowed) {
-      series.policy_allowed.add();
-    } else if (refused_by(bill, charge.policy)) {
-      series.policy_refused.add();
-    }
-    if (verdict.degraded && charge.group == 0) {
-      const store::FailureMode mode = charge.counted ? store::FailureMode::local : charge.on_store_error;
+    const store::FailureMode mode = charge.counted ? store::FailureMode::local : charge.on_store_error;
+    if (verdict.degraded && charge.group == 0 && (allowed || mode != store::FailureMode::allow) &&
+        std::ranges::none_of(
+            earlier, [&](const Charge& met) { return met.policy == charge.policy && met.group == 0; })) {
       series.policy_degraded[static_cast<std::size_t>(mode)].add();
     }
   }

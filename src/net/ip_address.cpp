@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/text.hpp"
 
@@ -12,17 +13,38 @@ namespace {
 constexpr IpAddress::Bytes mapped_prefix{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
 constexpr std::size_t v4_offset = 12;
 
+// Four numbers up to 255, without leading zeros.
+std::optional<IpAddress> parse_v4(std::string_view text) {
+  IpAddress::Bytes bytes = mapped_prefix;
+  std::size_t part = v4_offset;
+  int number = -1;
+  for (const char c : text) {
+    if (c == '.' && number >= 0 && part + 1 < bytes.size()) {
+      bytes[part++] = static_cast<std::uint8_t>(std::exchange(number, -1));
+      continue;
+    }
+    const bool after_zero = number == 0;
+    number = 10 * std::max(number, 0) + (c - '0');
+    if (!is_digit(c) || after_zero || number > 255) {
+      return std::nullopt;
+    }
+  }
+  bytes[part] = static_cast<std::uint8_t>(number);
+  return number >= 0 && part + 1 == bytes.size() ? std::optional{IpAddress(bytes)} : std::nullopt;
+}
+
 std::optional<IpAddress> parse_bare(std::string_view text) {
+  if (text.find(':') == std::string_view::npos) {
+    return parse_v4(text);
+  }
   std::array<char, INET6_ADDRSTRLEN> terminated{};
   if (text.size() >= terminated.size() || text.find('\0') != std::string_view::npos) {
     return std::nullopt;
   }
   std::ranges::copy(text, terminated.begin());
-  IpAddress::Bytes bytes = mapped_prefix;
-  const bool parsed = text.find(':') == std::string_view::npos
-                          ? inet_pton(AF_INET, terminated.data(), &bytes[v4_offset]) == 1
-                          : inet_pton(AF_INET6, terminated.data(), bytes.data()) == 1;
-  return parsed ? std::optional{IpAddress(bytes)} : std::nullopt;
+  IpAddress::Bytes bytes{};
+  return inet_pton(AF_INET6, terminated.data(), bytes.data()) == 1 ? std::optional{IpAddress(bytes)}
+                                                                   : std::nullopt;
 }
 
 // A number, or the `_name` that a Forwarded header may put in its place.
@@ -33,6 +55,9 @@ bool is_port(std::string_view text) {
 }  // namespace
 
 std::optional<IpAddress> IpAddress::parse(std::string_view text) {
+  if (const std::optional<IpAddress> usual = parse_v4(text)) {
+    return usual;
+  }
   text = trim(text);
   if (text.starts_with('[')) {
     const std::size_t end = text.find(']');
@@ -66,11 +91,13 @@ IpAddress IpAddress::masked(int bits) const {
 
 void IpAddress::append_to(std::string& out, int ipv6_prefix) const {
   if (is_v4()) {
+    std::array<char, INET_ADDRSTRLEN> text{};
+    char* end = text.data();
     for (std::size_t i = v4_offset; i < bytes_.size(); ++i) {
-      append_number(out, bytes_[i]);
-      out += '.';
+      end = std::to_chars(end, end + 3, bytes_[i]).ptr;
+      *end++ = '.';
     }
-    out.pop_back();
+    out.append(text.data(), static_cast<std::size_t>(end - text.data() - 1));
     return;
   }
   std::array<char, INET6_ADDRSTRLEN> text{};

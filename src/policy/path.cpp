@@ -17,13 +17,25 @@ std::string_view before_any(std::string_view text, std::string_view stops) {
   return {text.begin(), std::ranges::find_first_of(text, stops)};
 }
 
+// True for most paths, and quick.
+bool is_plainly_clean(std::string_view path) {
+  bool stray = !path.starts_with('/') || path.ends_with('/') || path.starts_with("/index.php");
+  char last = 0;
+  for (const char c : path) {
+    stray |= c < '-' || c > 'z' || (c >= 'A' && c <= 'Z') || (last == '/' && (c == '/' || c == '.'));
+    last = c;
+  }
+  return !stray;
+}
+
 }  // namespace
 
 std::string_view path_of(std::string_view target) {
   if (const std::size_t start = authority_start(target); start > 0) {
     target.remove_prefix(start + before_any(target.substr(start), "/?#").size());
   }
-  const std::string_view path = before_any(target, "?#");
+  std::string_view path = target.substr(0, target.find('?'));
+  path = path.substr(0, path.find('#'));
   return path.empty() ? "/" : path;
 }
 
@@ -60,6 +72,10 @@ void normalize_path(std::string_view path, std::string& out) {
 }
 
 void clean_path(std::string_view path, std::string& out) {
+  if (is_plainly_clean(path)) {
+    out = path;
+    return;
+  }
   normalize_path(path, out);
   fold_case(out);
 }

@@ -201,6 +201,11 @@ const Route* RouteTable::find(const Tree& tree, std::string_view path, const Tar
   reached.clear();
   reach(reached, 0);
   for_each_segment(path, [&](std::string_view segment) {
+    if (const Node& only = tree[reached.empty() ? 0 : reached.front()];
+        reached.size() == 1 && only.repeats && only.any_one == 0 && only.any_many == 0 &&
+        only.literals.empty()) {
+      return;  // A final `**` takes all the rest.
+    }
     next.clear();
     for (const std::uint32_t index : reached) {
       const Node& node = tree[index];

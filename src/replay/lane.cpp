@@ -123,6 +123,7 @@ void Lane::read_attributes(const Record& record) {
 
 std::optional<Error> Lane::prepare_request(const Record& record) {
   had_requests_ = true;
+  had_paths_ = had_paths_ || !record.values[target_slot].empty();
   query_.start(*set_);
   find_client(record);
   query_.add_request(record.values[method_slot], record.values[target_slot], record.values[host_slot]);
@@ -135,6 +136,12 @@ std::optional<Error> Lane::prepare_request(const Record& record) {
   store::Bill& bill = job_.bill;
   bill.clear();
   if (std::optional<Error> error = query_.add_to(bill)) {
+    if (error->code == "missing_attribute") {
+      error->message.resize(error->message.find(';'));
+      error->message += query_.facts().ip
+                            ? "; say where the log has it with --field, or give the policy fallback: ip"
+                            : "; say where the log has the client with --field ip=NAME";
+    }
     return error;
   }
   bill.time = record.time;
@@ -192,6 +199,10 @@ std::vector<std::string> Lane::notes() const {
   }
   if (!had_requests_) {
     return notes;
+  }
+  if (!had_paths_ && !routeless_) {
+    notes.emplace_back(
+        "No request had a path, so each was taken for /. If the log holds it, say where: --field path=NAME.");
   }
   if (routeless_) {
     notes.emplace_back("The policy file has no routes, so every policy was applied to every request.");

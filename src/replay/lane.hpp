@@ -61,6 +61,7 @@ class Lane {
   std::vector<bool> seen_;          // Likewise: some request had it.
   bool decided_ = false;
   bool had_requests_ = false;
+  bool had_paths_ = false;
   bool dropped_slots_ = false;
   bool routeless_;
   std::size_t records_ = 0;

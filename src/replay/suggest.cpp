@@ -92,6 +92,9 @@ std::string attributes_section(const Input& input, const Wish& wish) {
     return "# Behind a proxy or a CDN, list it under client_ip.trusted_proxies, or all its clients count as "
            "one.\n\n";
   }
+  if (policy::PolicySet().attribute_ids.contains(wish.per)) {
+    return "";
+  }
   if (header.empty()) {
     return fmt::format("# For the proxy or a gateway, say under attributes where a request carries '{}'.\n\n",
                        wish.per);

@@ -6,7 +6,7 @@ from parts.penstock import Penstock
 from parts.redis_server import RedisServer
 from parts.upstream import App, Proxy
 
-pytest.register_assert_rewrite("gateway_cases")
+pytest.register_assert_rewrite("gateway_cases", "hold_cases", "replay_cases")
 
 
 @pytest.fixture

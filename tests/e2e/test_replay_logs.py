@@ -7,8 +7,8 @@ import random
 
 import pytest
 
-from test_replay_support import (NOON, STAMP, line, listed, log_of, policy, refusals, replayed, report_of, text_of,
-                                 traffic, write)
+from replay_cases import (NOON, STAMP, line, listed, log_of, policy, refusals, replayed, report_of, text_of,
+                          traffic, write)
 
 REST = f'{STAMP} "GET /a HTTP/1.1" 200 5'
 FORMS = {

@@ -11,8 +11,8 @@ from fractions import Fraction
 import pytest
 
 from parts.penstock import PROGRAM, run
-from test_replay_support import (NOON, line, listed, log_of, policy, refusals, replayed, report_of, sliding_log,
-                                 traffic, write)
+from replay_cases import (NOON, line, listed, log_of, policy, refusals, replayed, report_of, sliding_log,
+                          traffic, write)
 
 HOSTILE = ["\\x1B[2J\\x1B]0;owned\\x07", "a\\x0Apolicies: {}", "a\\x0Db", "\\xC2\\x9B31m", "\\xE2\\x80\\xAEcba",
            "a\\xE2\\x80\\xA8b: 1", "a\\xC2\\x85b", "\\xFF\\xFE", "a\\x00b", "{}%s</script>", "\\xEF\\xBF\\xBE"]

@@ -10,7 +10,7 @@ import pytest
 from parts.nginx import Nginx
 from parts.penstock import Client
 from parts.process import Process, accepts, free_port, program, wait_for
-from test_replay_support import listed, policy, refusals, report_of, write
+from replay_cases import listed, policy, refusals, report_of, write
 
 POLICY = """
 attributes: {tenant: {header: X-Tenant, trusted: true}}

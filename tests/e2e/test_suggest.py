@@ -6,7 +6,7 @@ import pytest
 
 from parts.penstock import run
 from test_replay_report import HOSTILE, assert_plain
-from test_replay_support import line, listed, log_of, report_of, text_of, traffic, write
+from replay_cases import line, listed, log_of, report_of, text_of, traffic, write
 
 
 def suggest(*arguments, **options):

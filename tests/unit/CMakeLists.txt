@@ -1,6 +1,3 @@
-find_package(GTest REQUIRED)
-include(GoogleTest)
-
 file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(unit_tests ${test_sources})
 target_compile_options(unit_tests PRIVATE -O0 -Wno-missing-field-initializers)

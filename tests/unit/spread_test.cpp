@@ -94,8 +94,8 @@ class Refund : public testing::Test, private Node::Owner {
   RedisServer redis_;
   std::unique_ptr<store::redis::Context> context_ = make_context();
   net::Loop loop_;
-  store::redis::Refusals refusals_{context_->versions};
-  Node node_{loop_, *context_, refusals_, *this, "test"};
+  store::redis::Local local_{.refusals = store::redis::Refusals(context_->versions), .tallies = nullptr};
+  Node node_{loop_, *context_, local_, *this, "test"};
   std::size_t races_ = 0;
 };
 

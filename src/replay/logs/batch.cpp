@@ -9,8 +9,6 @@ namespace {
 
 using Kind = Record::Kind;
 
-constexpr std::size_t lines_tried = 64;  // Of each batch, until the format is known.
-
 bool has(std::string_view line, std::string_view path) {
   const json::Found found = json::find(line, path, false);
   return found.misshapen || !found.values.empty();
@@ -21,7 +19,8 @@ std::string_view writer_of(std::string_view line) {
   if (has(line, "request.uri")) {
     return "caddy";
   }
-  if (has(line, "policies") || has(line, "ticket") || has(line, "attributes") || has(line, "request.path")) {
+  if (has(line, "policies") || has(line, "ticket") || has(line, "attributes") ||
+      (has(line, "request.path") && !has(line, "status"))) {
     return "";
   }
   return has(line, "RequestPath") || has(line, "ClientHost") ? "traefik" : "json";
@@ -39,10 +38,13 @@ bool complete_request(std::span<std::string_view> values) {
                  : line;
   } else {
     method = method.empty() ? "GET" : method;
-    target = target.empty() ? "/" : target;
   }
-  return !target.empty() && target != "-" && method != "-" && !method.empty() &&
-         all_between(method, '-', 'z');
+  const std::string_view logger = values[logger_slot];
+  if (logger.starts_with("http.") && !logger.starts_with("http.log.access")) {
+    return false;  // Caddy tells of the same request again.
+  }
+  return (!target.empty() || values[request_slot].empty()) && target != "-" && method != "-" &&
+         !method.empty() && all_between(method, '-', 'z');
 }
 
 }  // namespace
@@ -76,7 +78,7 @@ void BatchParser::split(std::string_view bytes) {
 void BatchParser::detect(Batch& batch) {
   std::vector<std::string_view> values(wanted_.slots());
   Filling filling(wanted_.slots(), batch.arena);
-  for (const std::string_view line : std::span(split_).first(std::min(split_.size(), lines_tried))) {
+  for (const std::string_view line : split_) {
     const bool is_json = trim(line).starts_with('{');
     if (line.size() > max_line_bytes || (is_json && !json::find(line, "time", false).readable)) {
       continue;
@@ -150,6 +152,8 @@ void BatchParser::parse(Batch& batch, bool cut) {
     } else if (format_) {
       read(line, free.first(slots), filling, record);
       free = free.subspan(slots);
+    } else if (trim(line).starts_with('{') && has(line, "log") && has(line, "stream")) {
+      record.text = "the line is wrapped by Docker; pipe `docker logs` in, and name the log -";
     } else if (trim(line).starts_with('{')) {
       record.kind = Kind::check;
       record.text = line;

@@ -20,7 +20,7 @@ struct Record {
   Kind kind = Kind::unreadable;
   std::size_t line = 0;
   std::string_view text;                     // Of a check; or why it cannot be read.
-  const std::string_view* values = nullptr;  // By slot, with the method and the target filled in.
+  const std::string_view* values = nullptr;  // By slot, with the method and any target filled in.
 };
 
 // Whole lines, and the records that borrow from them.

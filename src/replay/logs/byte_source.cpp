@@ -13,6 +13,7 @@
 
 #include "base/descriptor.hpp"
 #include "base/file.hpp"
+#include "base/text.hpp"
 
 namespace penstock::replay {
 namespace {
@@ -110,7 +111,8 @@ class ByteSource::Impl {
 
  private:
   bool fail(std::string_view why) {
-    error = error ? error : Error{"unreadable_file", fmt::format("cannot read {}: {}", path_, why)};
+    error =
+        error ? error : Error{"unreadable_file", fmt::format("cannot read {}: {}", printable(path_), why)};
     return false;
   }
 
@@ -195,7 +197,8 @@ ByteSource::~ByteSource() = default;
 Result<ByteSource> ByteSource::open(const std::string& path) {
   Descriptor file(path == "-" ? ::dup(STDIN_FILENO) : ::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file) {
-    return Error{"unreadable_file", fmt::format("cannot read {}: {}", path, describe_errno(errno))};
+    return Error{"unreadable_file",
+                 fmt::format("cannot read {}: {}", printable(path), describe_errno(errno))};
   }
   auto impl = std::make_unique<Impl>(path, std::move(file));
   if (std::optional<Error> error = impl->sniff()) {

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 #include <filesystem>
 
@@ -38,8 +39,14 @@ Result<Feed> Feed::open(const Input& input, const Wanted& wanted, bool as_given)
   }
   allow_many_files();
   Feed feed(input);
+  StringSet opened;
   for (const std::string& path : input.logs) {
-    if (std::ranges::count(input.logs, path) > 1) {
+    struct stat status{};
+    if (!opened
+             .emplace(::stat(path.c_str(), &status) == 0 && path != "-"
+                          ? fmt::format("{} {}", status.st_dev, status.st_ino)
+                          : path)
+             .second) {
       return Error{"bad_log", fmt::format("{} is given twice, which would double its traffic; give it once",
                                           printable(path))};
     }

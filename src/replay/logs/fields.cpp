@@ -53,11 +53,12 @@ Wanted::Wanted(std::span<const policy::PolicySet* const> sets,
            "clientaddr", "client_ip", "remote_ip", "clientip", "client", "ip"},
           {"request", "request_line"},
           {"request_method", "request.method", "requestmethod", "method"},
-          {"request_uri", "request.uri", "requestpath", "uri", "path", "url"},
+          {"request_uri", "request.uri", "requestpath", "uri", "path", "url", "request.path"},
           {"args", "query_string"},
           {"host", "http_host", "request.host", "requesthost", "server_name", "vhost"},
           {"status", "downstreamstatus"},
-          {}} {
+          {},
+          {"logger"}} {
   for (const policy::PolicySet* set : sets) {
     const policy::ClientIp& client_ip = set->client_ip;
     if (!client_ip.trusted_proxies.empty() && names_[forwarded_slot].empty()) {

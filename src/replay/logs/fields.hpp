@@ -20,6 +20,7 @@ enum Slot : std::uint8_t {
   host_slot,
   status_slot,
   forwarded_slot,
+  logger_slot,  // Caddy's.
   builtin_slots,
 };
 
@@ -71,6 +72,10 @@ class Filling {
   void offer(const Bindings& bindings, std::string_view value) {
     const bool absent = value.empty() || value == "-";
     for (const auto [slot, rank] : bindings) {
+      // `time` may also be a duration.
+      if (slot == time_slot && (value.size() < 9 || value.substr(0, 8).find('.') != std::string_view::npos)) {
+        continue;
+      }
       if (!absent && rank < ranks_[slot]) {
         ranks_[slot] = rank;
         values_[slot] = value;

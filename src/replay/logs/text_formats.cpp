@@ -109,16 +109,33 @@ class CombinedFormat final : public Format {
   static constexpr std::size_t max_extras = 32;
   static constexpr std::size_t max_named = 256;
 
+  // `client ident user `, where anything may come first: a virtual host, a collector's prefix, earlier hops.
   bool read_who(std::string_view who, Filling& filling) const {
-    std::string_view first = take_until(who, ' ');
-    std::string_view second = take_until(who, ' ');
-    if (second != "-" && trim(who).find(' ') != npos) {
-      filling.offer(vhost_, std::exchange(first, second));
-      second = take_until(who, ' ');
+    who = trim(who);
+    std::size_t end = who.find(" - ");
+    if (end == npos) {  // Its ident is no dash.
+      end = who.find(' ');
+      const std::size_t second_end = who.find(' ', end + 1);
+      end = end != npos && second_end != npos &&
+                    net::IpAddress::parse(who.substr(end + 1, second_end - end - 1))
+                ? second_end
+                : end;
     }
-    filling.offer(client_, first);
-    offer(filling, user_, trim(who) == "\"\"" ? "" : trim(who));
-    return !first.empty() && !second.empty() && !who.empty();
+    const std::size_t user_start = end == npos ? npos : who.find(' ', end + 1);
+    if (user_start == npos) {
+      return false;
+    }
+    offer(filling, user_, who.substr(user_start + 1) == "\"\"" ? "" : who.substr(user_start + 1));
+    std::string_view before = who.substr(0, end);
+    std::string_view client = take_last(before, ' ');
+    if (!before.empty() && before.find_first_of(" ,") == npos) {
+      if (!net::IpAddress::parse(client) && net::IpAddress::parse(before)) {
+        std::swap(client, before);
+      }
+      filling.offer(vhost_, before);
+    }
+    filling.offer(client_, client);
+    return true;
   }
 
   // A word, a quoted text, or either after `name=`.
@@ -166,6 +183,8 @@ class TemplateFormat final : public Format {
   struct Piece {
     Bindings bindings;
     std::string after;
+    bool is_list = false;      // Of the upstreams that were tried: `a, b : c`.
+    bool before_path = false;  // Nothing but the path's own slash ends it.
   };
 
   TemplateFormat(std::string lead, std::vector<Piece> pieces)
@@ -176,22 +195,41 @@ class TemplateFormat final : public Format {
       return false;
     }
     line.remove_prefix(lead_.size());
-    for (const Piece& piece : pieces_) {
-      // The one variable that always holds a space is $time_local.
-      const std::size_t from =
-          line.size() > 21 && line[2] == '/' && line[11] == ':' && line[20] == ' ' ? 21 : 0;
-      const std::size_t end =
-          piece.after.empty() ? line.size() - from : find_unescaped(line.substr(from), piece.after);
+    for (std::size_t i = 0; i < pieces_.size(); ++i) {
+      const std::size_t end = end_of(i, line);
       if (end == npos) {
         return false;
       }
-      offer(filling, piece.bindings, line.substr(0, from + end));
-      line.remove_prefix(from + end + piece.after.size());
+      offer(filling, pieces_[i].bindings, line.substr(0, end));
+      line.remove_prefix(end + pieces_[i].after.size());
     }
     return true;
   }
 
  private:
+  [[nodiscard]] std::size_t end_of(std::size_t index, std::string_view line) const {
+    const Piece& piece = pieces_[index];
+    if (piece.after.empty()) {
+      return piece.before_path ? line.find('/') : line.size();
+    }
+    if (piece.after == ":" && index + 1 < pieces_.size()) {  // An IPv6 address has colons of its own.
+      const std::string& next = pieces_[index + 1].after;
+      const std::string_view both = line.substr(0, next.empty() ? npos : line.find(next));
+      return net::IpAddress::parse(both.substr(0, both.rfind(':'))) ? both.rfind(':') : line.find(':');
+    }
+    // $time_local holds a space.
+    std::size_t from = line.size() > 21 && line[2] == '/' && line[11] == ':' && line[20] == ' ' ? 21 : 0;
+    while (true) {
+      const std::size_t found = find_unescaped(line.substr(from), piece.after);
+      const std::size_t end = found == npos ? npos : from + found;
+      if (end == npos || !piece.is_list || piece.after != " " ||
+          (!line.substr(0, end).ends_with(',') && !line.substr(end).starts_with(" : "))) {
+        return end;
+      }
+      from = end + (line.substr(end).starts_with(" : ") ? 3 : 1);
+    }
+  }
+
   std::string lead_;
   std::vector<Piece> pieces_;
 };
@@ -203,7 +241,11 @@ std::string string_of(std::string_view directive) {
     return std::string(directive);
   }
   std::string joined;
-  for (std::size_t at = 0; (at = directive.find_first_of("'\"")) != npos;) {
+  for (std::size_t at = 0; (at = directive.find_first_of("'\"#")) != npos;) {
+    if (directive[at] == '#') {
+      take_until(directive = directive.substr(at), '\n');
+      continue;
+    }
     const std::string_view quote_mark = directive.substr(at, 1);
     const std::string_view part =
         directive.substr(at + 1, find_unescaped(directive.substr(at + 1), quote_mark));
@@ -236,7 +278,8 @@ Result<std::unique_ptr<Format>> make_template_format(const Wanted& wanted, std::
         braced ? take_until(after, '}').substr(1) : std::string_view(after.begin(), name_end);
     after.remove_prefix(braced ? 0 : name.size());
     Bindings bindings = wanted.bind(name);
-    if (after.empty() && !rest.empty() && !bindings.empty() && name != "uri") {
+    const bool before_path = after.empty() && (rest.starts_with("request_uri") || rest.starts_with("uri"));
+    if (after.empty() && !rest.empty() && !bindings.empty() && name != "uri" && !before_path) {
       return Error{"bad_format",
                    fmt::format("--format has nothing between ${} and the next variable, so the two cannot "
                                "be told apart",
@@ -245,10 +288,10 @@ Result<std::unique_ptr<Format>> make_template_format(const Wanted& wanted, std::
     has_time =
         has_time || std::ranges::find(bindings, std::size_t{time_slot}, &Binding::slot) != bindings.end();
     // Variables that touch are read as one, under the first name: $uri$is_args$args is a target.
-    if (!pieces.empty() && pieces.back().after.empty()) {
+    if (!pieces.empty() && pieces.back().after.empty() && !pieces.back().before_path) {
       pieces.back().after = after;
     } else {
-      pieces.push_back({std::move(bindings), std::string(after)});
+      pieces.push_back({std::move(bindings), std::string(after), name.starts_with("upstream_"), before_path});
     }
   }
   if (!has_time) {

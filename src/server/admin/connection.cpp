@@ -120,7 +120,7 @@ class AdminConnection final : public http::Connection {
     }
     start_response(200) += "Cache-Control: no-store\r\n";
     as_metrics ? finish_response(admin::metrics(site()), "text/plain; version=0.0.4; charset=utf-8")
-               : finish_response(admin::status(site()));
+               : finish_response(printable_json(admin::status(site())));
   }
 
   // Sent from the loop, since the next request would clear what the desk is still calling from.

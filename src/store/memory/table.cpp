@@ -53,7 +53,7 @@ Entry& Table::insert(const Hash128& key) {
   }
   while (true) {
     const std::span<Entry> rest = slots_.all().subspan(seek(key.low));
-    const auto gap = std::ranges::find_if(rest, &Entry::is_empty);
+    const auto gap = std::ranges::find_if(rest, [](const Entry& entry) { return entry.is_empty(); });
     if (std::cmp_greater(gap - rest.begin(), longest_shift) && homes_ < 2 * size_) {
       rebuild(homes_ + homes_ / 8);
     } else if (gap + 1 == rest.end()) {
