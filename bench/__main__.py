@@ -1,25 +1,32 @@
 """The command line: chooses benchmarks, and runs each in a scratch folder."""
 import argparse
+import os
 import signal
 import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from . import auth, grpc, machine, outage, overrides, php, proxy, redis_cost, refused, replay, resp
+from . import (auth, chart, grpc, latency, library, machine, outage, overrides, php, proxy, redis_cost, refused, replay,
+               resp, sliding_log)
 from .method import Plan, WrongAnswer
+from .report import JUDGED
 
 BENCHMARKS: dict[str, Callable[[Plan], None]] = {
     "auth": auth.run,
     "proxy": proxy.run,
     "overrides": overrides.run,
     "redis": redis_cost.run,
+    "latency": latency.run,
+    "log": sliding_log.run,
     "outage": outage.run,
     "refused": refused.run,
     "php": php.run,
     "grpc": grpc.run,
     "resp": resp.run,
     "replay": replay.run,
+    "library": library.calls,
+    "memory": library.memory,
 }
 
 
@@ -33,12 +40,15 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         prog="scripts/bench", description="Prints Markdown tables. A wrong answer fails; a missed target does not.")
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(BENCHMARKS)}; default: all")
-    parser.add_argument("--seconds", type=positive, default=4, metavar="S", help="of one run; default: %(default)s")
-    parser.add_argument("--runs", type=positive, default=3, metavar="N", help="of each contender; default: %(default)s")
+    parser.add_argument("--seconds", type=positive, default=2, metavar="S", help="of one run; default: %(default)s")
+    parser.add_argument("--runs", type=positive, default=5, metavar="N", help="of each contender; default: %(default)s")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw each ratio against its target, as SVG")
     arguments = parser.parse_intermixed_args()
     for name in arguments.names:
         if name not in BENCHMARKS:
             parser.error(f"unknown benchmark '{name}'; use {', '.join(BENCHMARKS)}")
+    if arguments.chart and (arguments.chart.is_dir() or not os.access(arguments.chart.parent, os.W_OK)):
+        parser.error(f"cannot write the chart to {arguments.chart}")
 
     # An exit unwinds the `with` blocks that stop the servers; the default action would leave them running.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
@@ -52,6 +62,11 @@ def main() -> int:
             except WrongAnswer as wrong:
                 print(f"{name} failed: {wrong}", file=sys.stderr)
                 status = 1
+    if arguments.chart and not status:
+        if not JUDGED:
+            print("no chart: none of these benchmarks has a ratio with a target", file=sys.stderr)
+            return 1
+        arguments.chart.write_text(chart.draw(JUDGED), encoding="utf-8")
     return status
 
 

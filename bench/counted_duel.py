@@ -4,13 +4,12 @@ import subprocess
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from statistics import median
 
 from parts.process import Process, program
 
 from .machine import cpu_seconds
 from .method import Plan, WrongAnswer, alternate, require
-from .report import ratios, spread, table, target
+from .report import judge, ratios, spread, table
 
 PATIENCE_SECONDS = 600
 
@@ -53,7 +52,7 @@ class Contender:
         require(counted == self.sent, f"{self.name} counted {counted} of {self.sent} requests")
 
 
-def compare(plan: Plan, title: str, least: int, penstock: Contender, rival: Contender,
+def compare(plan: Plan, title: str, label: str, least: int, penstock: Contender, rival: Contender,
             verify: Callable[[], None]) -> None:
     """`least` is the ratio to reach. `verify` runs after the last round, before any figure is printed."""
     def row(contender: Contender, samples: list[Sample]) -> list[str]:
@@ -64,5 +63,5 @@ def compare(plan: Plan, title: str, least: int, penstock: Contender, rival: Cont
     verify()
     ratio = ratios([sample.per_cpu_second for sample in ours], [sample.per_cpu_second for sample in theirs])
     table(title, ["Server", "Requests a CPU second", "Requests a second", "Ratio", "Target"],
-          [*row(penstock, ours), spread(ratio, 2), target(f"at least {least}×", median(ratio) >= least)],
+          [*row(penstock, ours), *judge(label, ratio, least)],
           row(rival, theirs))

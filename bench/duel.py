@@ -1,14 +1,14 @@
-"""Penstock against nginx's limit_req: the same requests, key and bucket, in requests a CPU second."""
+"""Penstock against other HTTP limiters: the same requests, key and allowance, in requests a CPU second."""
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from statistics import median
 
 from parts.penstock import Client
 from parts.process import Process
 
 from .machine import cpu_seconds
-from .method import SUBJECTS, Plan, WrongAnswer, alternate
-from .report import ratios, spread, table, target
+from .method import SUBJECTS, WrongAnswer
+from .report import ratios, spread, table
 from .wrk import Load
 
 CONNECTIONS = 64
@@ -24,6 +24,7 @@ class Sample:
     per_cpu_second: float
     per_second: float
     p99_ms: float
+    requests: int
 
 
 class Contender:
@@ -34,12 +35,16 @@ class Contender:
         self.prove_limiting()
         self.load.warm_up()
 
-    def prove_limiting(self) -> None:
+    def ask(self, client: Client) -> int:
+        """The status for one more request of a greedy subject."""
         headers = {"X-Tenant": "greedy", "X-Forwarded-Method": "GET", "X-Forwarded-Uri": "/v1/items",
                    "X-Forwarded-For": "203.0.113.7"}
+        return client.request("GET", self.load.path, headers=headers)[0]
+
+    def prove_limiting(self) -> None:
         with closing(Client(self.load.port)) as client:
             for admitted in range(BURST + 10):
-                status, _, _ = client.request("GET", self.load.path, headers=headers)
+                status = self.ask(client)
                 if status == 429 and admitted >= BURST:
                     return
                 if status != 200:
@@ -50,17 +55,18 @@ class Contender:
         before = cpu_seconds(self.server)
         result = self.load.admit(seconds)
         spent = cpu_seconds(self.server) - before
-        return Sample(result.requests / spent, result.requests / result.seconds, result.p99_ms)
+        return Sample(result.requests / spent, result.requests / result.seconds, result.p99_ms, result.requests)
 
 
-def compare(plan: Plan, title: str, penstock: Contender, nginx: Contender) -> None:
-    def row(contender: Contender, samples: list[Sample]) -> list[str]:
-        return [contender.name, spread([sample.per_cpu_second for sample in samples]),
-                spread([sample.per_second for sample in samples]), spread([sample.p99_ms for sample in samples], 2)]
+def row(contender: Contender, samples: list[Sample]) -> list[str]:
+    return [contender.name, spread([sample.per_cpu_second for sample in samples]),
+            spread([sample.per_second for sample in samples]), spread([sample.p99_ms for sample in samples], 2)]
 
-    ours, theirs = alternate(plan, penstock.measure, nginx.measure)
-    ratio = ratios([sample.per_cpu_second for sample in ours], [sample.per_cpu_second for sample in theirs])
+
+def speed_ratios(ours: list[Sample], theirs: list[Sample]) -> list[float]:
+    return ratios([sample.per_cpu_second for sample in ours], [sample.per_cpu_second for sample in theirs])
+
+
+def show(title: str, *rows: Sequence[str]) -> None:
     table(f"{title}: {SUBJECTS:,} subjects, {CONNECTIONS} connections",
-          ["Server", "Requests a CPU second", "Requests a second", "p99, ms", "Ratio", "Target"],
-          [*row(penstock, ours), spread(ratio, 2), target("at least 1.0×", median(ratio) >= 1)],
-          row(nginx, theirs))
+          ["Server", "Requests a CPU second", "Requests a second", "p99, ms", "Ratio", "Target"], *rows)

@@ -75,5 +75,6 @@ def run(plan: Plan) -> None:
                          partial(send, penstock.port("grpc"), body), WARM_UP)
         theirs = Contender("grpc++ async server that does nothing", peer, partial(send, port, body), WARM_UP)
         # A refused hit is not counted.
-        compare(plan, f"gRPC: one descriptor, {CONNECTIONS} connections of {STREAMS} streams", 5, ours, theirs,
+        compare(plan, f"gRPC: one descriptor, {CONNECTIONS} connections of {STREAMS} streams",
+                "gRPC speed / an empty grpc++ server", 5, ours, theirs,
                 lambda: ours.require_counted(counted(penstock)))

@@ -17,10 +17,10 @@ SPARE_CORE = CORES[len(CORES) // 2]
 
 
 @contextmanager
-def pinned(core: int) -> Iterator[None]:
-    """Processes started inside the block stay on this core."""
+def pinned(*cores: int) -> Iterator[None]:
+    """Processes started inside the block stay on these cores."""
     before = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {core})
+    os.sched_setaffinity(0, cores)
     try:
         yield
     finally:
@@ -54,6 +54,7 @@ def describe() -> str:
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return (f"{model[1] if model else os.uname().machine}, {len(CORES)} cores. "
             f"Penstock {version(PROGRAM, '--version')}, nginx {version(program('nginx'), '-v')}, "
+            f"HAProxy {version(program('haproxy'), '-v')}, "
             f"Redis {version(program('redis-server'), '--version')}, wrk {version(program('wrk'), '-v')}, "
             f"h2load {version(program('h2load'), '--version')}."
             + (" With one core, the servers share it with the load generator." if len(CORES) == 1 else ""))

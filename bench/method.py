@@ -1,6 +1,6 @@
 """What every benchmark shares: the plan, the taking of turns, and the failure on a wrong answer."""
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,6 +13,9 @@ class Plan:
     folder: Path
     seconds: int
     runs: int
+
+    def capped(self, runs: int) -> "Plan":
+        return replace(self, runs=min(self.runs, runs))
 
 
 class WrongAnswer(Exception):

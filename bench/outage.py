@@ -57,7 +57,7 @@ def hang(plan: Plan, seconds: int) -> Sample:
 
 
 def run(plan: Plan) -> None:
-    seconds = 2 * plan.seconds
+    seconds = plan.seconds
     samples = [hang(plan, seconds) for _ in range(plan.runs)]
     before = [sample.p99_before_ms for sample in samples]
     after = [sample.p99_open_ms for sample in samples]

@@ -24,6 +24,7 @@ def set_live(penstock: Penstock) -> None:
 
 
 def run(plan: Plan) -> None:
+    plan = plan.capped(3)
     in_file: list[Any] = [{"when": {"tenant": tenant}, "limits": NUMBERS} for tenant in TENANTS]
     with ExitStack() as stack:
         servers = {name: stack.enter_context(start_penstock(plan.folder, SERVER_CORE, LIMITS, overrides=overrides))
@@ -36,6 +37,6 @@ def run(plan: Plan) -> None:
         contenders = [Contender(name, server, server.port(), "/v1/auth") for name, server in servers.items()]
         speeds = [[sample.per_cpu_second for sample in samples]
                   for samples in alternate(plan, *(contender.measure for contender in contenders))]
-    table(f"{SUBJECTS:,} overrides, one for each subject: `/v1/auth`, {CONNECTIONS} connections",
+    table(f"{SUBJECTS:,} overrides, one for each subject: `/v1/auth`, {CONNECTIONS} connections, runs: {plan.runs}",
           ["Overrides", "Requests a CPU second", "Ratio to none"],
           *([name, spread(own), spread(ratios(own, speeds[0]), 2)] for name, own in zip(servers, speeds)))

@@ -15,7 +15,7 @@ from parts.redis_server import RedisServer
 from .machine import SERVER_CORE, cpu_seconds, pinned, version
 from .method import SUBJECTS, Plan, WrongAnswer, alternate, require
 from .redis_contenders import require_keys
-from .report import ratios, spread, table, target
+from .report import judge, ratios, spread, table
 from .servers import patient_store, start_redis
 
 WORKER = Path(__file__).resolve().with_name("php_load") / "worker.php"
@@ -114,7 +114,8 @@ def compare(plan: Plan, stack: ExitStack) -> None:
             leads = [ratios(speeds[own], speeds[contender]) for own in ours]
             cells += [spread(lead, 2) for lead in leads]
             if least := rivals[contender]:
-                cells.append(target(f"at least {least}×", all(median(lead) >= least for lead in leads)))
+                label = f"PHP speed / {contender.name.replace('`', '')}"
+                cells.append(judge(label, min(leads, key=median), least)[1])
         return cells
 
     table(f"PHP {version(program('php'), '-v')} on Redis: {SUBJECTS:,} subjects, {PROCESSES} processes",

@@ -18,6 +18,7 @@ from .wrk import Load
 CONNECTIONS = 256
 # The bucket is deep enough to admit every request, and drains so slowly that Redis keeps every subject.
 PER_HOUR, BURST = 10, 10_000
+BUCKET = {"hour": {"rate": f"{PER_HOUR}/hour", "burst": BURST}}
 
 
 @dataclass(frozen=True)
@@ -67,24 +68,26 @@ class ThroughPenstock:
 class Recipe:
     """One EVALSHA a request, from redis-benchmark. Warm when the constructor returns."""
 
-    def __init__(self, redis: RedisServer) -> None:
-        self.redis, self.decisions = redis, 0
+    def __init__(self, redis: RedisServer, subjects: int = SUBJECTS, connections: int = CONNECTIONS,
+                 burst: int = BURST) -> None:
+        self.redis, self.subjects, self.connections, self.burst = redis, subjects, connections, burst
+        self.decisions = 0
         self.client: Any = redis.client()
         self.sha = self.client.script_load(Path(__file__).with_name("recipe.lua").read_text())
-        self.per_second = self.send(SUBJECTS).per_second
+        self.per_second = self.send(max(subjects, 20_000)).per_second
 
     def send(self, requests: int) -> Sample:
         before, start = cpu_seconds(self.redis), time.monotonic()
         subprocess.run([program("redis-benchmark"), "-h", "127.0.0.1", "-p", str(self.redis.port), "-q",
-                        "-c", str(CONNECTIONS), "-n", str(requests), "-r", str(SUBJECTS),
-                        "EVALSHA", self.sha, "1", "rl:api:__rand_int__", str(BURST), str(PER_HOUR / 3_600_000)],
+                        "-c", str(self.connections), "-n", str(requests), "-r", str(self.subjects),
+                        "EVALSHA", self.sha, "1", "rl:api:__rand_int__", str(self.burst), str(PER_HOUR / 3_600_000)],
                        stdout=subprocess.DEVNULL, check=True)
         spent, elapsed = cpu_seconds(self.redis) - before, time.monotonic() - start
         self.decisions += requests
         # The script writes only when it admits.
         admitted = self.client.info("commandstats")["cmdstat_hset"]["calls"]
         require(admitted == self.decisions, f"the recipe admitted {admitted} of {self.decisions} requests")
-        require_keys([self.redis], self.decisions, SUBJECTS)
+        require_keys([self.redis], self.decisions, self.subjects)
         return Sample(spent * 1e6 / requests, 0, requests / elapsed)
 
     def measure(self, seconds: int) -> Sample:

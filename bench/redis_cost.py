@@ -1,25 +1,16 @@
 """What a decision costs Redis: through Penstock, against the usual recipe, and in other shapes for sizing."""
 from collections.abc import Mapping
 from contextlib import ExitStack
-from datetime import datetime, timezone
-from statistics import median
 from typing import Any
 
-from . import sliding_log
 from .machine import SERVER_CORE, SPARE_CORE
 from .method import SUBJECTS, Plan, alternate
-from .redis_contenders import BURST, CONNECTIONS, PER_HOUR, Recipe, Sample, ThroughPenstock, bytes_a_key
-from .report import ratios, spread, table, target
-from .servers import patient_store, redis_cluster, start_penstock, start_redis
+from .redis_contenders import BUCKET, BURST, CONNECTIONS, Recipe, Sample, ThroughPenstock, bytes_a_key
+from .report import judge, ratios, spread, table
+from .servers import day_window, patient_store, redis_cluster, start_penstock, start_redis
 
-BUCKET = {"hour": {"rate": f"{PER_HOUR}/hour", "burst": BURST}}
-HOT_BUCKET = {"second": {"rate": "100/s", "burst": 10**9}}
-
-
-def day_window() -> dict[str, Any]:
-    """In a zone where midnight, which would expire the keys, is hours away."""
-    zone = "UTC" if datetime.now(timezone.utc).hour < 18 else "Asia/Tokyo"
-    return {"day": {"rate": f"{BURST}/day", "algorithm": "fixed_window", "timezone": zone}}
+HOT_BURST = 10**9
+HOT_BUCKET = {"second": {"rate": "100/s", "burst": HOT_BURST}}
 
 
 def compare(plan: Plan, stack: ExitStack) -> None:
@@ -34,29 +25,31 @@ def compare(plan: Plan, stack: ExitStack) -> None:
         return ThroughPenstock(penstock, nodes, subjects, len(limits))
 
     recipe = Recipe(stack.enter_context(start_redis(plan.folder, SERVER_CORE)))
+    hot_recipe = Recipe(stack.enter_context(start_redis(plan.folder, SERVER_CORE)), subjects=1, burst=HOT_BURST)
     bucket = through_penstock(BUCKET, SUBJECTS)
-    others = {
-        "Penstock, bucket and calendar day": through_penstock(BUCKET | day_window(), SUBJECTS),
-        "Penstock, one hot key": through_penstock(HOT_BUCKET, 1),
-        "Penstock, one bucket, Cluster (sum of 3 masters)": through_penstock(BUCKET, SUBJECTS, cluster=True),
-    }
-    theirs, ours, *rest = alternate(plan, recipe.measure, bucket.measure, *(other.measure for other in others.values()))
-
-    def ratio(samples: list[Sample]) -> list[float]:
-        return ratios([sample.redis_cpu for sample in samples], [sample.redis_cpu for sample in theirs])
+    theirs, ours, with_day, cluster, theirs_hot, hot = alternate(
+        plan, recipe.measure, bucket.measure, through_penstock(BUCKET | day_window(BURST), SUBJECTS).measure,
+        through_penstock(BUCKET, SUBJECTS, cluster=True).measure, hot_recipe.measure,
+        through_penstock(HOT_BUCKET, 1).measure)
 
     def row(name: str, samples: list[Sample]) -> list[str]:
-        cells = [name, spread([sample.per_second for sample in samples]),
-                 spread([sample.redis_cpu for sample in samples], 1)]
-        if samples is theirs:
-            return cells
-        return [*cells, spread([sample.penstock_cpu for sample in samples], 1), spread(ratio(samples), 2)]
+        return [name, spread([sample.per_second for sample in samples]),
+                spread([sample.redis_cpu for sample in samples], 1)]
+
+    def own_row(shape: str, samples: list[Sample], rival: list[Sample], least: float | None,
+                calls: int = 1) -> list[str]:
+        saving = ratios([calls * sample.redis_cpu for sample in rival], [sample.redis_cpu for sample in samples])
+        return [*row(f"Penstock, {shape}", samples), spread([sample.penstock_cpu for sample in samples], 1),
+                *(judge(f"Redis CPU saved, {shape}", saving, least) if least else [spread(saving, 2)])]
 
     table(f"CPU a decision with Redis: {SUBJECTS:,} subjects, {CONNECTIONS} connections",
-          ["Load", "Decisions a second", "Redis, µs", "Penstock, µs", "Redis's ratio to the recipe", "Target"],
+          ["Load", "Decisions a second", "Redis, µs", "Penstock, µs", "Times less Redis CPU", "Target"],
           row("The usual recipe, one bucket", theirs),
-          [*row("Penstock, one bucket", ours), target("at most 0.5×", median(ratio(ours)) <= 0.5)],
-          *(row(name, samples) for name, samples in zip(others, rest)))
+          own_row("one bucket", ours, theirs, 3.5),
+          own_row("bucket and day (against two calls)", with_day, theirs, 3.5, calls=2),
+          own_row("one bucket, Cluster (sum of 3 masters)", cluster, theirs, None),
+          row("The usual recipe, one hot key", theirs_hot),
+          own_row("one hot key", hot, theirs_hot, 12))
     table("Redis memory for a bucket", ["Written by", "Bytes a key"],
           ["The usual recipe", f"{bytes_a_key(recipe.redis):.0f}"], ["Penstock", f"{bytes_a_key(bucket.nodes[0]):.0f}"])
 
@@ -64,4 +57,3 @@ def compare(plan: Plan, stack: ExitStack) -> None:
 def run(plan: Plan) -> None:
     with ExitStack() as stack:
         compare(plan, stack)
-    sliding_log.run(plan)

@@ -6,15 +6,15 @@ import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from statistics import median
 
 from parts.penstock import PROGRAM
 from parts.process import program
 
 from .method import SUBJECTS, Plan, alternate, require
-from .report import ratios, spread, table, target
+from .report import judge, ratios, spread, table
 
-LINES_A_PLAN_SECOND = 2_500_000  # Ten million at the default of --seconds.
+LINES_A_PLAN_SECOND = 5_000_000
+MOST_LINES, MOST_RUNS = 10_000_000, 5
 LINES_A_LOG_SECOND = 1000
 GREEDY_LINES = 20  # Of each second, from one address. No other reaches the limit.
 COUNT = 120  # A minute, so the bucket refills by a whole number each second.
@@ -50,8 +50,7 @@ def replay(log: Path, lines: int, _seconds: int) -> float:
     return spent
 
 
-def compare(plan: Plan, subjects: int) -> None:
-    lines = plan.seconds * LINES_A_PLAN_SECOND
+def compare(plan: Plan, subjects: int, lines: int) -> None:
     long, short = plan.folder / "long.log", plan.folder / "short.log"
     try:
         write_log(long, lines, subjects)
@@ -62,15 +61,16 @@ def compare(plan: Plan, subjects: int) -> None:
         long.unlink(missing_ok=True)
         short.unlink(missing_ok=True)
     speed, growth = ratios(mawk, ours), ratios(ours, tenth)
-    table(f"Replay of a combined log: {lines:,} lines, about {subjects:,} addresses",
+    table(f"Replay of a combined log: {lines:,} lines, about {subjects:,} addresses, runs: {plan.runs}",
           ["Work", "CPU seconds", "Ratio", "Target"],
           ["`mawk '{n[$1]++}'`", spread(mawk, 2)],
-          ["`replay`", spread(ours, 2), spread(speed, 2), target("at least 0.5× mawk's speed", median(speed) >= 0.5)],
-          ["`replay`, a tenth of the lines", spread(tenth, 2), spread(growth, 1),
-           target("ten times the lines in at most 11× the time", median(growth) <= 11)])
+          ["`replay`", spread(ours, 2), *judge(f"Replay speed / mawk, {subjects:,} addresses", speed, 0.5)],
+          ["`replay`, a tenth of the lines", spread(tenth, 2),
+           *judge(f"Replay time, 10× the lines, {subjects:,} addresses", growth, 11, at_most=True)])
 
 
 def run(plan: Plan) -> None:
     # mawk slows down greatly as its keys grow in number, so many addresses alone would flatter the replay.
-    for subjects in (5000, SUBJECTS):
-        compare(plan, subjects)
+    lines = min(plan.seconds * LINES_A_PLAN_SECOND, MOST_LINES)
+    compare(plan.capped(MOST_RUNS), 5000, lines)
+    compare(plan.capped(MOST_RUNS), SUBJECTS, lines // 5)

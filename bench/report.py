@@ -1,6 +1,31 @@
-"""Markdown tables of medians."""
+"""Markdown tables of medians, and the ratios that they judged."""
 from collections.abc import Sequence
+from dataclasses import dataclass
 from statistics import median
+
+
+@dataclass(frozen=True)
+class Goal:
+    """A ratio from each round, whose median must reach `bound`, or with `at_most` stay within it."""
+    label: str
+    values: Sequence[float]
+    bound: float
+    at_most: bool = False
+
+    def lead(self, value: float) -> float:
+        """1 on the target, and more when better."""
+        return self.bound / value if self.at_most else value / self.bound
+
+    @property
+    def met(self) -> bool:
+        return self.lead(median(self.values)) >= 1
+
+    @property
+    def words(self) -> str:
+        return f"at {'most' if self.at_most else 'least'} {self.bound:g}×"
+
+
+JUDGED: list[Goal] = []
 
 
 def spread(values: Sequence[float], decimals: int = 0) -> str:
@@ -15,6 +40,13 @@ def ratios(ours: Sequence[float], theirs: Sequence[float]) -> list[float]:
 
 def target(words: str, met: bool) -> str:
     return f"{words}: {'met' if met else '**missed**'}"
+
+
+def judge(label: str, values: Sequence[float], bound: float, at_most: bool = False) -> list[str]:
+    """The cells for a ratio and its target. The chart shows it under `label`."""
+    goal = Goal(label, values, bound, at_most)
+    JUDGED.append(goal)
+    return [spread(values, 2), target(goal.words, goal.met)]
 
 
 def table(title: str, head: Sequence[str], *rows: Sequence[str]) -> None:

@@ -52,5 +52,5 @@ def run(plan: Plan) -> None:
                 contender.require_counted(sum(counts))
                 require(counts.count(0) < SUBJECTS / 100, f"{contender.name} lacks {counts.count(0)} of the keys")
 
-        compare(plan, f"RESP: {SUBJECTS:,} keys, {CONNECTIONS} connections, pipeline {PIPELINE}", 2, ours, theirs,
-                verify)
+        compare(plan, f"RESP: {SUBJECTS:,} keys, {CONNECTIONS} connections, pipeline {PIPELINE}",
+                "CL.THROTTLE speed / Redis's INCR", 2, ours, theirs, verify)

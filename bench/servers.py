@@ -1,6 +1,7 @@
 """Penstock and Redis as the benchmarks run them: one thread, on one core."""
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,12 @@ def start_bare_penstock(folder: Path, core: int, *flags: str) -> Penstock:
     """With no policy file, so on the memory store."""
     with pinned(core):
         return Penstock(folder, None, "--threads", "1", *flags)
+
+
+def day_window(limit: int) -> dict[str, Any]:
+    """In a zone where midnight, which would expire the keys, is hours away."""
+    zone = "UTC" if datetime.now(timezone.utc).hour < 18 else "Asia/Tokyo"
+    return {"day": {"rate": f"{limit}/day", "algorithm": "fixed_window", "timezone": zone}}
 
 
 def patient_store(url: str) -> dict[str, str]:

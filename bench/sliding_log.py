@@ -1,19 +1,24 @@
-"""Whether a sliding log costs Redis more as it grows.
+"""A sliding log in Redis: its bytes against the usual sorted set, and whether it costs more as it grows.
 
 One connection charges one subject, so that no checks coalesce: each adds an entry, and about one leaves. The window is
 chosen from the measured pace, so that it holds the wanted number of entries.
 """
 import math
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from pathlib import Path
 from statistics import median
+from typing import Any
+
+from parts.redis_server import RedisServer
 
 from .machine import SERVER_CORE, SPARE_CORE
 from .method import Plan, alternate, require
 from .redis_contenders import ThroughPenstock
-from .report import ratios, spread, table
+from .report import judge, ratios, spread, table
 from .servers import patient_store, start_penstock, start_redis
 
 SHORT, LONG = 100, 12_000
+ENTRIES = 10_000
 
 
 class HeldLog:
@@ -42,7 +47,36 @@ class HeldLog:
         return [spread(self.entries), spread(self.bytes_an_entry, 1), spread(cpu, 1)]
 
 
+def full_log_bytes(name: str, redis: RedisServer, admitted: list[bool]) -> int:
+    require(admitted == [True] * ENTRIES + [False], f"{name} did not admit exactly the first {ENTRIES} requests")
+    client: Any = redis.client()
+    keys = client.keys()
+    require(len(keys) == 1, f"{name} wrote {len(keys)} keys, not one")
+    held = client.zcard(keys[0]) if client.type(keys[0]) == b"zset" else client.llen(keys[0])
+    require(held >= ENTRIES, f"{name} holds only {held} entries")
+    return int(client.memory_usage(keys[0], samples=0))
+
+
+def compare_bytes(plan: Plan) -> None:
+    limits = {"log": {"rate": f"{ENTRIES}/hour", "algorithm": "sliding_log"}}
+    with (start_redis(plan.folder, SERVER_CORE) as redis,
+          start_penstock(plan.folder, SPARE_CORE, limits, store=patient_store(redis.url)) as penstock,
+          closing(penstock.client()) as client):
+        ours = full_log_bytes("Penstock", redis,
+                              [client.check("api", tenant="acme")["allowed"] for _ in range(ENTRIES + 1)])
+    with start_redis(plan.folder, SERVER_CORE) as redis:
+        recipe = redis.client().register_script(Path(__file__).with_name("sorted_set.lua").read_text())
+        theirs = full_log_bytes("The sorted set", redis,
+                                [recipe(["rl:api:acme"], [ENTRIES, 3_600_000]) == 1 for _ in range(ENTRIES + 1)])
+    table(f"A sliding log of {ENTRIES:,} entries in Redis",
+          ["Written by", "Bytes", "Bytes an entry", "Times fewer", "Target"],
+          ["The usual sorted set", f"{theirs:,}", f"{theirs / ENTRIES:.1f}"],
+          ["Penstock", f"{ours:,}", f"{ours / ENTRIES:.1f}",
+           *judge("Sliding log bytes saved / a sorted set", [theirs / ours], 6)])
+
+
 def run(plan: Plan) -> None:
+    compare_bytes(plan)
     with ExitStack() as stack:
         pace = HeldLog(plan, stack, window=0.1).through.measure(1).per_second
     with ExitStack() as stack:
@@ -51,5 +85,6 @@ def run(plan: Plan) -> None:
     require(median(long.entries) > 10 * median(short.entries),
             f"the logs held {short.entries} and {long.entries} entries, not about {SHORT} and {LONG}")
     table("A sliding log in Redis: one subject, one connection, so a script call a decision",
-          ["Entries held", "Bytes an entry", "Redis CPU a decision, µs", "Ratio"],
-          short.row(short_cpu), [*long.row(long_cpu), spread(ratios(long_cpu, short_cpu), 2)])
+          ["Entries held", "Bytes an entry", "Redis CPU a decision, µs", "Ratio", "Target"],
+          short.row(short_cpu),
+          [*long.row(long_cpu), *judge("Sliding log time, long / short", ratios(long_cpu, short_cpu), 1.5, True)])

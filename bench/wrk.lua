@@ -1,4 +1,5 @@
--- Sends forward-auth requests for random subjects, and ends with a line of JSON.
+-- Sends forward-auth requests, or JSON checks if the path is /v1/check, for random subjects.
+-- Ends with a line of JSON.
 -- Arguments: the number of subjects, a seed, and optionally the status that every answer must have.
 -- luacheck: std luajit, read globals wrk, globals setup init request response done unexpected
 
@@ -15,13 +16,17 @@ end
 function init(args)
   subjects = tonumber(args[1])
   math.randomseed(tonumber(args[2]))
-  before, after = wrk.format('GET', nil, {
+  local placeholder = 'SUBJECT_HERE' -- As long as a subject, for Content-Length.
+  local check = wrk.format('POST', nil, {['Host'] = wrk.headers['Host'], ['Content-Type'] = 'application/json'},
+    '{"policies":["api"],"attributes":{"tenant":"' .. placeholder .. '"}}')
+  local auth = wrk.format('GET', nil, {
     ['Host'] = wrk.headers['Host'],
     ['X-Forwarded-Method'] = 'GET',
     ['X-Forwarded-Uri'] = '/v1/items',
     ['X-Forwarded-For'] = '203.0.113.7',
-    ['X-Tenant'] = 'SUBJECT',
-  }):match('^(.*)SUBJECT(.*)$')
+    ['X-Tenant'] = placeholder,
+  })
+  before, after = (wrk.path == '/v1/check' and check or auth):match('^(.*)' .. placeholder .. '(.*)$')
 
   -- Defined only on demand: with it, wrk builds a table of every answer's headers.
   local expected = tonumber(args[3])

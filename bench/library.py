@@ -1,0 +1,58 @@
+"""The library on the memory store, through library_load, which verifies its own answers."""
+import tempfile
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+from parts.penstock import PROGRAM
+
+from .counted_duel import generate
+from .machine import LOAD_CORE, SERVER_CORE, pinned
+from .method import Plan, alternate, require
+from .report import judge, ratios, spread, table, target
+
+LOAD = Path(PROGRAM).with_name("library_load")
+HELD, MOST_BYTES, MOST_PAUSE_MS = 10_000_000, 80, 5
+
+
+def numbers(threads: int, *arguments: object) -> list[float]:
+    """What library_load prints, given a core for each of one or two threads."""
+    require(LOAD.is_file(), f"{LOAD} is missing; build it with scripts/build -DPENSTOCK_TESTS=ON")
+    with pinned(*(SERVER_CORE, LOAD_CORE)[:threads]):
+        return [float(word) for word in generate(str(LOAD), *map(str, arguments)).splitlines()[-1].split()]
+
+
+def calls(plan: Plan) -> None:
+    def speed(call: str, threads: int, seconds: int) -> float:
+        return numbers(threads, "calls", call, threads, seconds)[0]
+
+    check, plain, admit, both = alternate(plan, partial(speed, "check", 1), partial(speed, "map", 1),
+                                          partial(speed, "admit", 1), partial(speed, "admit", 2))
+    table("Library calls: 1,000,000 subjects", ["Call", "Calls a second", "Ratio", "Target"],
+          ["`std::mutex` and `std::unordered_map`", spread(plain)],
+          ["`admit`, against the map", spread(admit),
+           *judge("Library admit speed / a locked map", ratios(admit, plain), 1.5)],
+          ["`check`, against the map", spread(check),
+           *judge("Library check speed / a locked map", ratios(check, plain), 1.5)],
+          ["`admit` on two threads, against one", spread(both),
+           *judge("Library speed, two threads / one", ratios(both, admit), 1.7)])
+
+
+def memory(plan: Plan) -> None:
+    def measure(_seconds: int) -> list[float]:
+        # A folder of its own, or the store would load the last run's snapshot.
+        with tempfile.TemporaryDirectory(dir=plan.folder) as folder:
+            size, *pauses = numbers(2, "memory", HELD, folder)
+        return [size, *(microseconds / 1000 for microseconds in pauses)]
+
+    def row(name: str, label: str, values: tuple[float, ...], most: int) -> list[str]:
+        judge(f"{label} / {most} {'bytes' if most == MOST_BYTES else 'ms'}", [one / most for one in values], 1, True)
+        return [name, spread(values, 2), target(f"at most {most}", median(values) <= most)]
+
+    plan = plan.capped(3)
+    size, *pauses, idle = zip(*alternate(plan, measure)[0])
+    table(f"The memory store with {HELD:,} buckets, runs: {plan.runs}", ["Measure", "Result", "Target"],
+          row("Resident bytes a subject", "Memory a subject", size, MOST_BYTES),
+          *(row(f"Longest call while it {phase}, ms", f"Longest pause while it {phase}", own, MOST_PAUSE_MS)
+            for phase, own in zip(("grows", "is saved", "expires"), pauses, strict=True)),
+          ["Longest pause of a loop that does nothing, ms", spread(idle, 2)])
