@@ -7,8 +7,8 @@ local common = {'call', 'pcall_redis', 'pack', 'unpack_from', 'floor', 'byte', '
   'BLOCK', 'HOLD', 'CELL', 'ENTRY_FORMAT', 'ENTRY_SIZE', 'TOTAL_WRAP', 'LATEST_US', 'LARGEST_COUNT',
   'multiply_divide', 'window_start', 'ttl_text'}
 local script = {
-  read_globals = {'DAMAGED', 'WRITE_REFUSED', 'request', 'shape_count', 'now', 'clock_us', 'ttl_base', 'read_limit',
-    'hold_member', (unpack or table.unpack)(common)},
+  read_globals = {'ABSENT', 'DAMAGED', 'WRITE_REFUSED', 'request', 'shape_count', 'now', 'clock_us', 'ttl_base',
+    'read_limit', 'hold_member', (unpack or table.unpack)(common)},
   globals = {'position', 'values', 'last_error'},
 }
 files['src/store/redis/common.lua'] = {ignore = {'211'}}

@@ -4,7 +4,6 @@ string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" penstock_version "${version_line}"
 project(penstock VERSION ${penstock_version} LANGUAGES CXX)
 
 option(PENSTOCK_TESTS "Build the unit tests" OFF)
-option(PENSTOCK_UNITY "Compile the path of a decision as one file" ON)
 option(PENSTOCK_WERROR "Treat warnings as errors" OFF)
 set(PENSTOCK_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
 
@@ -60,14 +59,6 @@ file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
      src/store/*.cpp)
 add_library(penstock STATIC ${library_sources} scripts.cpp)
 add_library(penstock::penstock ALIAS penstock)
-# A decision's path is compiled as one file, so that its small steps are inlined. Link-time optimisation
-# would do that too, but would tie the installed library to one compiler's version.
-foreach(name algorithms/rule algorithms/state base/crypto engine/decision engine/headers engine/limiter engine/meter engine/verdict
-             engine/worker policy/attribute policy/path policy/policy policy/query policy/routes policy/ticket policy/tier store/bill
-             store/memory/decision store/memory/entry store/memory/memory_store store/memory/table)
-  set_source_files_properties(src/${name}.cpp PROPERTIES UNITY_GROUP decision)
-endforeach()
-set_target_properties(penstock PROPERTIES UNITY_BUILD ${PENSTOCK_UNITY} UNITY_BUILD_MODE GROUP)
 target_compile_features(penstock PUBLIC cxx_std_20)
 target_include_directories(penstock PUBLIC include PRIVATE src)
 target_link_libraries(penstock PRIVATE Boost::json fmt::fmt OpenSSL::SSL spdlog::spdlog Threads::Threads

@@ -6,12 +6,17 @@
 #include <string>
 #include <string_view>
 
+#include "base/crypto.hpp"
+
 // Tables that are searched by string_view. Their hash has no key, so only the operator may fill them.
 namespace penstock {
 
 struct StringHash {
   using is_transparent = void;
-  std::size_t operator()(std::string_view text) const { return std::hash<std::string_view>{}(text); }
+  std::size_t operator()(std::string_view text) const {
+    // Most names are short, and then a call costs more than the hashing.
+    return text.size() <= 8 ? stable_hash(text) : std::hash<std::string_view>{}(text);
+  }
 };
 
 template <typename Value>

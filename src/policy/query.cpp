@@ -202,9 +202,8 @@ Query::Choice Query::choose(const Policy& policy, const Limit& limit, Instant no
   return {.tier = tier != nullptr ? tier : &limit.base, .live = nullptr};
 }
 
-// `like` has the cost and the group. The first `earlier` charges are from other readings of the request.
-std::optional<Error> Query::add_policy_to(store::Bill& bill, PolicyId id, const store::Charge& like,
-                                          std::size_t earlier) {
+// The first `earlier` charges are from other readings of the request.
+std::optional<Error> Query::add_policy_to(store::Bill& bill, PolicyId id, Terms like, std::size_t earlier) {
   const Policy& policy = set_->policies[id];
   const auto lists_it = [&](const std::vector<PolicyId>& ids) {
     return std::ranges::find(ids, id) != ids.end();
@@ -254,8 +253,7 @@ std::optional<Error> Query::add_policy_to(store::Bill& bill, PolicyId id, const 
 
 std::optional<Error> Query::add_to(store::Bill& bill) {
   const std::size_t earlier = bill.charges.size();
-  store::Charge like;
-  like.cost = cost_;
+  Terms like{.cost = cost_, .group = 1};
   for (store::Charge& charge : bill.charges) {
     like.cost = charge.fixed_cost ? like.cost : charge.cost = std::max(like.cost, charge.cost);
   }

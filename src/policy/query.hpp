@@ -75,9 +75,13 @@ class Query {
                                store::Bill& bill);
 
  private:
+  struct Terms {
+    std::int64_t cost;
+    std::uint8_t group;  // If the policy is a shadow.
+  };
+
   void follow_routes(std::string_view method);
-  std::optional<Error> add_policy_to(store::Bill& bill, PolicyId id, const store::Charge& like,
-                                     std::size_t earlier);
+  std::optional<Error> add_policy_to(store::Bill& bill, PolicyId id, Terms like, std::size_t earlier);
 
   const PolicySet* set_ = nullptr;
   std::vector<PolicyId> policies_;

@@ -3,7 +3,7 @@
 
 local call, pcall_redis = redis.call, redis.pcall
 local pack, unpack_from = struct.pack, struct.unpack
-local floor, ceil, byte = math.floor, math.ceil, string.byte
+local floor, byte = math.floor, string.byte
 
 -- A value is a letter and these numbers, as in state_codec.cpp.
 local BUCKET, BUCKET_FORMAT, BUCKET_SIZE = 98, '>BI7I7I6I5', 26 -- at, whole, part, drain
@@ -71,10 +71,12 @@ local ttl_texts = {}
 ---@param span_us number
 ---@return string
 local function ttl_text(span_us)
-  local seconds = ceil(span_us / 1000000) + 1
+  local seconds = span_us / 1000000
+  -- A long one is rounded up to a minute, so that the keys of one call share few texts.
+  seconds = seconds + (seconds < 600 and -seconds % 1 or -seconds % 60) + 1
   local text = ttl_texts[seconds]
   if not text then
-    text = string.format('%d', seconds)
+    text = string.format('%d', seconds + 0.5)
     ttl_texts[seconds] = text
   end
   return text

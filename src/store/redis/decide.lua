@@ -8,13 +8,13 @@
 --
 -- This only judges and writes. The caller works out every wait from the states.
 
-local PEEKS, FOLLOWS = 1, 2 -- A shape's mode. A follower is charged only if the last leader was.
+local CHARGES, PEEKS, FOLLOWS = 0, 1, 2 -- A shape's mode. A follower is charged only if the last leader was.
 
 local shapes = {}
 for shape_index = 1, shape_count do
   local mode, limit_count = byte(request, position, position + 1)
   position = position + 2
-  local shape = {mode = mode, blocks = false}
+  local shape = {mode = mode, blocks = false, lone_bucket = false}
   for limit_index = 1, limit_count do
     local limit = read_limit()
     if limit.kind == HELD then
@@ -24,6 +24,9 @@ for shape_index = 1, shape_count do
     end
     shape[limit_index] = limit
   end
+  local first = shape[1]
+  shape.lone_bucket = mode == CHARGES and limit_count == 1 and first.kind == BUCKET and first.x1 == 0
+    and not first.peeks
   shapes[shape_index] = shape
 end
 
@@ -53,9 +56,64 @@ local statuses = {[0] = '\0', '\1'}
 local leader_charged, repeats_left = false, nil
 local request_size = #request
 
+---Admits a run of steps that each charge one token bucket once: the commonest check, where calls and tables
+---would cost as much as the commands. It stops at the first step that is anything else, or is refused.
+---@param shape_index integer
+---@param limit Limit
+local function admit_buckets(shape_index, limit)
+  local cost, count, window_us, most = limit.cost, limit.count, limit.window_us, limit.capacity - limit.cost
+  local keys, known, at, at_size, time = KEYS, values, position, size, now
+  while true do
+    local step_shape, repeats, index = byte(request, at, at + 2)
+    if step_shape ~= shape_index or repeats ~= 1 then
+      break
+    end
+    local value, whole, part = known[index], 0, 0
+    if value then
+      if #value ~= BUCKET_SIZE then
+        break
+      end
+      local letter, since, drain
+      letter, since, whole, part, drain = unpack_from(BUCKET_FORMAT, value)
+      local drained = (time - since) * count
+      if letter ~= BUCKET or drain ~= count or drained < 0 or drained >= 2 ^ 52 or part >= window_us
+        or whole > most then
+        break
+      end
+      local rest = drained % window_us
+      whole, part = whole - (drained - rest) / window_us, part - rest
+      if part < 0 then
+        whole, part = whole - 1, part + window_us
+      end
+      if whole < 0 then
+        whole, part = 0, 0
+      end
+    end
+    if whole >= most then
+      break
+    end
+    local charged = pack(BUCKET_FORMAT, BUCKET, time, whole + cost, part, count)
+    local ttl = ttl_text(time - ttl_base + ((whole + cost) * window_us + part) / count)
+    if pcall_redis('SETEX', keys[index], ttl, charged).err then
+      break
+    end
+    known[index], out[at_size + 1], out[at_size + 2] = charged, '\1', value or ABSENT
+    at, at_size = at + 3, at_size + 2
+  end
+  leader_charged, position, size = leader_charged or at > position, at, at_size
+end
+
 while position <= request_size do
   local shape_index, repeats, index = byte(request, position, position + 2)
   local shape = shapes[shape_index]
+  if shape.lone_bucket and repeats == 1 then
+    admit_buckets(shape_index, shape[1])
+    shape_index, repeats, index = byte(request, position, position + 2)
+    if not shape_index then
+      break
+    end
+    shape = shapes[shape_index]
+  end
   local limit_count, mode = #shape, shape.mode
   repeats = repeats_left or repeats
   local admitted = (mode == PEEKS or (mode == FOLLOWS and not leader_charged)) and 0 or repeats
@@ -76,7 +134,7 @@ while position <= request_size do
       break
     end
     if room < admitted then
-      admitted = room < 1 and 0 or floor(room)
+      admitted = room < 1 and 0 or room - room % 1
     end
     limit.index, size = index, size + 1
     out[size] = state
