@@ -47,6 +47,13 @@ bool RefusalLog::admits(Deadline now) {
 }
 
 Meter::Series& Meter::series_of(const Charge& charge) {
+  if (last_ == nullptr || last_->limit != charge.name || last_->policy != charge.policy) {
+    last_ = &find_series(charge);
+  }
+  return *last_;
+}
+
+Meter::Series& Meter::find_series(const Charge& charge) {
   const std::uint64_t name = stable_hash(charge.policy) * 31 + stable_hash(charge.name);
   if (const auto found = by_name_.find(name); found != by_name_.end()) {
     return *found->second;

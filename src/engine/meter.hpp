@@ -85,10 +85,12 @@ class Meter {
   static constexpr std::size_t sketch_capacity = 256;
 
   Series& series_of(const store::Charge& charge);
+  Series& find_series(const store::Charge& charge);
   void note_refusal(const store::Bill& bill, const Verdict& verdict);
 
   RefusalLog& log_;
   boost::unordered_flat_map<std::uint64_t, Series*> by_name_;
+  Series* last_ = nullptr;
   std::int64_t unlogged_ = 0;
   std::string key_;
 

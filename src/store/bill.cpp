@@ -91,6 +91,13 @@ std::string_view Bill::subject(const Charge& charge) const {
 }
 
 bool Bill::judge() {
+  if (charges.size() == 1 && charges[0].counted && charges[0].group == 0) {  // The usual bill.
+    Charge& only = charges[0];
+    only.fits = algorithms::fits(only.rule, only.seen, demand(only));
+    only.taken = only.fits && only.barred_for <= Micros::zero();
+    only.starts = false;
+    return only.taken;
+  }
   std::bitset<256> refused;
   for (Charge& charge : charges) {
     charge.fits = charge.counted && algorithms::fits(charge.rule, charge.seen, demand(charge));
