@@ -1,15 +1,19 @@
-"""Runs the manual's examples: each one's policy file and commands come out of its page."""
+"""Tests the manual: its examples run, its policy files are valid, and its links lead somewhere."""
 import http.server
 import os
 import re
+import shutil
 import subprocess
+import textwrap
 import threading
 import urllib.parse
 
 import pytest
+import yaml
 
-from parts.penstock import PROGRAM
+from parts.penstock import PROGRAM, run
 from parts.process import ROOT
+from parts.store_certificates import Authority
 
 EXAMPLES = {
     "tokens": ("quotas.md", "charge an LLM call by its tokens"),
@@ -18,6 +22,8 @@ EXAMPLES = {
     "support": ("admin.md", "tell a customer why they are blocked, and lift it"),
 }
 SEPARATOR = "\x1e"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
 
 
 class LoginApp(http.server.BaseHTTPRequestHandler):
@@ -84,3 +90,57 @@ def test_an_example_prints_what_its_page_shows(name, serve, store_url, app_port,
     assert shell.returncode == 0, shell.stdout + shell.stderr
     for (command, shown), output in zip(steps, shell.stdout.split(SEPARATOR)[:-1], strict=True):
         assert matches(shown, output), f"$ {command}\n{output}"
+
+
+def policy_examples():
+    """Every YAML block, but those whose first line names a file of Symfony's."""
+    for page in PAGES:
+        text = page.read_text(encoding="utf-8")
+        for block in FENCED.finditer(text):
+            example, line = textwrap.dedent(block[2]), text.count("\n", 0, block.start()) + 1
+            if block[1] in ("yaml", "yml") and not example.startswith("# config/"):
+                yield pytest.param(example, id=f"{page.name}:{line}")
+
+
+@pytest.mark.parametrize("example", list(policy_examples()))
+def test_a_policy_example_passes_check_without_a_warning(example, tmp_path):
+    keys = yaml.safe_load(example)
+    if "domain" not in keys and "policies" not in keys:
+        example += "policies: {api: {limits: {minute: 100/min}}}\n"
+    (tmp_path / "policy.yaml").write_text(example, encoding="utf-8")
+    if "jwt" in keys:
+        shutil.copy(Authority(tmp_path).certificate, tmp_path / keys["jwt"]["key_file"])
+    secrets = dict.fromkeys(re.findall(r"_env: (\w+)", example), "a-secret-of-thirty-two-characters")
+
+    checked = run("check", "--envoy-config" if "domain" in keys else "-c", tmp_path / "policy.yaml", env=secrets)
+
+    assert (checked.returncode, checked.stderr) == (0, "")
+
+
+def prose(page):
+    return FENCED.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    """As GitHub makes them: a heading that comes again gets a number."""
+    names = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+             for heading in re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)]
+    return {f"{name}-{names[:i].count(name)}" if name in names[:i] else name for i, name in enumerate(names)}
+
+
+def links(page):
+    """The file and the anchor of each relative link."""
+    for target in re.findall(r"\]\(([^)\s]+)", re.sub(r"`[^`]*`", "", prose(page))):
+        url = urllib.parse.urlsplit(target)
+        if not url.scheme:
+            yield (page.parent / url.path).resolve() if url.path else page, url.fragment
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_relative_link_resolves(page):
+    assert not [f"{file}#{anchor}" for file, anchor in links(page)
+                if not file.exists() or (anchor and anchor not in anchors(file))]
+
+
+def test_the_readme_links_to_every_page():
+    assert set(PAGES[1:]) <= {file for file, _ in links(PAGES[0])}
