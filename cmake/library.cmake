@@ -1,0 +1,32 @@
+# The library: all that penstock::Limiter needs.
+include(cmake/dependencies.cmake)
+
+file(GLOB lua_scripts CONFIGURE_DEPENDS src/store/redis/*.lua)
+add_custom_command(
+  OUTPUT scripts.cpp
+  COMMAND "${CMAKE_COMMAND}" "-DFOLDER=${PROJECT_SOURCE_DIR}/src/store/redis" -DOUTPUT=scripts.cpp
+          -P "${PROJECT_SOURCE_DIR}/cmake/embed_scripts.cmake"
+  DEPENDS ${lua_scripts} cmake/embed_scripts.cmake)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
+     src/algorithms/*.cpp src/base/*.cpp src/config/*.cpp src/engine/*.cpp src/net/*.cpp src/policy/*.cpp
+     src/store/*.cpp)
+add_library(penstock STATIC ${library_sources} scripts.cpp)
+add_library(penstock::penstock ALIAS penstock)
+target_compile_features(penstock PUBLIC cxx_std_20)
+target_include_directories(penstock PRIVATE src PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
+                                                       "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
+target_link_libraries(penstock PRIVATE Boost::json fmt::fmt OpenSSL::SSL spdlog::spdlog Threads::Threads yaml-cpp
+                                       "${PENSTOCK_CCTZ}" PkgConfig::penstock_c_libraries)
+
+if(PROJECT_IS_TOP_LEVEL)
+  include(CMakePackageConfigHelpers)
+  set(package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/penstock")
+  # A program written against a release works with every later one.
+  write_basic_package_version_file(penstock-config-version.cmake COMPATIBILITY AnyNewerVersion)
+  install(TARGETS penstock EXPORT penstock-targets ARCHIVE COMPONENT library)
+  install(DIRECTORY include/penstock TYPE INCLUDE COMPONENT library)
+  install(EXPORT penstock-targets NAMESPACE penstock:: DESTINATION "${package_folder}" COMPONENT library)
+  install(FILES cmake/dependencies.cmake cmake/penstock-config.cmake
+                "${PROJECT_BINARY_DIR}/penstock-config-version.cmake" DESTINATION "${package_folder}" COMPONENT library)
+endif()
