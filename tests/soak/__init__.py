@@ -1,0 +1,1 @@
+"""The soak: mixed traffic on two servers, through faults. scripts/soak runs it."""
