@@ -18,6 +18,7 @@ using policy::DescriptorLimit;
 using policy::DescriptorNode;
 
 constexpr std::size_t max_label_length = 128;
+constexpr std::int64_t max_descriptors = 200'000;  // In all files, with every alias written out.
 
 // Envoy's service takes any of its keys at any level, and ignores those that are out of place.
 constexpr std::array<std::string_view, 16> service_keys{
@@ -110,12 +111,27 @@ class DomainReader {
       domain = std::make_unique<policy::Domain>();
       domain->policy = "@envoy/" + label_of(name);
     }
+    count_descriptors(root);
     read_children(root, domain->root, "");
   }
 
   std::vector<Warning> warnings;
 
  private:
+  // Before any is built, since a few lines of aliases can stand for gigabytes of them.
+  void count_descriptors(const Node& parent) {
+    for (const Node* node : list_of(parent, "descriptors")) {
+      if (++descriptors_ > max_descriptors) {
+        node->fail(fmt::format(
+            "with aliases written out, there are over {} descriptors; use wildcards, or fewer values",
+            with_commas(max_descriptors)));
+      }
+      if (node->kind() == Node::Kind::map) {
+        count_descriptors(*node);
+      }
+    }
+  }
+
   void check_keys(const Node& node, std::string_view what, Words keys) {
     std::vector<std::string_view> allowed(keys);
     for (const Node::Entry& entry : node.entries(what)) {
@@ -144,7 +160,7 @@ class DomainReader {
       if (key.empty()) {
         node->fail("this descriptor has no key; add one");
       }
-      const std::string path = parent_path + key + (value.empty() ? "" : "_") + value;
+      const std::string path = fmt::format("{}{}{}{}", parent_path, key, value.empty() ? "" : "_", value);
       DescriptorNode* const child = parent.add(key, value);
       if (child == nullptr) {
         node->fail(fmt::format("descriptor {} is given twice; join the two", quote(path)));
@@ -198,6 +214,7 @@ class DomainReader {
 
   policy::PolicySet& set_;
   bool merges_;
+  std::int64_t descriptors_ = 0;
 };
 
 Result<std::vector<std::string>> find_files(const std::string& path, std::vector<Advice>& warnings) {

@@ -91,6 +91,7 @@ class Node {
   [[noreturn]] void fail_kind(std::string_view what, std::string_view wanted) const;
 
   Kind kind_ = Kind::null;
+  std::uint8_t height_ = 0;  // Levels of lists and maps, itself included.
   Place place_;
   std::string text_;
   std::vector<const Node*> items_;

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "base/text.hpp"
+#include "base/wide_text.hpp"
 #include "config/yaml.hpp"
 
 namespace penstock::config {
@@ -25,8 +26,16 @@ Place place_at(std::string_view text, std::size_t offset) {
 
 // Mends what editors do and yaml-cpp does not take, and refuses what it would misread.
 void prepare(std::string& text) {
-  if (text.substr(0, 4).find('\0') != std::string::npos) {
-    return;  // UTF-16 or UTF-32, which yaml-cpp decodes.
+  const Result<std::unique_ptr<WideDecoder>> decoder = WideDecoder::for_start(text);
+  if (!decoder) {
+    throw Fault({}, decoder.error().message);
+  }
+  if (*decoder) {
+    std::string encoded = std::exchange(text, {});
+    if (!(*decoder)->decode(encoded, text) || !encoded.empty()) {
+      throw Fault(place_at(text, std::min(text.find("\ufffd"), text.size())),
+                  "this is damaged UTF-16 or UTF-32; save the file as UTF-8");
+    }
   }
   text = with_line_feeds(std::move(text));
   if (const std::size_t nul = text.find('\0'); nul != std::string::npos) {
@@ -42,8 +51,28 @@ std::string remedy_at(std::string_view text, Place place) {
   if (line.substr(0, line.find_first_not_of(" \t")).find('\t') != std::string_view::npos) {
     return "indent with spaces, not tabs";
   }
+  if (line.find("\u00a0") != std::string_view::npos) {
+    return "replace the line's no-break spaces with plain ones";
+  }
   return "check the indentation and the brackets, and quote any value that holds { } [ ] : # or starts with "
          "*";
+}
+
+struct TooDeep : Fault {
+  explicit TooDeep(Place where)
+      : Fault(where, fmt::format("the file nests too deeply; use {} levels at most", max_yaml_depth)) {}
+};
+
+// The text up to where thousands of brackets are open, quoted or not; or nothing.
+std::string_view bracket_laden_start(std::string_view text) {
+  std::size_t open = 0;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    if ((text[at] == '[' || text[at] == '{') && ++open == 4096) {
+      return text.substr(0, at);
+    }
+    open -= (text[at] == ']' || text[at] == '}') && open > 0 ? 1U : 0U;
+  }
+  return {};
 }
 
 }  // namespace
@@ -126,10 +155,10 @@ class TreeBuilder : public YAML::EventHandler {
 
   void open(Node::Kind kind, const YAML::Mark& mark, YAML::anchor_t anchor) {
     if (open_.size() == max_yaml_depth) {
-      throw Fault(place_of(mark),
-                  fmt::format("the file nests too deeply; use {} levels at most", max_yaml_depth));
+      throw TooDeep(place_of(mark));
     }
     open_.push_back({.node = &make(kind, mark), .anchor = anchor});
+    open_.back().node->height_ = 1;
   }
 
   void close() {
@@ -148,7 +177,11 @@ class TreeBuilder : public YAML::EventHandler {
   void attach(const Node& node, Place place) {
     if (!open_.empty()) {
       Node& parent = *open_.back().node;
+      if (open_.size() + node.height_ > max_yaml_depth) {
+        throw TooDeep(place);
+      }
       parent.items_.push_back(&node);
+      parent.height_ = std::max(parent.height_, static_cast<std::uint8_t>(node.height_ + 1));
       parent.nodes_ += node.nodes_;
       parent.bytes_ += node.bytes_;
       check_size(parent.nodes_, parent.bytes_, place);
@@ -217,24 +250,44 @@ class TreeBuilder : public YAML::EventHandler {
   const Node* root_ = nullptr;
 };
 
-Document::Document(std::string text) {
-  prepare(text);
+namespace {
+
+const Node* parse(const std::string& text, std::vector<std::unique_ptr<Node>>& nodes) {
   std::istringstream stream(text);
-  TreeBuilder builder(nodes_);
+  TreeBuilder builder(nodes);
   try {
     YAML::Parser parser(stream);
     // yaml-cpp finds empty documents without end at a stray comma.
     constexpr int max_documents = 16;
     for (int documents = 0; parser.HandleNextDocument(builder); ++documents) {
       if (documents == max_documents) {
-        throw Fault(nodes_.back()->place(), "this is not YAML; look for a stray comma or '---'");
+        throw Fault(nodes.back()->place(), "this is not YAML; look for a stray comma or '---'");
       }
     }
   } catch (const YAML::Exception& error) {
     const Place place = place_of(error.mark);
     throw Fault(place, fmt::format("this is not YAML: {}; {}", quote(error.msg), remedy_at(text, place)));
   }
-  root_ = builder.root();
+  return builder.root();
+}
+
+// yaml-cpp holds all that follows an open bracket in memory before it reports any of it.
+void refuse_endless_brackets(std::string_view text) {
+  std::vector<std::unique_ptr<Node>> nodes;
+  try {
+    parse(std::string(bracket_laden_start(text)), nodes);
+  } catch (const TooDeep&) {
+    throw;
+  } catch (const Fault&) {  // NOLINT(bugprone-empty-catch): cutting the text short may have caused it.
+  }
+}
+
+}  // namespace
+
+Document::Document(std::string text) {
+  prepare(text);
+  refuse_endless_brackets(text);
+  root_ = parse(text, nodes_);
 }
 
 }  // namespace penstock::config

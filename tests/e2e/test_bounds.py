@@ -74,6 +74,22 @@ def test_a_long_chain_of_aliased_descriptors_is_refused(check):
     assert_refused(check("domain: edge\ndescriptors:\n- &a0 {key: k0}\n" + chain, "--envoy-config"), DEPTH)
 
 
+def test_aliases_cannot_multiply_descriptors_without_end(check):
+    levels = "".join(f"- {{key: l{n + 1}, descriptors: &a{n + 1} [" + ", ".join(
+        f"{{key: k{k}, descriptors: *a{n}}}" for k in range(8)) + "]}\n" for n in range(6))
+    text = "domain: edge\ndescriptors:\n- {key: l0, descriptors: &a0 [{key: k}]}\n" + levels
+    assert_refused(check(text, "--envoy-config"), "200,000 descriptors")
+
+
+def test_brackets_in_quotes_and_comments_are_no_levels(check):
+    assert check(POLICY + f"x-a: '{'[' * 9000}'\n# {'{' * 9000}\n").returncode == 0
+
+
+@pytest.mark.parametrize("damage", [b"\x00\xd8a\x00", b"a"], ids=["surrogate", "cut"])
+def test_damaged_utf_16_is_refused_with_its_line(check, damage):
+    assert_refused(check((POLICY + "# ").encode("utf-16") + damage), ":6:3: this is damaged UTF-16")
+
+
 def test_32_levels_load(check):
     assert check(POLICY + "x-a: " + "[" * 31 + "]" * 31).returncode == 0
 

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <iconv.h>
 #include <sys/stat.h>
 #include <zlib.h>
 
@@ -14,6 +13,7 @@
 #include "base/descriptor.hpp"
 #include "base/file.hpp"
 #include "base/text.hpp"
+#include "base/wide_text.hpp"
 
 namespace penstock::replay {
 namespace {
@@ -33,19 +33,6 @@ constexpr std::array<Packer, 4> other_packers{{{"\x28\xb5\x2f\xfd"sv, "zstdcat"}
                                                {"BZh91A"sv, "bzcat"},
                                                {"PK\x03\x04"sv, "funzip"}}};
 
-// The name that iconv knows it by, or nullptr.
-const char* wide_encoding_of(std::string_view start) {
-  const auto is_text = [&](std::size_t at) { return start[at] != '\0'; };
-  if (start.starts_with("\xff\xfe") ||
-      (start.size() >= 4 && is_text(0) && !is_text(1) && is_text(2) && !is_text(3))) {
-    return "UTF-16LE";
-  }
-  return start.starts_with("\xfe\xff") ||
-                 (start.size() >= 4 && !is_text(0) && is_text(1) && !is_text(2) && is_text(3))
-             ? "UTF-16BE"
-             : nullptr;
-}
-
 }  // namespace
 
 class ByteSource::Impl {
@@ -60,9 +47,6 @@ class ByteSource::Impl {
   ~Impl() {
     if (inflating_) {
       inflateEnd(&zip_);
-    }
-    if (converter_ != nullptr) {
-      iconv_close(converter_);
     }
   }
 
@@ -82,25 +66,23 @@ class ByteSource::Impl {
     }
     while (encoded_.size() < sniffed_bytes && unpack(encoded_)) {
     }
-    if (const char* const encoding = wide_encoding_of(encoded_)) {
-      converter_ = iconv_open("UTF-8", encoding);
-      if (reinterpret_cast<std::intptr_t>(converter_) == -1) {
-        converter_ = nullptr;
-        fail("it is UTF-16, which this system cannot convert; convert it to UTF-8");
-      }
+    if (Result<std::unique_ptr<WideDecoder>> decoder = WideDecoder::for_start(encoded_)) {
+      decoder_ = *std::move(decoder);
+    } else {
+      fail(decoder.error().message);
     }
     return error;
   }
 
   bool read(std::string& out) {
-    if (converter_ == nullptr) {
+    if (!decoder_) {
       const bool had_start = !encoded_.empty();
       out += std::exchange(encoded_, {});
       return had_start || unpack(out);
     }
     const std::size_t before = out.size();
-    for (convert(out); out.size() == before && unpack(encoded_);) {
-      convert(out);
+    for (decoder_->decode(encoded_, out); out.size() == before && unpack(encoded_);) {
+      decoder_->decode(encoded_, out);
     }
     return out.size() > before;
   }
@@ -160,25 +142,6 @@ class ByteSource::Impl {
     }
   }
 
-  void convert(std::string& out) {
-    char* from = encoded_.data();
-    for (std::size_t left = encoded_.size(); left > 0;) {
-      const std::size_t held = out.size();
-      std::size_t room = 2 * left + 4;
-      out.resize(held + room);
-      char* to = &out[held];
-      const bool stuck = iconv(converter_, &from, &left, &to, &room) == SIZE_MAX && errno == EILSEQ;
-      out.resize(out.size() - room);
-      if (!stuck) {
-        break;
-      }
-      out += "\ufffd";
-      from += 2;
-      left -= 2;
-    }
-    encoded_.erase(0, static_cast<std::size_t>(from - encoded_.data()));
-  }
-
   std::string path_;
   Descriptor file_;
   std::string packed_;
@@ -187,7 +150,7 @@ class ByteSource::Impl {
   bool inflating_ = false;
   bool in_member_ = false;
   bool output_waits_ = false;
-  iconv_t converter_ = nullptr;
+  std::unique_ptr<WideDecoder> decoder_;
 };
 
 ByteSource::ByteSource(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
