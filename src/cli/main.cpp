@@ -227,6 +227,7 @@ int run(int count, char** words) {
 
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
   if (serve.parsed()) {
+    static_cast<void>(std::signal(SIGHUP, SIG_IGN));  // Until there is something to reload.
     return penstock::cli::serve(arguments);
   }
   return check.parsed() ? penstock::cli::check(arguments) : penstock::cli::replay(arguments, logs);

@@ -6,7 +6,7 @@
 // A replay's report, for people.
 namespace penstock::cli {
 
-std::string report_as_text(const boost::json::object& report);
+std::string report_as_text(const boost::json::object& object);
 
 // One page that needs no other file.
 std::string report_as_html(const boost::json::object& report);

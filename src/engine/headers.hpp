@@ -3,6 +3,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/per_thread.hpp"
 #include "base/text.hpp"
 #include "engine/verdict.hpp"
 #include "policy/policy.hpp"
@@ -15,7 +16,8 @@ void append_headers(std::string& out, const Verdict& verdict, policy::HeaderStyl
 // Calls `visit(name, value)` for each of them.
 template <typename Visit>
 void for_each_header(const Verdict& verdict, policy::HeaderStyles styles, Visit visit) {
-  thread_local std::string lines;
+  struct Lines : std::string {};
+  std::string& lines = per_thread<Lines>();
   lines.clear();
   append_headers(lines, verdict, styles);
   for (std::string_view rest = lines; !rest.empty();) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.hpp"
+#include "base/per_thread.hpp"
 #include "config/from_code.hpp"
 #include "engine/decision.hpp"
 #include "engine/io_thread.hpp"
@@ -27,11 +28,6 @@ struct Scratch {
   engine::Job job;
 };
 
-Scratch& scratch() {
-  thread_local Scratch own;
-  return own;
-}
-
 }  // namespace
 
 class Limiter::Impl {
@@ -48,8 +44,8 @@ class Limiter::Impl {
     config->store.memory.max_keys = options.max_keys.value_or(config->store.memory.max_keys);
     config->store.memory.reserved_keys =
         config->store.memory.reserved_keys > 0 ? config->store.memory.max_keys / 8 : 0;
-    if (config->store.redis && options.store_timeout) {
-      config->store.redis->timeout = *options.store_timeout;
+    if (auto& redis = config->store.redis) {
+      redis->timeout = options.store_timeout.value_or(redis->timeout);
     }
     if (options.max_keys == 0 || options.store_timeout.value_or(Micros{1000}) < Micros{1000} ||
         options.store_timeout > algorithms::max_window) {
@@ -76,7 +72,7 @@ class Limiter::Impl {
     if (check.policies.empty() && !check.request) {
       return Error{"bad_request", "neither 'policies' nor 'request' is given; give one of them"};
     }
-    return scratch().query.resolve(*policies, check, job.bill);
+    return per_thread<Scratch>().query.resolve(*policies, check, job.bill);
   }
 
   // Returns false if it would have to wait for its own thread.
@@ -146,7 +142,7 @@ Result<Limiter> Limiter::from_policies(const std::vector<Policy>& policies, cons
 
 Result<Admission> Limiter::admit(std::string_view policy, std::span<const Attribute> attributes,
                                  std::int64_t cost) const {
-  auto& [query, job] = scratch();
+  auto& [query, job] = per_thread<Scratch>();
   if (std::optional<Error> error = query.resolve(*impl_->policies, policy, attributes, cost, job.bill)) {
     return *std::move(error);
   }
@@ -154,7 +150,7 @@ Result<Admission> Limiter::admit(std::string_view policy, std::span<const Attrib
 }
 
 std::optional<Error> Limiter::check(const Check& check, Decision& decision) const {
-  engine::Job& job = scratch().job;
+  engine::Job& job = per_thread<Scratch>().job;
   if (std::optional<Error> error = impl_->prepare(check, job)) {
     return error;
   }

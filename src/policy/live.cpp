@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "base/per_thread.hpp"
 #include "base/text.hpp"
 #include "policy/policy.hpp"
 
@@ -123,7 +124,8 @@ std::vector<LiveTable::Entry> LiveTable::all() const {
 
 LiveTable::Entry LiveTable::find(const PolicySet& set, std::string_view policy, std::string_view limit,
                                  const Facts& facts, Instant now, std::span<const AttributeId> per) const {
-  thread_local std::string id;
+  struct Id : std::string {};
+  std::string& id = per_thread<Id>();
   id = policy;
   id += '/';
   id += limit;

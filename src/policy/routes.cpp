@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/per_thread.hpp"
 #include "base/text.hpp"
 #include "policy/path.hpp"
 
@@ -188,8 +189,10 @@ std::size_t RouteTable::first_at(const Node& node, const Target& target) const {
 
 const Route* RouteTable::find(const Tree& tree, std::string_view path, const Target& target) const {
   // Every node that the segments so far can reach, so that no `**` ever backtracks.
-  thread_local std::vector<std::uint32_t> reached;
-  thread_local std::vector<std::uint32_t> next;
+  struct Reached : std::vector<std::uint32_t> {};
+  struct Next : std::vector<std::uint32_t> {};
+  std::vector<std::uint32_t>& reached = per_thread<Reached>();
+  std::vector<std::uint32_t>& next = per_thread<Next>();
   const auto reach = [&](std::vector<std::uint32_t>& nodes, std::uint32_t index) {
     do {
       if (std::ranges::find(nodes, index) == nodes.end()) {

@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include "base/text.hpp"
+#include "policy/parameters.hpp"
 #include "policy/ticket.hpp"
-#include "server/identity/fields.hpp"
 
 namespace penstock::replay {
 namespace {
@@ -108,8 +108,8 @@ void Lane::read_attributes(const Record& record) {
       if (source.kind == policy::Source::Kind::query && !query_.facts().has(id)) {
         const std::string_view args = record.values[query_slot];
         const std::vector<std::string> found =
-            server::identity::in_query(
-                args.empty() ? std::string(record.values[target_slot]) : "?" + std::string(args), source.name)
+            policy::in_query(args.empty() ? std::string(record.values[target_slot]) : "?" + std::string(args),
+                             source.name)
                 .all;
         query_.set_attribute(id, found.empty() ? "" : found.front());
       }

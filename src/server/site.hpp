@@ -8,7 +8,7 @@
 #include "json/read.hpp"
 #include "net/loop.hpp"
 #include "policy/query.hpp"
-#include "server/proxy/upstream.hpp"
+#include "server/upstream.hpp"
 #include "server/vitals.hpp"
 
 namespace penstock::server {
@@ -78,7 +78,7 @@ class Site {
   [[nodiscard]] net::Loop& loop() { return loop_; }
   [[nodiscard]] engine::Worker& worker() { return worker_; }
 
-  [[nodiscard]] proxy::Pool& pool() { return pool_; }
+  [[nodiscard]] Pool& pool() { return pool_; }
 
   // For use between two turns of the loop, so that connections need none of their own.
   struct Scratch {
@@ -102,7 +102,7 @@ class Site {
   engine::Meter& meter_;
   net::Loop loop_;
   engine::Worker worker_;
-  proxy::Pool pool_;
+  Pool pool_;
   Scratch scratch_;
   std::list<std::unique_ptr<Connection>> connections_;
   std::list<std::unique_ptr<Connection>> released_;

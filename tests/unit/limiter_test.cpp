@@ -280,5 +280,17 @@ TEST(Limiter, ErrorsAreValuesAndChargeNothing) {
   EXPECT_EQ(must(limiter.check({.policies = {"demo"}, .attributes = acme})).limits.at(0).remaining, 4);
 }
 
+TEST(Limiter, ServesTheDestructorsOfAThreadThatEnds) {
+  const Limiter limiter = at_new_year("policies: {api: {per: tenant, limits: {a: 5/day}}}");
+  const Check check{.policies = {"api"}, .attributes = {{"tenant", std::string(100, 't')}}};
+  std::int64_t remaining = 0;
+  const auto ask = [&](void* /*nothing*/) { remaining = must(limiter.check(check)).limits.at(0).remaining; };
+  std::thread([&] {
+    thread_local const std::shared_ptr<void> at_exit(nullptr, ask);
+    ask(nullptr);
+  }).join();
+  EXPECT_EQ(remaining, 3);
+}
+
 }  // namespace
 }  // namespace penstock::test

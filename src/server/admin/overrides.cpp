@@ -4,8 +4,8 @@
 #include <boost/json/array.hpp>
 
 #include "base/text.hpp"
+#include "policy/parameters.hpp"
 #include "server/admin/desk.hpp"
-#include "server/identity/fields.hpp"
 
 namespace penstock::server::admin {
 namespace {
@@ -162,7 +162,7 @@ void Desk::remove_overrides(const Order& order) {
 
 void Desk::list_overrides(std::string_view target) {
   const auto parameter = [&](std::string_view name) {
-    const identity::Values values = identity::in_query(target, name);
+    const policy::Values values = policy::in_query(target, name);
     return values.all.empty() ? std::string() : values.all.back();
   };
   const std::string policy = parameter("policy");

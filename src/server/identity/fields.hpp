@@ -1,24 +1,16 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <string_view>
-#include <vector>
 
+#include "policy/parameters.hpp"
 #include "server/http/message.hpp"
 
 // Finds a named value in a request. Apps disagree on which of several they read, and on which other
 // spellings are the same name, so each of these returns every value that some app could take.
 namespace penstock::server::identity {
 
-struct Values {
-  std::vector<std::string> all;
-  bool unclear = false;   // An app could read a value that is not listed.
-  bool disputed = false;  // An app could read none of those that are.
-
-  // Whether every app would read the same.
-  [[nodiscard]] bool agree() const;
-};
+using policy::Values;
 
 // As much of a request's body as has been read.
 struct Body {
@@ -34,7 +26,6 @@ bool same_variable(std::string_view a, std::string_view b);
 // The first that is not `other`, of all the Content-Type headers.
 Media media_of(const http::Head& head);
 
-Values in_query(std::string_view target, std::string_view name);
 Values in_cookies(const http::Head& head, std::string_view name);
 Values in_bearer(const http::Head& head);
 

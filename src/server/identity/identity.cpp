@@ -132,7 +132,7 @@ class Reader {
       case Kind::cookie:
         return in_cookies(request_.head, source.name);
       case Kind::query:
-        return in_query(request_.target, source.name);
+        return policy::in_query(request_.target, source.name);
       case Kind::param:
         return {.all = {query_.parameter(source.name)}};
       case Kind::form:
@@ -176,7 +176,7 @@ bool may_hide_method(const Request& request) {
 
 // The other methods that the request names. Sets `unclear` if its body could hide more.
 std::vector<std::string> other_methods(const Request& request, bool& unclear) {
-  std::vector<std::string> methods = in_query(request.target, "_method").all;
+  std::vector<std::string> methods = policy::in_query(request.target, "_method").all;
   for (const http::Header& header : request.head.headers) {
     if (std::ranges::any_of(override_headers, [&](std::string_view name) {
           return header.name.size() == name.size() && same_variable(header.name, name);

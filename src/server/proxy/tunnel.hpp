@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "server/proxy/upstream.hpp"
+#include "server/upstream.hpp"
 
 namespace penstock::server::proxy {
 

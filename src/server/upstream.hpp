@@ -9,7 +9,7 @@
 #include "net/stream.hpp"
 #include "server/http/parser.hpp"
 
-namespace penstock::server::proxy {
+namespace penstock::server {
 
 // One connection to the app.
 class Upstream final : private net::Stream::Events {
@@ -72,4 +72,4 @@ class Pool final : private Upstream::User {
 // Logs a failed request, unless another was logged in the last ten seconds.
 void complain(const config::Proxy& settings, std::string_view why);
 
-}  // namespace penstock::server::proxy
+}  // namespace penstock::server

@@ -1,10 +1,10 @@
-#include "server/proxy/upstream.hpp"
+#include "server/upstream.hpp"
 
 #include <atomic>
 
 #include "base/log.hpp"
 
-namespace penstock::server::proxy {
+namespace penstock::server {
 
 Upstream::Upstream(net::Loop& loop, const config::Proxy& settings, const net::TlsContext* tls)
     : stream(loop, *this, settings.upstream, settings.connect_timeout, tls, http::max_head_bytes) {}
@@ -74,4 +74,4 @@ void complain(const config::Proxy& settings, std::string_view why) {
   }
 }
 
-}  // namespace penstock::server::proxy
+}  // namespace penstock::server
