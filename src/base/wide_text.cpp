@@ -16,18 +16,18 @@ struct Encoding {
   std::string_view ascii;  // How text starts without the mark: `x` is any byte but NUL.
 };
 
-// The mark of UTF-32LE starts with that of UTF-16LE.
+// UTF-32LE starts as UTF-16LE does, so it comes first.
 constexpr std::array<Encoding, 4> encodings{{{"UTF-32LE", "\xff\xfe\0\0"sv, "x\0\0\0"sv},
                                              {"UTF-32BE", "\0\0\xfe\xff"sv, "\0\0\0x"sv},
-                                             {"UTF-16LE", "\xff\xfe"sv, "x\0x\0"sv},
-                                             {"UTF-16BE", "\xfe\xff"sv, "\0x\0x"sv}}};
+                                             {"UTF-16LE", "\xff\xfe"sv, "x\0"sv},
+                                             {"UTF-16BE", "\xfe\xff"sv, "\0x"sv}}};
 
 }  // namespace
 
 Result<std::unique_ptr<WideDecoder>> WideDecoder::for_start(std::string_view start) {
   const auto alike = [](char a, char b) { return (a == '\0') == (b == '\0'); };
   for (const auto& [name, mark, ascii] : encodings) {
-    if (start.starts_with(mark) || std::ranges::equal(start.substr(0, 4), ascii, alike)) {
+    if (start.starts_with(mark) || std::ranges::equal(start.substr(0, ascii.size()), ascii, alike)) {
       iconv_t converter = iconv_open("UTF-8", name);
       if (reinterpret_cast<std::intptr_t>(converter) == -1) {
         return Error{"unreadable_file",

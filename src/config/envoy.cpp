@@ -51,8 +51,8 @@ std::vector<const Node*> list_of(const Node& parent, std::string_view key) {
   return node != nullptr ? node->items(key) : std::vector<const Node*>();
 }
 
-std::string label_of(std::string text) {
-  text.resize(std::min(text.size(), max_label_length));
+std::string label_of(std::string_view whole) {
+  std::string text(whole.substr(0, max_label_length));
   std::ranges::replace_if(text, [](char c) { return !is_word({&c, 1}, "_-.*/:"); }, '_');
   return text;
 }
@@ -179,7 +179,7 @@ class DomainReader {
             {node->find("shadow_mode")->place(),
              "shadow_mode is not inherited, so here it has no effect; put it beside each rate_limit"});
       }
-      read_children(*node, *child, path + '.');
+      read_children(*node, *child, (path + '.').substr(0, max_label_length));
     }
   }
 

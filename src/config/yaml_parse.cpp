@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <map>
+#include <new>
 #include <sstream>
 #include <utility>
 
@@ -63,12 +64,35 @@ struct TooDeep : Fault {
       : Fault(where, fmt::format("the file nests too deeply; use {} levels at most", max_yaml_depth)) {}
 };
 
-// The text up to where thousands of brackets are open, quoted or not; or nothing.
+[[noreturn]] void fail_size(Place place) {
+  throw Fault(
+      place, fmt::format("with any aliases written out, the file passes {} values or {} MiB; make it smaller",
+                         with_commas(max_yaml_nodes), max_yaml_bytes >> 20));
+}
+
+// Where the comment or the quoted text that starts here ends; else `at`. It does not know block scalars.
+std::size_t skip_text(std::string_view text, std::size_t at) {
+  const char mark = text[at];
+  if ((mark != '#' && mark != '"' && mark != '\'') ||
+      (at > 0 && std::string_view(" \t\n[{,:").find(text[at - 1]) == std::string_view::npos)) {
+    return at;
+  }
+  for (++at; at < text.size() && text[at] != (mark == '#' ? '\n' : mark); ++at) {
+    at += mark == '"' && text[at] == '\\' ? 1U : 0U;
+  }
+  return at;
+}
+
+// The text up to where thousands of brackets seem to be open; or nothing.
 std::string_view bracket_laden_start(std::string_view text) {
   std::size_t open = 0;
-  for (std::size_t at = 0; at < text.size(); ++at) {
+  std::size_t commas = 0;
+  for (std::size_t at = 0; at < text.size(); at = skip_text(text, at) + 1) {
     if ((text[at] == '[' || text[at] == '{') && ++open == 4096) {
       return text.substr(0, at);
+    }
+    if (text[at] == ',' && open > 0 && ++commas > max_yaml_nodes) {
+      fail_size(place_at(text, at));
     }
     open -= (text[at] == ']' || text[at] == '}') && open > 0 ? 1U : 0U;
   }
@@ -147,9 +171,7 @@ class TreeBuilder : public YAML::EventHandler {
 
   static void check_size(std::size_t nodes, std::size_t bytes, Place place) {
     if (nodes > max_yaml_nodes || bytes > max_yaml_bytes) {
-      throw Fault(place, fmt::format("with its aliases written out, the file passes {} values or {} MiB; "
-                                     "make it smaller",
-                                     with_commas(max_yaml_nodes), max_yaml_bytes >> 20));
+      fail_size(place);
     }
   }
 
@@ -273,9 +295,10 @@ const Node* parse(const std::string& text, std::vector<std::unique_ptr<Node>>& n
 
 // yaml-cpp holds all that follows an open bracket in memory before it reports any of it.
 void refuse_endless_brackets(std::string_view text) {
+  const std::string start(bracket_laden_start(text));
   std::vector<std::unique_ptr<Node>> nodes;
   try {
-    parse(std::string(bracket_laden_start(text)), nodes);
+    parse(start, nodes);
   } catch (const TooDeep&) {
     throw;
   } catch (const Fault&) {  // NOLINT(bugprone-empty-catch): cutting the text short may have caused it.
@@ -285,9 +308,15 @@ void refuse_endless_brackets(std::string_view text) {
 }  // namespace
 
 Document::Document(std::string text) {
-  prepare(text);
-  refuse_endless_brackets(text);
-  root_ = parse(text, nodes_);
+  try {
+    prepare(text);
+    refuse_endless_brackets(text);
+    root_ = parse(text, nodes_);
+  } catch (const std::bad_alloc&) {
+    const Place place = nodes_.empty() ? Place{} : nodes_.back()->place();
+    nodes_.clear();
+    throw Fault(place, "memory ran out while reading the file; make it smaller, or allow the process more");
+  }
 }
 
 }  // namespace penstock::config

@@ -59,6 +59,10 @@ BOMBS = {
     "indented maps": (lambda: "".join(" " * n + "x-a:\n" for n in range(1000)), DEPTH),
     "dashes": (lambda: "- " * (2 * MIB), DEPTH),
     "brackets": (lambda: "[" * (4 * MIB), DEPTH),
+    "brackets after a comment": (lambda: "# " + "[" * 4096 + "\n" + "[" * (4 * MIB), DEPTH),
+    "brackets closed in quotes": (lambda: '["]",' * MIB, DEPTH),
+    "a long list in brackets": (lambda: "[" + "a," * (4 * MIB) + "]", ALIASES),
+    "a long list": (lambda: "- a\n" * (4 * MIB), "memory ran out while reading the file"),
     "braces in a value": (lambda: "x-a: " + "{a: " * MIB, DEPTH)}
 
 
@@ -81,8 +85,14 @@ def test_aliases_cannot_multiply_descriptors_without_end(check):
     assert_refused(check(text, "--envoy-config"), "200,000 descriptors")
 
 
-def test_brackets_in_quotes_and_comments_are_no_levels(check):
-    assert check(POLICY + f"x-a: '{'[' * 9000}'\n# {'{' * 9000}\n").returncode == 0
+def test_a_long_key_is_not_kept_once_for_each_child(check):
+    children = "".join(f"  - {{key: k{n}, rate_limit: {{unit: day, requests_per_unit: 1}}}}\n" for n in range(5000))
+    text = f"domain: edge\ndescriptors:\n- key: {'k' * 100_000}\n  descriptors:\n{children}"
+    assert check(text, "--envoy-config").returncode == 0
+
+
+def test_brackets_in_text_and_comments_are_no_levels(check):
+    assert check(POLICY + f"x-a: '{'[' * 9000}'\n# {'{' * 9000}\nx-b: |\n  {'[' * 9000}\n").returncode == 0
 
 
 @pytest.mark.parametrize("damage", [b"\x00\xd8a\x00", b"a"], ids=["surrogate", "cut"])
@@ -144,7 +154,7 @@ def test_32_jwt_keys_and_no_more(check, tmp_path):
 @pytest.mark.parametrize("mark", ["", "\ufeff"], ids=["bare", "BOM"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 def test_a_policy_file_in_any_encoding_with_any_line_ending(check, encoding, mark, ending):
-    text = POLICY + "# für 🌊\nroutes:\n  - {match: /für/🌊, policies: [api]}\n"
+    text = "#日本\n" + POLICY + "# für 🌊\nroutes:\n  - {match: /für/🌊, policies: [api]}\n"
     result = check((mark + text.replace("\n", ending)).encode(encoding))
     assert (result.returncode, result.stdout) == (0, check(text).stdout), result.stderr
 
