@@ -13,6 +13,9 @@ file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
      src/store/*.cpp)
 add_library(penstock STATIC ${library_sources} scripts.cpp)
 add_library(penstock::penstock ALIAS penstock)
+# For plugins and other shared objects.
+set_target_properties(penstock PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_compile_options(penstock PRIVATE -fno-semantic-interposition)
 target_compile_features(penstock PUBLIC cxx_std_20)
 target_include_directories(penstock PRIVATE src PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
                                                        "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")

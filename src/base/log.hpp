@@ -1,9 +1,12 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <initializer_list>
 #include <string_view>
 #include <variant>
+
+#include "base/time.hpp"
 
 // Lines on standard error. Thread-safe. Pass strangers' text through quote() first, or as a field.
 namespace penstock::log {
@@ -13,6 +16,15 @@ enum class Format : std::uint8_t { text, json };
 struct Field {
   std::string_view name;
   std::variant<std::string_view, std::int64_t> value;
+};
+
+// Keeps a line that every request could cause to one in each interval.
+class Pace {
+ public:
+  bool due(Micros interval);
+
+ private:
+  std::atomic<Deadline> last_{Deadline::min()};
 };
 
 void set_format(Format format);

@@ -1,7 +1,5 @@
 #include "server/upstream.hpp"
 
-#include <atomic>
-
 #include "base/log.hpp"
 
 namespace penstock::server {
@@ -65,11 +63,8 @@ void Pool::tick(Deadline now) {
 }
 
 void complain(const config::Proxy& settings, std::string_view why) {
-  constexpr Micros between_complaints = std::chrono::seconds{10};
-  static std::atomic<Deadline> last{Deadline::min()};
-  const Deadline now = Monotonic::now();
-  if (last.load() < now - between_complaints) {
-    last = now;
+  static log::Pace pace;
+  if (pace.due(std::chrono::seconds{10})) {
     log::warn("the upstream at " + settings.upstream.to_string() + " failed a request: " + std::string(why));
   }
 }

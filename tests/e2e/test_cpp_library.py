@@ -35,6 +35,12 @@ def test_by_find_package_after_an_install(tmp_path, running):
     build_and_run(tmp_path, running, f"-DCMAKE_PREFIX_PATH={prefix}")
 
 
+def test_the_archive_can_go_into_a_shared_object(tmp_path):
+    call("g++", "-shared", "-o", tmp_path / "plugin.so", "-Wl,--whole-archive", ROOT / "build/libpenstock.a",
+         "-Wl,--no-whole-archive")
+    assert "penstock::Limiter::admit" in call("nm", "--dynamic", "--demangle", "--defined-only", tmp_path / "plugin.so")
+
+
 def test_by_fetch_content(tmp_path, running):
     origin = tmp_path / "origin"
     for folder in ("cmake", "include", "src"):

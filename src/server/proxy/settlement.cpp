@@ -1,7 +1,6 @@
 #include "server/proxy/settlement.hpp"
 
 #include <algorithm>
-#include <atomic>
 
 #include "base/log.hpp"
 #include "policy/ticket.hpp"
@@ -14,9 +13,8 @@ constexpr int max_tries = 5;
 constexpr Micros retry_interval = std::chrono::seconds{1};
 
 void warn_of_short_hold() {
-  static std::atomic<Deadline> last{Deadline::min()};
-  if (const Deadline now = Monotonic::now(); last.load() < now - std::chrono::minutes{1}) {
-    last = now;
+  static log::Pace pace;
+  if (pace.due(std::chrono::minutes{1})) {
     log::warn(
         "a request outlasted its hold, so its slot was freed early and its first cost stands; raise the "
         "route's hold");

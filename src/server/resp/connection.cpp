@@ -162,7 +162,7 @@ class RespConnection final : public Peer {
   // Clients wrap a pipeline in MULTI by default. Its commands run in order, but others' may come between.
   void transact(std::string_view bytes) {
     if (is("MULTI") && !transaction_) {
-      transaction_.emplace();
+      transaction_ = Transaction{};
       out() += "+OK\r\n";
     } else if (!transaction_ || is("MULTI")) {
       append_error(out(), transaction_ ? "ERR MULTI calls can not be nested" : "ERR there has been no MULTI");
