@@ -28,9 +28,6 @@ Result<config::Config> load(const Arguments& arguments) {
 
 int serve(const Arguments& arguments) {
   const std::string given = lowered(arguments.log_format.value_or(""));
-  if (arguments.log_format && given != "text" && given != "json") {
-    return fail(fmt::format("--log-format is {}; use text or json", quote(*arguments.log_format)));
-  }
   Result<config::Config> config = load(arguments);
   const bool json = given.empty() ? config && config->log.format == log::Format::json : given == "json";
   log::set_format(json ? log::Format::json : log::Format::text);

@@ -225,6 +225,12 @@ int run(int count, char** words) {
     return 2;
   }
 
+  if (const std::string format = penstock::lowered(arguments.log_format.value_or("text"));
+      format != "text" && format != "json") {
+    std::cerr << "--log-format is " << penstock::quote(format) << "; use text or json\n";
+    return 2;
+  }
+
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
   if (serve.parsed()) {
     static_cast<void>(std::signal(SIGHUP, SIG_IGN));  // Until there is something to reload.

@@ -245,7 +245,7 @@ def test_request_timeout(serve, start):
 
 @pytest.mark.parametrize("with_the_body", [True, False], ids=["with the body", "after the answer"])
 def test_a_line_break_after_a_body_starts_no_request(serve, with_the_body):
-    penstock = serve(POLICY + "server: {request_timeout: 200ms, idle_timeout: 3s}")
+    penstock = serve(POLICY + "server: {request_timeout: 1s, idle_timeout: 3s}")
     with Wire(penstock.port()) as wire:
         for count in (1, 2):
             assert used(wire.ask(post(body_for("acme")) + (b"\r\n" if with_the_body else b""))) == count

@@ -101,7 +101,7 @@ def test_the_flag_beats_the_variable_and_the_file(launch, in_file, variable, fla
 def test_bad_settings_are_named(tmp_path, log, flags, cause):
     (tmp_path / "policy.yaml").write_text(json.dumps({"policies": POLICIES, "log": log}))
     done = run("serve", "-c", tmp_path / "policy.yaml", *LOOPBACK, *flags)
-    assert done.returncode == 1 and cause in done.stderr
+    assert done.returncode == (2 if flags else 1) and cause in done.stderr
 
 
 @pytest.mark.parametrize("rate, cause", [("often", "often"), ("1/s", "in use")])

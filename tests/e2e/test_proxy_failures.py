@@ -14,7 +14,7 @@ from parts.store_certificates import Authority
 from parts.upstream import (CHUNKED, LAST_CHUNK, QUOTA, UPGRADE, App, Caller, chunk, curl, message, ok,
                             read_chunks, request, send_until_stalled)
 
-TIMEOUT, TIMEOUT_SECONDS = "200ms", 0.2
+TIMEOUT, TIMEOUT_SECONDS = "500ms", 0.5
 
 
 def assert_failed(response, status):

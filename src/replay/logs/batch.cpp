@@ -113,7 +113,8 @@ void BatchParser::read(std::string_view line, std::span<std::string_view> values
   } else if (!fits) {
     record.text = "the line is not in the log's format";
   } else if (last_time_text_.empty()) {
-    record.text = "the line has no time that can be read; name its field with --field time=NAME";
+    record.text =
+        "the line has no time that can be read; check --format, or name its field with --field time=NAME";
   } else if (std::ranges::all_of(values.subspan(client_slot, query_slot - client_slot),
                                  &std::string_view::empty)) {
     record.text =
