@@ -222,7 +222,7 @@ def test_redis_holds_the_documented_key_and_value(serve, running, tmp_path):
     assert ask(store.port, "KEYS", "*") == [key]
     letter, _, *level = struct.unpack("c7s7s7s", ask(store.port, "GET", key))
     assert (letter, [int.from_bytes(part, "big") for part in level]) == (b"t", [3333333333, 333])
-    assert 3000 < ask(store.port, "TTL", key) <= 3335
+    assert 3000 < ask(store.port, "TTL", key) <= 3361  # 3,334 s, up to a minute, and one more.
 
 
 def test_a_snapshot_keeps_throttles(serve, tmp_path):

@@ -119,12 +119,17 @@ void resp(std::string_view bytes) {
     front::Words part;
     const front::Parsed cut = front::parse_command(bytes.substr(0, parsed.size - 1), part);
     require(cut.size == 0 && cut.fault.empty(), "part of a command is only incomplete");
-    if (const Result<front::Throttle> throttle = front::read_throttle(words)) {
+    if (Result<front::Throttle> throttle = front::read_throttle(words)) {
       engine::Job job;
+      if (throttle->quantity < 0) {  // As a connection does: a credit, and then a look.
+        write_bill(job.bill, site().policies(), 0, words[1], *throttle);
+        decide(job);
+        throttle->quantity = 0;
+      }
       write_bill(job.bill, site().policies(), 0, words[1], *throttle);
       decide(job);
       out.clear();
-      front::append_reply(out, job, std::max<std::int64_t>(throttle->quantity, 0));
+      front::append_reply(out, job, throttle->quantity);
       require(throttle->quantity <= 0 || !job.bill.charges[0].counted ||
                   out.starts_with("*5\r\n:0") == job.verdict.allowed(),
               "the reply is the store's verdict");
