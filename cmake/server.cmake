@@ -15,6 +15,8 @@ foreach(name server/envoy/rate_limit server/grpc/health)
 endforeach()
 add_library(penstock_messages STATIC ${message_sources})
 target_compile_options(penstock_messages PRIVATE -w)
+# Otherwise protobuf writes a line to standard error for each string that is not UTF-8.
+target_compile_definitions(penstock_messages PRIVATE NDEBUG)
 target_include_directories(penstock_messages SYSTEM PUBLIC "${generated}")
 target_link_libraries(penstock_messages PUBLIC protobuf::libprotobuf)
 

@@ -12,12 +12,11 @@ namespace penstock::policy {
 namespace {
 
 Error missing(const PolicySet& set, const Policy& policy, const Limit& limit, AttributeId id) {
+  const std::string_view or_else =
+      policy.fallback_to_ip ? ", or 'ip' to fall back on" : ", or give the policy fallback: ip";
   return {"missing_attribute",
           fmt::format("limit '{}' of policy '{}' counts by '{}', which this request lacks; send it{}",
-                      limit.name, policy.name, set.attributes[id].name,
-                      id == ip_attribute      ? ""
-                      : policy.fallback_to_ip ? ", or 'ip' to fall back on"
-                                              : ", or give the policy fallback: ip")};
+                      limit.name, policy.name, set.attributes[id].name, id == ip_attribute ? "" : or_else)};
 }
 
 // A bill's keys are distinct. A limit's other window keeps its own key, but shares the first one's block.

@@ -122,7 +122,9 @@ void Tally::add(const engine::Job& job, const policy::Route* route) {
     if (is_limit(charge.rule.algorithm)) {
       Place& place = limits_.find(charge.name.data())->second;
       ++place.counts.checks;
-      place.policy->checks += std::exchange(policy, place.policy) != place.policy ? 1 : 0;
+      if (std::exchange(policy, place.policy) != place.policy) {
+        ++place.policy->checks;
+      }
       place.too_fine = place.too_fine || (charge.rule.window <= 10s && minds_fractions(charge.rule));
       all_fit = all_fit && charge.fits;
     }
@@ -140,7 +142,9 @@ void Tally::add_refusals(const engine::Job& job) {
     if (!line.admits()) {
       Place& place = limits_.find(line.charge->name.data())->second;
       ++place.counts.refused;
-      place.policy->refused += std::exchange(policy, place.policy) != place.policy ? 1 : 0;
+      if (std::exchange(policy, place.policy) != place.policy) {
+        ++place.policy->refused;
+      }
       if (line.charge->group != 0 && !std::exchange(in_shadow, true)) {
         shadow_subjects_.add(job.bill.subject(*line.charge), time);
       }

@@ -172,7 +172,8 @@ Result<ByteSource> ByteSource::open(const std::string& path) {
 
 Result<bool> ByteSource::read(std::string& out) {
   const bool any = impl_->read(out);
-  return impl_->error ? Result<bool>(*impl_->error) : any;
+  const std::optional<Error>& error = impl_->error;
+  return error ? Result<bool>(*error) : any;
 }
 
 std::int64_t ByteSource::position() const { return impl_->position; }

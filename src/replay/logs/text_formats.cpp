@@ -14,9 +14,9 @@ constexpr std::size_t npos = std::string_view::npos;
 
 std::optional<std::int32_t> hex_at(std::string_view text, std::size_t digits) {
   std::uint32_t number = 0;
+  text = text.substr(0, digits);
   const bool read =
-      text.size() >= digits &&
-      std::from_chars(text.data(), text.data() + digits, number, 16).ptr == text.data() + digits;
+      text.size() == digits && std::from_chars(text.begin(), text.end(), number, 16).ptr == text.end();
   return read ? std::optional{static_cast<std::int32_t>(number)} : std::nullopt;
 }
 
@@ -34,9 +34,10 @@ std::string_view unescaped(std::string_view text, std::string& arena) {
     if (code && kind == 'u') {
       std::array<utf8proc_uint8_t, 4> bytes{};
       arena.append(bytes.begin(), bytes.begin() + utf8proc_encode_char(*code, bytes.data()));
+    } else if (code) {
+      arena += static_cast<char>(*code);
     } else {
-      arena += code ? static_cast<char>(*code)
-                    : (letters.find(kind) == npos ? kind : controls[letters.find(kind)]);
+      arena += letters.find(kind) == npos ? kind : controls[letters.find(kind)];
     }
     text.remove_prefix(code ? digits : 0);
   }

@@ -97,7 +97,8 @@ class Planner {
         error = error ? error : policy::set_hold(draft_, std::nullopt);
       }
       // Descriptors that describe one request between them come to the same charges, which count once.
-      if (error || (error = merge(descriptor, *part++, descriptor.has_limit()))) {
+      error = error ? error : merge(descriptor, *part++, descriptor.has_limit());
+      if (error) {
         return error;
       }
     }
@@ -218,7 +219,7 @@ class Planner {
     kept.barred_for = std::max(kept.barred_for, other.barred_for);
   }
 
-  std::size_t merge_into(Bill& bill, const Charge& charge, bool adds_up) {
+  static std::size_t merge_into(Bill& bill, const Charge& charge, bool adds_up) {
     const std::size_t place = place_of(bill, draft_.key(charge));
     if (place < bill.charges.size()) {
       combine(bill.charges[place], charge, adds_up);

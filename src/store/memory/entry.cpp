@@ -108,8 +108,9 @@ void Entry::write(const algorithms::Rule& rule, const algorithms::State& next, c
     log_->append(time_of(next), addition.cost, addition.max_log_entries);
   }
   const std::int64_t used = std::min(load(rule, next), rule.capacity);
-  set_standing(expires,
-               used == 0 ? 0 : static_cast<std::uint32_t>(algorithms::divide_up(used * full, rule.capacity)));
+  set_standing(expires, used == 0 ? 0
+                                  : static_cast<std::uint32_t>(
+                                        algorithms::divide_up(algorithms::Wide{used} * full, rule.capacity)));
 }
 
 double Entry::used_share(Instant now) const {

@@ -55,7 +55,7 @@ class Entry {
 
   void set(std::unique_ptr<algorithms::SlidingLog> log);
   void set(std::unique_ptr<algorithms::HoldSet> holds);
-  void set(const algorithms::State& state, Micros window);
+  void set(const algorithms::State& state, Micros length);
   void set_standing(Instant expires_at, std::uint32_t fullness);
 
   void release();
