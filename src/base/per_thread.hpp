@@ -1,25 +1,20 @@
 #pragma once
 
+#include <cxxabi.h>
+
+#include <utility>
+
 namespace penstock {
 
 // This thread's own `T`. Unlike a plain thread_local it also serves the destructors of statics and of other
-// thread_locals, which may run after its own: they get a new one, which is never freed.
+// thread_locals, which may run after its own: they get a new one.
 template <typename T>
 T& per_thread() {
   thread_local T* own = nullptr;
-  thread_local bool ended = false;
-  struct Owner {
-    ~Owner() {
-      delete own;
-      own = nullptr;
-      ended = true;
-    }
-  };
   if (own == nullptr) [[unlikely]] {
+    static char module = 0;  // Its address keeps a shared object loaded until the thread has ended.
     own = new T();
-    if (!ended) {
-      thread_local const Owner owner;
-    }
+    abi::__cxa_thread_atexit([](void* /*nothing*/) { delete std::exchange(own, nullptr); }, nullptr, &module);
   }
   return *own;
 }
