@@ -1,18 +1,20 @@
-# The tests do not build this file. They test the package that it installs.
-FROM docker.io/library/debian:12-slim AS build
+# Builds the image that scripts/package makes, on any system that has a container engine.
+FROM docker.io/library/debian:13-slim AS build
 WORKDIR /source
+COPY scripts/install-packages scripts/
+RUN scripts/install-packages build package
 COPY . .
-RUN scripts/package /package
+RUN scripts/package /package \
+    && mkdir /image \
+    && packaging/make-image-layer /package/penstock-*.tar.gz >/layer.tar \
+    && tar --extract --file /layer.tar --directory /image
 
-FROM docker.io/library/debian:12-slim
-RUN --mount=type=bind,from=build,source=/package,target=/package \
-    apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates /package/penstock_*.deb \
-    && rm -rf /var/lib/apt/lists/* \
-    && install -d -m 700 -o penstock -g penstock /var/lib/penstock
-USER penstock
+FROM scratch
+COPY --from=build /image /
+USER 65532:65532
+ENV PATH=/usr/bin
 VOLUME /var/lib/penstock
-EXPOSE 8080
+EXPOSE 8080/tcp
 ENTRYPOINT ["penstock"]
 # Beyond loopback, the API does not start without PENSTOCK_API_TOKEN.
 CMD ["serve", "--config", "/etc/penstock/policy.yaml", "--api", "0.0.0.0:8080"]

@@ -1,10 +1,10 @@
 # What the library links. It is installed too, for find_package(penstock).
-find_package(Boost 1.81 REQUIRED COMPONENTS json)
+find_package(absl REQUIRED)
+find_package(Boost 1.81 CONFIG REQUIRED COMPONENTS json)
 find_package(fmt REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(Threads REQUIRED)
 find_package(yaml-cpp REQUIRED)
-find_library(PENSTOCK_CCTZ cctz REQUIRED)
 pkg_check_modules(penstock_c_libraries REQUIRED IMPORTED_TARGET hiredis libsodium libutf8proc)

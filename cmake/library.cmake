@@ -19,8 +19,9 @@ target_compile_options(penstock PRIVATE -fno-semantic-interposition)
 target_compile_features(penstock PUBLIC cxx_std_20)
 target_include_directories(penstock PRIVATE src PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
                                                        "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
-target_link_libraries(penstock PRIVATE Boost::json fmt::fmt OpenSSL::SSL spdlog::spdlog Threads::Threads yaml-cpp
-                                       "${PENSTOCK_CCTZ}" PkgConfig::penstock_c_libraries)
+target_link_libraries(penstock PRIVATE absl::time Boost::json fmt::fmt OpenSSL::SSL spdlog::spdlog Threads::Threads
+                                       ${YAML_CPP_LIBRARIES} PkgConfig::penstock_c_libraries)
+penstock_precompile(penstock)
 
 if(PROJECT_IS_TOP_LEVEL)
   include(CMakePackageConfigHelpers)

@@ -1,15 +1,25 @@
 # The front ends, and the program.
 find_package(CLI11 REQUIRED)
 find_package(Protobuf REQUIRED)
-pkg_check_modules(server_libraries REQUIRED IMPORTED_TARGET libnghttp2 prometheus-cpp-core zlib)
-find_file(CHART_JS chart.min.js PATHS /usr/share/javascript/chart.js REQUIRED)
+pkg_check_modules(server_libraries REQUIRED IMPORTED_TARGET libnghttp2 zlib)
+
+find_file(CHART_JS NAMES chart.min.js HINTS "${PROJECT_SOURCE_DIR}/node_modules/chart.js/dist"
+          PATH_SUFFIXES share/javascript/chart.js DOC "Chart.js 3, which the dashboard and the HTML report embed")
+if(NOT CHART_JS)
+  message(FATAL_ERROR "Chart.js 3 is missing. Install libjs-chart.js, or run `npm ci` in ${PROJECT_SOURCE_DIR}, "
+                      "or pass -DCHART_JS=/path/to/chart.min.js.")
+endif()
+if(NOT TARGET protobuf::protoc)
+  message(FATAL_ERROR "protoc is missing. Install protobuf's compiler.")
+endif()
 
 set(generated "${PROJECT_BINARY_DIR}/generated")
 file(MAKE_DIRECTORY "${generated}")
 foreach(name server/envoy/rate_limit server/grpc/health)
   add_custom_command(
     OUTPUT "${generated}/${name}.pb.cc" "${generated}/${name}.pb.h"
-    COMMAND protobuf::protoc "-I${PROJECT_SOURCE_DIR}/src" "--cpp_out=${generated}" "${name}.proto"
+    COMMAND protobuf::protoc "-I${PROJECT_SOURCE_DIR}/src" "-I${Protobuf_INCLUDE_DIR}" "--cpp_out=${generated}"
+            "${name}.proto"
     DEPENDS "src/${name}.proto")
   list(APPEND message_sources "${generated}/${name}.pb.cc")
 endforeach()
@@ -33,9 +43,14 @@ add_library(penstock_server STATIC ${server_sources} assets.cpp)
 target_include_directories(penstock_server PUBLIC src)
 target_link_libraries(penstock_server PUBLIC penstock fmt::fmt
                                       PRIVATE Boost::json penstock_messages PkgConfig::server_libraries)
+penstock_precompile(penstock_server <boost/json/value.hpp>)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
-add_executable(penstock_cli ${cli_sources})
+add_library(penstock_commands OBJECT ${cli_sources})
+target_link_libraries(penstock_commands PUBLIC penstock_server PRIVATE Boost::json CLI11::CLI11)
+penstock_precompile(penstock_commands <boost/json/value.hpp>)
+
+add_executable(penstock_cli)
 set_target_properties(penstock_cli PROPERTIES OUTPUT_NAME penstock)
-target_link_libraries(penstock_cli PRIVATE penstock_server Boost::json CLI11::CLI11)
+target_link_libraries(penstock_cli PRIVATE penstock_commands)
 install(TARGETS penstock_cli RUNTIME COMPONENT server)

@@ -128,6 +128,9 @@ paths:
         "200":
           description: Also while degraded. Only a caller with access gets `detail`.
           content: {application/json: {schema: {$ref: "#/components/schemas/Readiness"}}}
+        "503":
+          description: From SIGTERM or SIGINT until the exit. The status is `draining`.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Readiness"}}}
         default: *other
   /metrics:
     servers: [*admin]
@@ -404,7 +407,10 @@ components:
       type: object
       additionalProperties: false
       required: [status, store]
-      properties: {status: {enum: [ok, degraded]}, store: {enum: [available, unavailable, overloaded]}, detail: *text}
+      properties:
+        status: {enum: [ok, degraded, draining]}
+        store: {enum: [available, unavailable, overloaded]}
+        detail: *text
     Status:
       type: object
       additionalProperties: false

@@ -1,13 +1,12 @@
 #pragma once
 
-#include <cctz/time_zone.h>
-
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "base/time.hpp"
+#include "base/time_zone.hpp"
 
 namespace penstock::algorithms {
 
@@ -21,14 +20,11 @@ class Calendar {
  public:
   enum class Unit : std::uint8_t { day, week, month, year };
 
-  explicit Calendar(Unit unit, cctz::time_zone zone = cctz::utc_time_zone()) : unit_(unit), zone_(zone) {}
-
-  // The zone with this IANA name.
-  static std::optional<cctz::time_zone> find_zone(const std::string& name);
+  explicit Calendar(Unit unit, TimeZone zone = {}) : unit_(unit), zone_(zone) {}
 
   [[nodiscard]] Period period_at(Instant now) const;
 
-  [[nodiscard]] const cctz::time_zone& zone() const { return zone_; }
+  [[nodiscard]] TimeZone zone() const { return zone_; }
 
   // Such as "day@Europe/Berlin".
   [[nodiscard]] std::string name() const;
@@ -39,7 +35,7 @@ class Calendar {
 
  private:
   Unit unit_;
-  cctz::time_zone zone_;
+  TimeZone zone_;
 };
 
 }  // namespace penstock::algorithms

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <boost/unordered/unordered_flat_map.hpp>
-#include <boost/unordered/unordered_flat_set.hpp>
 #include <functional>
 #include <string>
 #include <string_view>
+#include <unordered_map>
+#include <unordered_set>
 
 #include "base/crypto.hpp"
 
@@ -20,7 +20,7 @@ struct StringHash {
 };
 
 template <typename Value>
-using StringMap = boost::unordered_flat_map<std::string, Value, StringHash, std::equal_to<>>;
-using StringSet = boost::unordered_flat_set<std::string, StringHash, std::equal_to<>>;
+using StringMap = std::unordered_map<std::string, Value, StringHash, std::equal_to<>>;
+using StringSet = std::unordered_set<std::string, StringHash, std::equal_to<>>;
 
 }  // namespace penstock

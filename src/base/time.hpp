@@ -3,6 +3,8 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <optional>
+#include <string>
 
 namespace penstock {
 
@@ -30,5 +32,11 @@ constexpr std::int64_t ceil_millis(Micros span) {
 constexpr std::int64_t ceil_seconds(Micros span) {
   return std::chrono::ceil<std::chrono::seconds>(span).count();
 }
+
+// RFC 3339 in UTC, cut to the second.
+std::string format_time(Instant time);
+
+// Reads RFC 3339, also with a space before the time. Empty outside 1970 to 2199.
+std::optional<Instant> parse_time(std::string text);
 
 }  // namespace penstock

@@ -2,63 +2,69 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
-#include <cstdint>
+#include <boost/endian/conversion.hpp>
+#include <boost/nowide/utf/utf.hpp>
+#include <iterator>
 
 namespace penstock {
 namespace {
 
+using boost::endian::order;
 using namespace std::string_view_literals;
+namespace utf = boost::nowide::utf;
+
+// Boost converts the text because iconv loads its tables from files, which the static program cannot count
+// on.
+template <typename Unit, order ByteOrder>
+bool decode(std::string& encoded, std::string& out) {
+  std::basic_string<Unit> units(encoded.size() / sizeof(Unit), Unit{});
+  for (std::size_t i = 0; i < units.size(); ++i) {
+    units[i] = boost::endian::endian_load<Unit, sizeof(Unit), ByteOrder>(
+        reinterpret_cast<const unsigned char*>(&encoded[i * sizeof(Unit)]));
+  }
+  bool well_formed = true;
+  auto next = units.cbegin();
+  while (next != units.cend()) {
+    auto after = next;
+    const utf::code_point character = utf::utf_traits<Unit>::decode(after, units.cend());
+    if (character == utf::incomplete) {
+      break;
+    }
+    if (character == utf::illegal) {
+      well_formed = false;
+      out += "\ufffd";
+      ++next;
+    } else {
+      utf::utf_traits<char>::encode(character, std::back_inserter(out));
+      next = after;
+    }
+  }
+  encoded.erase(0, static_cast<std::size_t>(next - units.cbegin()) * sizeof(Unit));
+  return well_formed;
+}
 
 struct Encoding {
-  const char* name;
+  WideDecoder decoder;
   std::string_view mark;
   std::string_view ascii;  // How text starts without the mark: `x` is any byte but NUL.
 };
 
 // UTF-32LE starts as UTF-16LE does, so it comes first.
-constexpr std::array<Encoding, 4> encodings{{{"UTF-32LE", "\xff\xfe\0\0"sv, "x\0\0\0"sv},
-                                             {"UTF-32BE", "\0\0\xfe\xff"sv, "\0\0\0x"sv},
-                                             {"UTF-16LE", "\xff\xfe"sv, "x\0"sv},
-                                             {"UTF-16BE", "\xfe\xff"sv, "\0x"sv}}};
+constexpr std::array<Encoding, 4> encodings{{{decode<char32_t, order::little>, "\xff\xfe\0\0"sv, "x\0\0\0"sv},
+                                             {decode<char32_t, order::big>, "\0\0\xfe\xff"sv, "\0\0\0x"sv},
+                                             {decode<char16_t, order::little>, "\xff\xfe"sv, "x\0"sv},
+                                             {decode<char16_t, order::big>, "\xfe\xff"sv, "\0x"sv}}};
 
 }  // namespace
 
-Result<std::unique_ptr<WideDecoder>> WideDecoder::for_start(std::string_view start) {
+WideDecoder wide_decoder_for(std::string_view start) {
   const auto alike = [](char a, char b) { return (a == '\0') == (b == '\0'); };
-  for (const auto& [name, mark, ascii] : encodings) {
+  for (const auto& [decoder, mark, ascii] : encodings) {
     if (start.starts_with(mark) || std::ranges::equal(start.substr(0, ascii.size()), ascii, alike)) {
-      iconv_t converter = iconv_open("UTF-8", name);
-      if (reinterpret_cast<std::intptr_t>(converter) == -1) {
-        return Error{"unreadable_file",
-                     std::string("this system cannot convert ") + name + "; save it as UTF-8"};
-      }
-      return std::make_unique<WideDecoder>(converter, mark.size());
+      return decoder;
     }
   }
-  return std::unique_ptr<WideDecoder>();
-}
-
-bool WideDecoder::decode(std::string& encoded, std::string& out) {
-  bool well_formed = true;
-  char* from = encoded.data();
-  std::array<char, 4096> block{};
-  for (std::size_t left = encoded.size(); left > 0;) {
-    char* to = block.data();
-    std::size_t room = block.size();
-    const int failure = iconv(converter_, &from, &left, &to, &room) == SIZE_MAX ? errno : 0;
-    out.append(block.data(), block.size() - room);
-    if (failure == EILSEQ) {
-      well_formed = false;
-      out += "\ufffd";
-      from += unit_;
-      left -= unit_;
-    } else if (failure != E2BIG) {
-      break;
-    }
-  }
-  encoded.erase(0, static_cast<std::size_t>(from - encoded.data()));
-  return well_formed;
+  return nullptr;
 }
 
 }  // namespace penstock

@@ -48,7 +48,8 @@ void add_server_options(CLI::App& command, Arguments& arguments) {
   command
       .add_option("--log-format", arguments.log_format, "text, the default, or json (PENSTOCK_LOG_FORMAT)")
       ->type_name("FORMAT");
-  command.add_option("--threads", arguments.threads, "Default: one a core (PENSTOCK_THREADS)")
+  command
+      .add_option("--threads", arguments.threads, "Default: one a CPU, within the quota (PENSTOCK_THREADS)")
       ->type_name("N");
 }
 

@@ -90,8 +90,8 @@ std::string timeline_table(const bj::value& timeline) {
     const auto bar = [&](std::int64_t count, char mark) {
       return std::string(static_cast<std::size_t>((count * bar_width + most - 1) / most), mark);
     };
-    rows.push_back({replay::format_time(from), with_commas(passed), with_commas(stopped),
-                    bar(passed, '=') + bar(stopped, 'x')});
+    rows.push_back(
+        {format_time(from), with_commas(passed), with_commas(stopped), bar(passed, '=') + bar(stopped, 'x')});
     from += std::chrono::milliseconds{number_at(timeline, "step_ms") * static_cast<std::int64_t>(merged)};
   }
   return '\n' + format_table(rows);

@@ -44,10 +44,11 @@ struct Server {
   Listener grpc{};
   Listener resp{};
   Proxy proxy;
-  std::size_t threads = 0;  // 0: one a core.
+  std::size_t threads = 0;  // 0: one for each CPU that the process may use.
   std::size_t max_connections = 16'000;
   Micros idle_timeout = std::chrono::seconds{120};
   Micros request_timeout = std::chrono::seconds{10};
+  Micros drain_delay{};
   Micros drain_timeout = std::chrono::seconds{10};
   Micros gateway_max_delay{};
 };

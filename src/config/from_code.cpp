@@ -9,7 +9,7 @@ namespace {
 
 using Members = std::vector<std::string>;
 
-std::string quoted(std::string_view text) {
+std::string yaml_string(std::string_view text) {
   std::string out;
   append_json_string(out, text);
   return out;
@@ -18,14 +18,14 @@ std::string quoted(std::string_view text) {
 std::string map_of(const Members& members) { return fmt::format("{{{}}}", fmt::join(members, ", ")); }
 
 std::string list_of(Members texts) {
-  std::ranges::transform(texts, texts.begin(), quoted);
+  std::ranges::transform(texts, texts.begin(), yaml_string);
   return fmt::format("[{}]", fmt::join(texts, ", "));
 }
 
 Members members_of(const Numbers& numbers) {
   Members members;
   if (!numbers.rate.empty()) {
-    members.push_back("rate: " + quoted(numbers.rate));
+    members.push_back("rate: " + yaml_string(numbers.rate));
   }
   for (const auto& [key, number] :
        {std::pair("burst", numbers.burst), {"queue", numbers.queue}, {"max", numbers.max}}) {
@@ -46,24 +46,24 @@ std::string text_of(const Limit& limit) {
   }
   for (const auto& [given, member] :
        {std::pair(!limit.per.empty(), "per: " + list_of(limit.per)),
-        {!limit.timezone.empty(), "timezone: " + quoted(limit.timezone)},
+        {!limit.timezone.empty(), "timezone: " + yaml_string(limit.timezone)},
         {limit.cost.has_value(), fmt::format("cost: {}", limit.cost.value_or(1))},
         {!steps.empty(), "block: " + list_of(steps)}}) {
     if (given) {
       members.push_back(member);
     }
   }
-  return quoted(limit.name) + ": " + map_of(members);
+  return yaml_string(limit.name) + ": " + map_of(members);
 }
 
 std::string text_of(const Override& change) {
   Members when;
   for (const auto& [name, values] : change.when) {
-    when.push_back(quoted(name) + ": " + (values.empty() ? "null" : list_of(values)));
+    when.push_back(yaml_string(name) + ": " + (values.empty() ? "null" : list_of(values)));
   }
   Members limits;
   for (const auto& [name, numbers] : change.limits) {
-    limits.push_back(quoted(name) + ": " +
+    limits.push_back(yaml_string(name) + ": " +
                      (numbers.rate == "unlimited" ? numbers.rate : map_of(members_of(numbers))));
   }
   return map_of({"when: " + map_of(when), "limits: " + map_of(limits)});
@@ -86,7 +86,7 @@ std::string line_of(const Policy& policy) {
   if (policy.fallback_to_ip) {
     members.emplace_back("fallback: ip");
   }
-  return fmt::format("  {}: {}\n", quoted(policy.name), map_of(members));
+  return fmt::format("  {}: {}\n", yaml_string(policy.name), map_of(members));
 }
 
 }  // namespace

@@ -38,13 +38,13 @@ void claim_name(StringSet& taken, const Node& key, std::string_view what) {
 // What an override takes from the limit that it changes.
 struct Base {
   Rule rule;
-  cctz::time_zone zone = cctz::utc_time_zone();
+  TimeZone zone{};
 };
 
 // A limit is a rate, or a map that holds one.
 const Node* rate_in(const Node& node) { return node.kind() == Node::Kind::map ? node.find("rate") : &node; }
 
-Rule read_rate(const Node& rate, Algorithm algorithm, const cctz::time_zone& zone) {
+Rule read_rate(const Node& rate, Algorithm algorithm, TimeZone zone) {
   if (algorithm == Algorithm::concurrency) {
     rate.fail("a concurrency limit has no rate; give it a max, as in {max: 3}");
   }
@@ -62,7 +62,7 @@ Base read_base(const Node& node) {
   }
   const Node* const timezone = node.find("timezone");
   if (timezone != nullptr) {
-    const std::optional<cctz::time_zone> zone = algorithms::Calendar::find_zone(timezone->text("timezone"));
+    const std::optional<TimeZone> zone = TimeZone::find(timezone->text("timezone"));
     if (!zone) {
       timezone->fail(fmt::format("unknown time zone {}; use an IANA name, such as Europe/Berlin or UTC",
                                  quote(timezone->text("timezone"))));

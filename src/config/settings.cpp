@@ -186,12 +186,13 @@ void read_log(const Node& root, Log& log) {
 
 std::optional<Error> read_server(const Node& root, const Context& context, Server& server) {
   const Node& section = section_of(root, "server");
-  section.allow_keys("server",
-                     {"threads", "max_connections", "idle_timeout", "request_timeout", "drain_timeout"});
+  section.allow_keys("server", {"threads", "max_connections", "idle_timeout", "request_timeout",
+                                "drain_delay", "drain_timeout"});
   read_number(section, "threads", max_threads, server.threads);
   read_number(section, "max_connections", 10'000'000, server.max_connections);
   read_duration(section, "idle_timeout", server.idle_timeout);
   read_duration(section, "request_timeout", server.request_timeout);
+  read_duration(section, "drain_delay", server.drain_delay, true);
   read_duration(section, "drain_timeout", server.drain_timeout, true);
 
   const Node& gateway = section_of(root, "gateway");

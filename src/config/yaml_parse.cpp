@@ -27,13 +27,9 @@ Place place_at(std::string_view text, std::size_t offset) {
 
 // Mends what editors do and yaml-cpp does not take, and refuses what it would misread.
 void prepare(std::string& text) {
-  const Result<std::unique_ptr<WideDecoder>> decoder = WideDecoder::for_start(text);
-  if (!decoder) {
-    throw Fault({}, decoder.error().message);
-  }
-  if (*decoder) {
+  if (const WideDecoder decode = wide_decoder_for(text)) {
     std::string encoded = std::exchange(text, {});
-    if (!(*decoder)->decode(encoded, text) || !encoded.empty()) {
+    if (!decode(encoded, text) || !encoded.empty()) {
       throw Fault(place_at(text, std::min(text.find("\ufffd"), text.size())),
                   "this is damaged UTF-16 or UTF-32; save the file as UTF-8");
     }

@@ -1,6 +1,5 @@
 #include "json/read.hpp"
 
-#include <cctz/time_zone.h>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -55,20 +54,6 @@ constexpr std::size_t record_fields = 9;
 std::span<const std::string_view> fields_of(Form form) {
   const std::span<const std::string_view> names = field_names;
   return form == Form::settle ? names.subspan(6, 2) : names.first(form == Form::check ? 7 : record_fields);
-}
-
-std::optional<Instant> parse_time(std::string text) {
-  if (text.size() > 10 && text[10] == ' ') {
-    text[10] = 'T';
-  }
-  std::ranges::transform(text, text.begin(), to_upper);
-  // cctz would overflow on a far year.
-  Instant time;
-  if (text.find('-') != 4 || !cctz::parse("%Y-%m-%dT%H:%M:%E*S%Ez", text, cctz::utc_time_zone(), &time) ||
-      time < Instant{} || time >= latest_instant) {
-    return std::nullopt;
-  }
-  return time;
 }
 
 // Fills a check straight from the parser's events.

@@ -146,7 +146,9 @@ Result<JwtKey> JwtKey::from_secret(std::string secret) {
   if (secret.find("-----BEGIN") != std::string::npos) {
     return bad("this secret is a PEM file, and anyone who has a public key could sign with it; use key_file");
   }
-  return JwtKey{.secret = std::move(secret)};
+  JwtKey key;
+  key.secret = std::move(secret);
+  return key;
 }
 
 Result<std::vector<JwtKey>> JwtKey::from_pem(std::string_view text) {

@@ -191,7 +191,7 @@ std::string format_duration(Micros span) {
   return fmt::format("{}ms", ceil_millis(span));
 }
 
-Result<Rule> parse_rate(std::string_view text, Algorithm algorithm, const cctz::time_zone& zone) {
+Result<Rule> parse_rate(std::string_view text, Algorithm algorithm, TimeZone zone) {
   std::string words = plain(text);
   if (const std::size_t per = words.find(" per "); per != std::string::npos) {
     words.replace(per, 5, "/");

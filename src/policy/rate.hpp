@@ -21,7 +21,7 @@ std::string format_duration(Micros span);
 
 // The rule that `COUNT/WINDOW` means for an algorithm, with the default capacity. A calendar is in `zone`.
 Result<algorithms::Rule> parse_rate(std::string_view text, algorithms::Algorithm algorithm,
-                                    const cctz::time_zone& zone = cctz::utc_time_zone());
+                                    TimeZone zone = {});
 
 // Such as "100/min" or "5,000/day@UTC".
 std::string format_rate(const algorithms::Rule& rule);

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <boost/unordered/unordered_flat_set.hpp>
 #include <charconv>
 #include <cmath>
 

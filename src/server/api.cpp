@@ -39,8 +39,8 @@ class ApiConnection final : public http::Connection {
       finish_response(R"({"status":"ok"})");
       return;
     } else if (path == "/healthcheck") {
-      start_response(site().draining() ? 500 : 200);
-      finish_response(site().draining() ? "draining" : "OK", "text/plain");
+      start_response(site().shutting_down() ? 500 : 200);
+      finish_response(site().shutting_down() ? "draining" : "OK", "text/plain");
       return;
     } else if (path == "/json") {
       ask_as_envoy(head, body);

@@ -65,7 +65,7 @@ void Peer::tick(Deadline now) {
     }
   } else if (phase_ == Phase::idle) {
     if (lasted >= limits.idle_timeout ||
-        (site().draining() && now - site().draining_since() >= drain_grace)) {
+        (site().draining() && delays_exit() && now - site().draining_since() >= drain_grace)) {
       on_idle();
     }
   } else if (lasted >= limits.request_timeout) {

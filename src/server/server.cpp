@@ -1,7 +1,6 @@
 #include "server/server.hpp"
 
 #include <fmt/core.h>
-#include <sched.h>
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -9,12 +8,15 @@
 #include <thread>
 #include <utility>
 
+#include "base/cpus.hpp"
 #include "base/log.hpp"
 #include "net/listener.hpp"
+#include "policy/rate.hpp"
 #include "server/api.hpp"
 #include "server/grpc/connection.hpp"
 #include "server/proxy/connection.hpp"
 #include "server/resp/connection.hpp"
+#include "server/systemd.hpp"
 
 namespace penstock::server {
 namespace {
@@ -29,9 +31,14 @@ constexpr std::size_t admin_reserve = 32;
 constexpr std::size_t spare_descriptors = 32;
 constexpr std::size_t spare_descriptors_per_thread = 16;
 
-std::size_t usable_cores() {
-  cpu_set_t cores;
-  return ::sched_getaffinity(0, sizeof cores, &cores) == 0 ? static_cast<std::size_t>(CPU_COUNT(&cores)) : 1;
+std::size_t default_threads() {
+  const std::size_t cores = usable_cores();
+  const std::size_t quota = cpu_quota().value_or(cores);
+  if (quota < cores) {
+    log::info(fmt::format("the cgroup's CPU quota fits {} of the {} cores; server.threads overrides that",
+                          quota, cores));
+  }
+  return std::min({cores, quota, static_cast<std::size_t>(config::max_threads)});
 }
 
 // Raises the limit on open files, and returns how many connections fit within it.
@@ -55,7 +62,7 @@ class Server {
  public:
   Server(const config::Config& config, engine::Engine& engine, const net::TlsContext* upstream_tls)
       : config_(config) {
-    const std::size_t threads = config.server.threads > 0 ? config.server.threads : usable_cores();
+    const std::size_t threads = config.server.threads > 0 ? config.server.threads : default_threads();
     max_connections_ = connection_cap(config.server.max_connections, threads,
                                       config.server.proxy.listener.address.has_value());
     vitals_.refusal_log.set_rate(config.log.refusals_a_minute);
@@ -104,6 +111,7 @@ class Server {
     }
     accepting_ = true;
     log::info(fmt::format("ready, with {} thread{}", sites_.size(), sites_.size() == 1 ? "" : "s"));
+    notify_systemd("READY=1");
     first().loop().run();
     return std::nullopt;
   }
@@ -181,8 +189,26 @@ class Server {
       stop();
       return;
     }
+    notify_systemd("STOPPING=1");
+    for (const std::unique_ptr<Site>& site : sites_) {
+      site->loop().post([&site = *site] { site.announce_shutdown(); });
+    }
+    const Micros delay = config_.server.drain_delay;
+    if (delay == Micros::zero() || !accepting_) {
+      drain();
+      return;
+    }
+    log::info(fmt::format("no longer ready; serving for another {}", policy::format_duration(delay)));
+    drain_timer_.emplace(first().loop(), [this] { drain(); });
+    drain_timer_->start_in(delay);
+  }
+
+  void drain() {
     log::info("draining");
     for (const std::unique_ptr<Port>& port : ports_) {
+      if (port->make == make_admin_connection) {
+        continue;
+      }
       if (accepting_) {
         port->listener->accept_waiting();
       }
@@ -190,12 +216,16 @@ class Server {
     }
     for (const std::unique_ptr<Site>& site : sites_) {
       site->loop().post([this, &site = *site] {
-        site.drain([this] {
-          if (++drained_ == sites_.size()) {
-            stop();
-          }
-        });
+        site.drain();
+        site.when_drained([this] { on_site_drained(); });
       });
+    }
+  }
+
+  // From a site's thread. The first site is asked again, since it may have taken an admin request meanwhile.
+  void on_site_drained() {
+    if (++drained_ == sites_.size()) {
+      first().loop().post([this] { first().when_drained([this] { stop(); }); });
     }
   }
 
@@ -211,6 +241,7 @@ class Server {
   std::atomic<std::size_t> drained_ = 0;
   std::vector<std::unique_ptr<Site>> sites_;
   std::vector<std::unique_ptr<Port>> ports_;
+  std::optional<net::Timer> drain_timer_;
   std::size_t next_site_ = 0;
   bool accepting_ = false;
   bool terminating_ = false;

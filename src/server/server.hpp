@@ -7,7 +7,7 @@
 
 namespace penstock::server {
 
-// Serves until SIGTERM or SIGINT, and then drains. A second signal cuts the drain short.
+// Serves until server.drain_delay after SIGTERM or SIGINT, and then drains. A second signal stops it at once.
 std::optional<Error> serve(const config::Config& config, Load load);
 
 }  // namespace penstock::server

@@ -48,8 +48,12 @@ void Site::bury() {
   released_.clear();
 }
 
-void Site::drain(std::function<void()> on_drained) {
+void Site::drain() {
   draining_since_ = Monotonic::now();
+  tick();
+}
+
+void Site::when_drained(std::function<void()> on_drained) {
   on_drained_ = std::move(on_drained);
   tick();
 }
@@ -74,7 +78,8 @@ void Site::tick() {
                 proxy.stream_timeout, proxy.client_timeout, proxy.pool_timeout});
   const Micros usual = std::clamp(least / 4, shortest_tick, longest_tick);
   ticker_.start(now + (draining() ? shortest_tick : usual));
-  if (on_drained_ && (connections_.empty() || now - draining_since_ >= limits.drain_timeout)) {
+  if (on_drained_ && (std::ranges::none_of(connections_, &Connection::delays_exit) ||
+                      now - draining_since_ >= limits.drain_timeout)) {
     std::exchange(on_drained_, nullptr)();
   }
 }

@@ -25,6 +25,9 @@ class Connection {
   // Called several times a second, to enforce its timeouts.
   virtual void tick(Deadline now) = 0;
 
+  // Whether a drain has to end this connection before the server may exit.
+  [[nodiscard]] virtual bool delays_exit() const { return true; }
+
  protected:
   explicit Connection(Site& site) : site_(site) {}
 
@@ -53,10 +56,17 @@ class Site {
   // Adopts work that is no connection, but that a drain must wait for.
   void adopt_chore(std::unique_ptr<Connection> chore);
 
-  // From now on each connection closes after its next answer, or once it is idle. When none is left,
-  // or the drain timeout passes, `on_drained` is called.
-  void drain(std::function<void()> on_drained);
+  // The first stage of a shutdown: traffic is still served, but health checks fail and HTTP connections close
+  // after their next answer, so that balancers and clients move to other instances.
+  void announce_shutdown() { shutting_down_ = true; }
 
+  // The second stage: every connection closes after its next answer, or once it is idle.
+  void drain();
+
+  // Calls `on_drained` once the drain has left no connection that delays the exit, or has timed out.
+  void when_drained(std::function<void()> on_drained);
+
+  [[nodiscard]] bool shutting_down() const { return shutting_down_; }
   [[nodiscard]] bool draining() const { return draining_since_ != Deadline::max(); }
   [[nodiscard]] Deadline draining_since() const { return draining_since_; }
 
@@ -107,6 +117,7 @@ class Site {
   std::list<std::unique_ptr<Connection>> connections_;
   std::list<std::unique_ptr<Connection>> released_;
   std::vector<Connection*> ticked_;
+  bool shutting_down_ = false;
   Deadline draining_since_ = Deadline::max();
   std::function<void()> on_drained_;
   net::Timer ticker_;

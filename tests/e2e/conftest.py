@@ -1,4 +1,5 @@
 import contextlib
+import os
 
 import pytest
 
@@ -7,6 +8,12 @@ from parts.redis_server import RedisServer
 from parts.upstream import App, Proxy
 
 pytest.register_assert_rewrite("gateway_cases", "hold_cases", "replay_cases")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """The tests spend most of their time waiting, so there are two workers a core. More than 8 gain little."""
+    return min(2 * len(os.sched_getaffinity(0)), 8)
 
 
 @pytest.fixture

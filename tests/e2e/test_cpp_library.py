@@ -19,9 +19,12 @@ def call(*command, **options):
 
 def build_and_run(tmp_path, running, *options):
     source, build = shutil.copytree(ROOT / "examples/cpp", tmp_path / "source"), tmp_path / "build"
-    call("cmake", "-S", source, "-B", build, "-G", "Ninja", *options,
+    call("cmake", "-S", source, "-B", build, "-G", "Ninja", "-DCMAKE_CXX_COMPILER_LAUNCHER=ccache", *options,
          *(f"-DCMAKE_DISABLE_FIND_PACKAGE_{package}=ON" for package in SERVER_PACKAGES))
-    call("cmake", "--build", build, "--parallel", os.cpu_count())
+    # The compiler cache sees paths relative to this test's folder, which is new on every run.
+    cache = {"CCACHE_BASEDIR": str(tmp_path), "CCACHE_NOHASHDIR": "1", "CCACHE_DEPEND": "1",
+             "CCACHE_SLOPPINESS": "pch_defines,time_macros,include_file_mtime,include_file_ctime"}
+    call("cmake", "--build", build, "--parallel", os.cpu_count(), env=os.environ | cache)
     for store in ("memory", running(RedisServer(tmp_path)).url):
         assert call(str(build / "example"), store) == OUTPUT
     needs = (build / "CMakeCache.txt").read_text() + call("ldd", build / "example")

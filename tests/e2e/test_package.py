@@ -121,7 +121,8 @@ def test_systemd_accepts_the_unit_and_rates_it_as_confined(package, tmp_path):
 def test_the_control_files_describe_the_contents(package):
     fields = dict(re.findall(r"^(\S+): (.*)", (package / "DEBIAN/control").read_text(), re.MULTILINE))
     assert f"penstock {fields['Version']}\n" == output(package / "usr/bin/penstock", "--version")
-    assert {"adduser", "libc6", "libssl3", "tzdata"} <= {item.split()[0] for item in fields["Depends"].split(",")}
+    assert {"adduser", "libc6", "libssl3", "tzdata"} <= {
+        item.split()[0].removesuffix("t64") for item in fields["Depends"].split(",")}  # Debian 13 adds that suffix.
     assert (package / "DEBIAN/conffiles").read_text() == "/etc/penstock/environment\n/etc/penstock/policy.yaml\n"
     assert (package / "etc/penstock/environment").stat().st_mode & 0o777 == 0o600
     assert ".symtab" not in output("readelf", "--sections", package / "usr/bin/penstock")

@@ -3,7 +3,7 @@ find_program(GRPC_PLUGIN grpc_cpp_plugin REQUIRED)
 
 add_custom_command(
   OUTPUT envoy.pb.cc envoy.pb.h envoy.grpc.pb.cc envoy.grpc.pb.h
-  COMMAND protobuf::protoc "-I${CMAKE_CURRENT_SOURCE_DIR}" --cpp_out=. --grpc_out=.
+  COMMAND protobuf::protoc "-I${CMAKE_CURRENT_SOURCE_DIR}" "-I${Protobuf_INCLUDE_DIR}" --cpp_out=. --grpc_out=.
           "--plugin=protoc-gen-grpc=${GRPC_PLUGIN}" envoy.proto
   DEPENDS envoy.proto)
 add_custom_target(grpc_peer_headers DEPENDS envoy.pb.h envoy.grpc.pb.h)

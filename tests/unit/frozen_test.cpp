@@ -10,7 +10,7 @@
 namespace penstock::test {
 namespace {
 
-const std::string fixtures = PROJECT_FOLDER "/tests/unit/fixtures/";
+const std::string fixtures = project_path("tests/unit/fixtures/");
 
 const char* const policy_file = R"(
 policies:

@@ -10,7 +10,7 @@ namespace {
 TEST(FuzzInputs, BreakNoPromise) {
   for (const auto& [name, target] : fuzz::targets()) {
     const std::vector<std::string> files =
-        must(list_files(PROJECT_FOLDER "/tests/fuzz/inputs/" + std::string(name)));
+        must(list_files(project_path("tests/fuzz/inputs/") + std::string(name)));
     EXPECT_FALSE(files.empty()) << name;
     for (const std::string& file : files) {
       target(must(read_file(file, 1 << 20)));

@@ -270,7 +270,7 @@ TEST(Holds, ALateCancelReturnsNothingThatMustHaveDrained) {
 
 TEST(Limiter, ErrorsAreValuesAndChargeNothing) {
   EXPECT_THAT(Limiter::from_file("/nonexistent.yaml").error().message, HasSubstr("No such file"));
-  const Limiter limiter = must(Limiter::from_file(PROJECT_FOLDER "/examples/policy.yaml"));
+  const Limiter limiter = must(Limiter::from_file(project_path("examples/policy.yaml")));
   const Attributes acme{{"tenant", "acme"}};
   EXPECT_EQ(limiter.check({}).error().code, "bad_request");
   EXPECT_EQ(limiter.check({.policies = {"demo", "nope"}, .attributes = acme}).error().code, "unknown_policy");

@@ -138,7 +138,7 @@ TEST_F(Memory, ASnapshotKeepsEveryAlgorithmEvenPastASmallerCap) {
 
 // What a release has stored must open in every later one. The file holds one charge of 3.
 TEST_F(Memory, AVersion1SnapshotOpens) {
-  std::filesystem::copy_file(PROJECT_FOLDER "/tests/unit/fixtures/snapshot-v1", folder / "state");
+  std::filesystem::copy_file(project_path("tests/unit/fixtures/snapshot-v1"), folder / "state");
   const std::string file = folder.write("policy.yaml", R"(
 store: {snapshot: state}
 policies:

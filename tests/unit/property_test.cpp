@@ -24,7 +24,7 @@ class Story {
         rule = rule_of(chance(2) ? "1/day" : "1/month", rule.algorithm);
         rule.calendar.emplace(
             rule.window == 24h ? algorithms::Calendar::Unit::day : algorithms::Calendar::Unit::month,
-            algorithms::Calendar::find_zone("America/Santiago").value_or(cctz::utc_time_zone()));
+            TimeZone::find("America/Santiago").value());
       }
       plans_.push_back({with_numbers(rule), with_numbers(rule)});
       policy::Policy& policy = policies_.emplace_back(policy::Policy{.name = "p" + std::to_string(left)});

@@ -11,6 +11,7 @@
 #include "config/config.hpp"
 #include "engine/worker.hpp"
 #include "penstock/limiter.hpp"
+#include "project_folder.hpp"
 
 namespace penstock::test {
 

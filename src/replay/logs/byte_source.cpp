@@ -66,23 +66,19 @@ class ByteSource::Impl {
     }
     while (encoded_.size() < sniffed_bytes && unpack(encoded_)) {
     }
-    if (Result<std::unique_ptr<WideDecoder>> decoder = WideDecoder::for_start(encoded_)) {
-      decoder_ = *std::move(decoder);
-    } else {
-      fail(decoder.error().message);
-    }
+    decode_ = wide_decoder_for(encoded_);
     return error;
   }
 
   bool read(std::string& out) {
-    if (!decoder_) {
+    if (decode_ == nullptr) {
       const bool had_start = !encoded_.empty();
       out += std::exchange(encoded_, {});
       return had_start || unpack(out);
     }
     const std::size_t before = out.size();
-    for (decoder_->decode(encoded_, out); out.size() == before && unpack(encoded_);) {
-      decoder_->decode(encoded_, out);
+    for (decode_(encoded_, out); out.size() == before && unpack(encoded_);) {
+      decode_(encoded_, out);
     }
     return out.size() > before;
   }
@@ -131,7 +127,7 @@ class ByteSource::Impl {
     zip_.next_out = reinterpret_cast<Bytef*>(&out[held]);
     zip_.avail_out = block_size;
     const int status = inflate(&zip_, Z_NO_FLUSH);
-    out.resize(out.size() - zip_.avail_out);
+    out.erase(out.size() - zip_.avail_out);
     packed_.erase(0, packed_.size() - zip_.avail_in);
     in_member_ = status != Z_STREAM_END;
     output_waits_ = in_member_ && zip_.avail_out == 0;
@@ -150,7 +146,7 @@ class ByteSource::Impl {
   bool inflating_ = false;
   bool in_member_ = false;
   bool output_waits_ = false;
-  std::unique_ptr<WideDecoder> decoder_;
+  WideDecoder decode_ = nullptr;
 };
 
 ByteSource::ByteSource(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}

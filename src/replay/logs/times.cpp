@@ -1,7 +1,5 @@
 #include "replay/logs/times.hpp"
 
-#include <cctz/time_zone.h>
-
 #include <array>
 #include <charconv>
 #include <cmath>
@@ -109,10 +107,6 @@ std::optional<Instant> parse_log_time(std::string_view text) {
   const bool civil = text.size() >= 19 && text.find(':') != std::string_view::npos;
   const std::optional<Instant> time = civil ? read_civil(text) : read_unix(text);
   return time >= Instant{} && time < latest_instant ? time : std::nullopt;
-}
-
-std::string format_time(Instant time) {
-  return cctz::format("%Y-%m-%dT%H:%M:%SZ", time, cctz::utc_time_zone());
 }
 
 }  // namespace penstock::replay

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <string>
 #include <string_view>
 
 #include "base/time.hpp"
@@ -11,8 +10,5 @@ namespace penstock::replay {
 // Reads `10/Oct/2026:13:55:36 -0700`, ISO 8601, or Unix time in seconds or a thousandth of the last, each
 // with any fraction. Without a zone it is UTC. Empty outside 1970 to 2199.
 std::optional<Instant> parse_log_time(std::string_view text);
-
-// RFC 3339 in UTC, cut to the second.
-std::string format_time(Instant time);
 
 }  // namespace penstock::replay

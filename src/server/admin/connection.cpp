@@ -80,6 +80,9 @@ class AdminConnection final : public http::Connection {
         desk_(site, [this](const Result<boost::json::object>& answer) { on_answer(answer); }),
         sender_(site.loop(), [this] { send_answer(); }) {}
 
+  // The admin port answers probes and scrapes until the exit, so only a request in progress is waited for.
+  [[nodiscard]] bool delays_exit() const override { return phase() != Phase::idle; }
+
  private:
   void on_request(const http::Head& head, std::string_view body) override {
     const std::string_view path = policy::path_of(head.target);
@@ -139,20 +142,23 @@ class AdminConnection final : public http::Connection {
     }
   }
 
-  // 200 even while degraded, or an orchestrator would remove every instance at once. A probe needs no
-  // token, but then is not told the store's address.
+  // Readiness fails only during a shutdown. If it failed with the store, an orchestrator would remove every
+  // instance at once. A probe needs no token, but then is not told the store's address.
   void answer_readiness(bool in_detail) {
     const std::optional<store::Trouble> trouble = site().engine().trouble();
-    std::string body = R"({"status":"ok","store":"available")";
+    std::string_view status = "ok";
+    std::string_view store = "available";
     if (trouble) {
-      body = fmt::format(R"({{"status":"degraded","store":"{}")",
-                         trouble->kind == store::Failure::overloaded ? "overloaded" : "unavailable");
+      status = "degraded";
+      store = trouble->kind == store::Failure::overloaded ? "overloaded" : "unavailable";
     }
+    const bool ready = !site().shutting_down();
+    std::string body = fmt::format(R"({{"status":"{}","store":"{}")", ready ? status : "draining", store);
     if (trouble && in_detail) {
       body += R"(,"detail":)";
       append_json_string(body, trouble->why);
     }
-    start_response(200);
+    start_response(ready ? 200 : 503);
     finish_response(body + "}");
   }
 

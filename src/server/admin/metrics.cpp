@@ -1,59 +1,31 @@
-#include <prometheus/metric_family.h>
-#include <prometheus/text_serializer.h>
-
-#include <limits>
-
 #include "base/version.hpp"
+#include "server/admin/metrics_page.hpp"
 #include "server/admin/totals.hpp"
 #include "server/admin/views.hpp"
 
 namespace penstock::server::admin {
 namespace {
 
-using prometheus::MetricType;
-using Labels = std::vector<prometheus::ClientMetric::Label>;
+using Labels = MetricsPage::Labels;
 
-class Page {
- public:
-  // A name that ends in `_total` is a counter's. Each add() then belongs to it.
-  Page& family(const std::string& name, const std::string& help) {
-    families_.push_back({.name = "penstock_" + name,
-                         .help = help,
-                         .type = name.ends_with("_total") ? MetricType::Counter : MetricType::Gauge,
-                         .metric = {}});
-    return *this;
+// Sums one histogram over every thread. `of` picks it from a meter, and its values are `scale` to the unit.
+template <typename Pick>
+MetricsPage::Histogram sum_histogram(const Vitals& vitals, std::span<const std::int64_t> bounds, double scale,
+                                     Pick of) {
+  MetricsPage::Histogram total{.counts = std::vector<std::int64_t>(bounds.size() + 1)};
+  for (const std::int64_t bound : bounds) {
+    total.bounds.push_back(static_cast<double>(bound) / scale);
   }
-
-  template <typename Number>
-  void add(Number value, Labels labels = {}) {
-    prometheus::ClientMetric& metric = families_.back().metric.emplace_back();
-    metric.label = std::move(labels);
-    metric.counter.value = metric.gauge.value = static_cast<double>(value);
-  }
-
-  // `of` picks one meter's histogram, whose values are `scale` to the unit.
-  template <typename Pick>
-  void add_histogram(const Vitals& vitals, std::span<const std::int64_t> bounds, double scale, Pick of) {
-    families_.back().type = MetricType::Histogram;
-    auto& sums = families_.back().metric.emplace_back().histogram;
-    for (std::size_t i = 0; i <= bounds.size(); ++i) {
-      for (const engine::Meter& meter : vitals.meters) {
-        sums.sample_count += static_cast<std::uint64_t>(of(meter).counts.at(i).get());
-        sums.sample_sum += i == 0 ? static_cast<double>(of(meter).sum.get()) / scale : 0;
-      }
-      sums.bucket.push_back({.cumulative_count = sums.sample_count,
-                             .upper_bound = i < bounds.size() ? static_cast<double>(bounds[i]) / scale
-                                                              : std::numeric_limits<double>::infinity()});
+  for (const engine::Meter& meter : vitals.meters) {
+    total.sum += static_cast<double>(of(meter).sum.get()) / scale;
+    for (std::size_t i = 0; i < total.counts.size(); ++i) {
+      total.counts[i] += of(meter).counts.at(i).get();
     }
   }
+  return total;
+}
 
-  [[nodiscard]] std::string text() const { return prometheus::TextSerializer().Serialize(families_); }
-
- private:
-  std::vector<prometheus::MetricFamily> families_;
-};
-
-void add_decisions(Page& page, const Totals& totals) {
+void add_decisions(MetricsPage& page, const Totals& totals) {
   using engine::Outcome;
   page.family("checks_total", "Checks, by their reason. Dry runs are left out.");
   for (std::size_t i = 0; i < totals.checks.size(); ++i) {
@@ -97,7 +69,7 @@ void add_decisions(Page& page, const Totals& totals) {
       .add(totals.bad_requests);
 }
 
-void add_store(Page& page, const Site& site, const Totals& totals) {
+void add_store(MetricsPage& page, const Site& site, const Totals& totals) {
   const engine::Engine::Standing store = site.engine().standing();
   const std::optional<store::Trouble> trouble = site.engine().trouble();
   page.family("store_up", "1 while the store decides checks in time.").add(trouble ? 0 : 1);
@@ -105,9 +77,10 @@ void add_store(Page& page, const Site& site, const Totals& totals) {
       .add(trouble && trouble->kind == store::Failure::overloaded ? 1 : 0);
   page.family("redis_open_breakers", "Redis servers that checks no longer wait for.")
       .add(store.open_breakers);
-  page.family("redis_batch_size", "Checks in each call to Redis.")
-      .add_histogram(site.vitals(), store::redis::batch_bounds, 1,
-                     [](const engine::Meter& meter) -> auto& { return meter.redis.batch_sizes; });
+  page.add_histogram(
+      "redis_batch_size", "Checks in each call to Redis.",
+      sum_histogram(site.vitals(), store::redis::batch_bounds, 1,
+                    [](const engine::Meter& meter) -> auto& { return meter.redis.batch_sizes; }));
   page.family("redis_remembered_refusals_total", "Refusals that were answered without Redis.")
       .add(totals.remembered_refusals);
   page.family("memory_keys", "Keys in this process's memory store.").add(store.keys);
@@ -120,11 +93,11 @@ void add_store(Page& page, const Site& site, const Totals& totals) {
 std::string metrics(const Site& site) {
   const Vitals& vitals = site.vitals();
   const Totals totals(site);
-  Page page;
+  MetricsPage page;
   add_decisions(page, totals);
-  page.family("decision_seconds", "From a check's charges to its verdict.")
-      .add_histogram(vitals, engine::latency_bounds_ns, 1e9,
-                     [](const engine::Meter& meter) -> auto& { return meter.latency_ns; });
+  page.add_histogram("decision_seconds", "From a check's charges to its verdict.",
+                     sum_histogram(vitals, engine::latency_bounds_ns, 1e9,
+                                   [](const engine::Meter& meter) -> auto& { return meter.latency_ns; }));
   add_store(page, site, totals);
   const Vitals::Reloads reloads = vitals.reloads();
   page.family("reloads_total", "Reloads of the policies.").add(reloads.succeeded, {{"result", "ok"}});

@@ -1,6 +1,5 @@
 #include "server/admin/order.hpp"
 
-#include <cctz/time_zone.h>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -181,9 +180,7 @@ bool Order::applies_to(const policy::PolicySet& set, const policy::Policy& candi
 }
 
 value to_json(std::optional<Instant> time) {
-  return time ? value(cctz::format("%Y-%m-%dT%H:%M:%SZ", std::chrono::ceil<std::chrono::seconds>(*time),
-                                   cctz::utc_time_zone()))
-              : value();
+  return time ? value(format_time(std::chrono::ceil<std::chrono::seconds>(*time))) : value();
 }
 
 boost::json::object to_json(const policy::LiveOverride& entry) {

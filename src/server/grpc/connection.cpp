@@ -79,7 +79,7 @@ class GrpcConnection final : public Peer, private Session::Events {
 
   void serve() override {
     if (client() != nullptr && !over_) {
-      follow_drain();
+      follow_shutdown();
       if (client()->unsent() < max_unsent) {
         session_.receive(client()->input());
         client()->consume(client()->input().size());
@@ -122,11 +122,11 @@ class GrpcConnection final : public Peer, private Session::Events {
     }
   }
 
-  void follow_drain() {
-    if (!site().draining()) {
+  void follow_shutdown() {
+    if (!site().shutting_down()) {
       return;
     }
-    if (!std::exchange(announced_, true)) {
+    if (site().draining() && !std::exchange(announced_, true)) {
       session_.announce_end();
     }
     for (Call& call : calls_) {
@@ -268,7 +268,7 @@ class GrpcConnection final : public Peer, private Session::Events {
   }
 
   void answer_health(Call& call, std::string_view message) {
-    const std::optional<Health> health = health_for(message, site().draining());
+    const std::optional<Health> health = health_for(message, site().shutting_down());
     const bool watches = call.progress.method == Method::watch_health;
     if (!health) {
       fail(call, {Code::invalid_argument, "the message is not a HealthCheckRequest"});
@@ -276,7 +276,7 @@ class GrpcConnection final : public Peer, private Session::Events {
       fail(call, {Code::not_found, "there is no such service; ask for 'ratelimit', or for none"});
     } else {
       append_health(call.response, *health);
-      call.goes_on = watches && !site().draining();
+      call.goes_on = watches && !site().shutting_down();
       respond(call);
     }
   }
@@ -354,7 +354,7 @@ class GrpcConnection final : public Peer, private Session::Events {
     if (client() == nullptr || client()->unsent() == 0) {
       stalled_since_ = Deadline::max();
     }
-    if (site().draining() && !announced_) {
+    if (site().shutting_down() && !announced_) {
       sender_.soon();
     }
     Peer::tick(now);

@@ -5,7 +5,7 @@
 
 namespace penstock::server::grpc {
 
-std::optional<Health> health_for(std::string_view request, bool draining) {
+std::optional<Health> health_for(std::string_view request, bool shutting_down) {
   HealthCheckRequest message;
   if (!message.ParseFromArray(request.data(), static_cast<int>(request.size()))) {
     return std::nullopt;
@@ -15,7 +15,7 @@ std::optional<Health> health_for(std::string_view request, bool draining) {
       service != "envoy.service.ratelimit.v3.RateLimitService") {
     return Health::service_unknown;
   }
-  return draining ? Health::not_serving : Health::serving;
+  return shutting_down ? Health::not_serving : Health::serving;
 }
 
 void append_health(std::string& out, Health health) {

@@ -121,7 +121,7 @@ void Connection::append_persistence(std::string& out, bool must_close) {
   const Head& head = parser_.head();
   // With part of a body unread, the next request could not be found.
   last_response_ = last_response_ || must_close || !head.keep_alive || !parser_.is_done() ||
-                   (site().draining() && client()->input().empty());
+                   (site().shutting_down() && client()->input().empty());
   if (last_response_) {
     out += "Connection: close\r\n";
   } else if (head.is_http_10) {

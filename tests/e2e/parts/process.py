@@ -23,18 +23,28 @@ def program(name: str) -> str:
     return found
 
 
+def _own_ports() -> range:
+    """This process's share of the ports below the range that the kernel gives to clients.
+
+    Each of pytest's parallel workers has a share of its own, so that a port which one has found free, or has left
+    for a restart, is not taken by another meanwhile.
+    """
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    return range(10000 + worker, 32000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
+
+
 def free_port() -> int:
-    """A port below the range that the kernel gives to clients, so that none takes it meanwhile."""
-    while True:
-        port = random.SystemRandom().randrange(10000, 32000)
+    """A port that nothing listens on, and that this process has not handed out before."""
+    while unused := [port for port in _own_ports() if port not in _handed_out]:
+        port = random.SystemRandom().choice(unused)
+        _handed_out.add(port)
         with socket.socket() as probe:
             try:
                 probe.bind(("127.0.0.1", port))
             except OSError:
                 continue
-        if port not in _handed_out:
-            _handed_out.add(port)
-            return port
+        return port
+    raise RuntimeError("this process has used all its ports; run fewer workers")
 
 
 def wait_for(condition: Callable[[], T | None], what: str, seconds: float = 30) -> T:
