@@ -3,7 +3,7 @@ find_package(CLI11 REQUIRED)
 find_package(Protobuf REQUIRED)
 pkg_check_modules(server_libraries REQUIRED IMPORTED_TARGET libnghttp2 zlib)
 
-find_file(CHART_JS NAMES chart.min.js HINTS "${PROJECT_SOURCE_DIR}/node_modules/chart.js/dist"
+find_file(CHART_JS NAMES chart.min.js PATHS "${PROJECT_SOURCE_DIR}/node_modules/chart.js/dist"
           PATH_SUFFIXES share/javascript/chart.js DOC "Chart.js 3, which the dashboard and the HTML report embed")
 if(NOT CHART_JS)
   message(FATAL_ERROR "Chart.js 3 is missing. Install libjs-chart.js, or run `npm ci` in ${PROJECT_SOURCE_DIR}, "

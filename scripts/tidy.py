@@ -5,7 +5,6 @@ usage: tidy.py BUILD_FOLDER FILE...
 A file's inputs are the tool's version, .clang-tidy, the compile command, and the text of every file that it includes.
 Each pass is kept as an empty file, named by the hash of those inputs, in ~/.cache/penstock/clang-tidy.
 """
-import functools
 import hashlib
 import json
 import os
@@ -22,7 +21,6 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pensto
 KEEP_SECONDS = 30 * 24 * 3600
 
 
-@functools.cache
 def content_hash(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
@@ -61,7 +59,8 @@ def main(build: Path, files: list[Path]) -> int:
         if result.returncode != 0:
             print(result.stdout + result.stderr, flush=True)
             return "failed"
-        if key:
+        # A file that was edited meanwhile has not been checked in the form that the key describes.
+        if key and key == inputs_hash(entry, version):
             (CACHE / key).touch()
         return "checked"
 

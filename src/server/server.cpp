@@ -35,7 +35,7 @@ std::size_t default_threads() {
   const std::size_t cores = usable_cores();
   const std::size_t quota = cpu_quota().value_or(cores);
   if (quota < cores) {
-    log::info(fmt::format("the cgroup's CPU quota fits {} of the {} cores; server.threads overrides that",
+    log::info(fmt::format("the cgroup's CPU quota allows {} of the {} cores; server.threads overrides that",
                           quota, cores));
   }
   return std::min({cores, quota, static_cast<std::size_t>(config::max_threads)});

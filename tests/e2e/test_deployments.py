@@ -25,9 +25,11 @@ def launch(running, tmp_path, app):
     """Runs a container's arguments on loopback. Returns the process, and the real port for each of the container's."""
     def start(arguments, variables, mount, files):
         for name, text in files.items():
-            # A busy machine must not reach the store's usual timeout.
+            # A busy machine must reach neither the store's timeout nor the end of the delay.
             policy = yaml.safe_load(text)
             policy.setdefault("store", {})["timeout"] = "20s"
+            if "server" in policy:
+                policy["server"]["drain_delay"] = "10min"
             (tmp_path / name).write_text(yaml.safe_dump(policy, sort_keys=False))
         arguments = [word.replace(mount, str(tmp_path)) for word in arguments]
         # On the container's own addresses, `check` also proves that each listener has the token that it needs.

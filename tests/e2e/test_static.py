@@ -62,7 +62,7 @@ def await_ready(server):
 
 @pytest.fixture
 def serve_in(running, tmp_path):
-    """Serves one request an address from a root, and returns the process and its port."""
+    """Starts the root's program with a limit of one request, and returns the process and its port."""
     def start(root):
         port = free_port()
         return await_ready(running(Process([*in_root(root), "/penstock", "serve", "--limit", "1/366d", "--api",

@@ -8,7 +8,7 @@ namespace {
 
 using Labels = MetricsPage::Labels;
 
-// Sums one histogram over every thread. `of` picks it from a meter, and its values are `scale` to the unit.
+// Sums one histogram over every thread. `of` picks it from a meter, and its values are divided by `scale`.
 template <typename Pick>
 MetricsPage::Histogram sum_histogram(const Vitals& vitals, std::span<const std::int64_t> bounds, double scale,
                                      Pick of) {
