@@ -9,10 +9,11 @@ add_custom_command(
   DEPENDS "$<$<BOOL:${TZDATA}>:${TZDATA}>" cmake/embed_zones.cmake)
 set_source_files_properties(zone_files.cpp PROPERTIES COMPILE_OPTIONS -w)
 
-# The log is compiled again, with all of spdlog inside it. The linker then leaves out the library's own copy.
+# The log is compiled again, with spdlog and fmt inside it. The linker then leaves out the library's own copy.
 add_library(penstock_static_log OBJECT EXCLUDE_FROM_ALL src/base/log.cpp)
 target_include_directories(penstock_static_log PRIVATE src)
 target_link_libraries(penstock_static_log PRIVATE spdlog::spdlog_header_only)
+target_compile_definitions(penstock_static_log PRIVATE FMT_HEADER_ONLY)
 set_target_properties(penstock_static_log PROPERTIES EXPORT_COMPILE_COMMANDS OFF POSITION_INDEPENDENT_CODE ON)
 
 file(GLOB static_sources CONFIGURE_DEPENDS src/static/*.cpp)
@@ -27,6 +28,6 @@ pkg_check_modules(archives QUIET absl_time hiredis libnghttp2 libsodium libutf8p
 add_dependencies(penstock_static penstock_server)
 target_link_libraries(penstock_static PRIVATE $<TARGET_FILE:penstock_server> $<TARGET_FILE:penstock_messages>
                       $<TARGET_FILE:penstock> -Wl,--start-group -lboost_json ${archives_STATIC_LDFLAGS} -Wl,--end-group)
-# scripts/package reads the list of inputs, to collect the notices of all that is linked.
+# scripts/package reads the linker's map, to collect the notices of all that is linked.
 target_link_options(penstock_static PRIVATE -static-pie -Wl,--gc-sections
-                    "-Wl,--dependency-file=${PROJECT_BINARY_DIR}/bin/static/penstock.inputs")
+                    "-Wl,-Map=${PROJECT_BINARY_DIR}/bin/static/penstock.map")

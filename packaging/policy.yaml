@@ -1,4 +1,4 @@
-# The service reloads this file when it changes. `listen`, `store` and `proxy` need a restart.
+# The service reloads this file when it changes. Sections such as `listen`, `store` and `server` need a restart.
 # `penstock check -c /etc/penstock/policy.yaml` shows what each limit admits.
 
 listen:

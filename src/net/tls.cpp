@@ -4,11 +4,15 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
+#include <unistd.h>
 
 #include <array>
+#include <cerrno>
+#include <cstdlib>
 #include <new>
 
 #include "base/file.hpp"
+#include "base/log.hpp"
 
 namespace penstock::net {
 namespace {
@@ -51,6 +55,11 @@ Result<TlsContext> TlsContext::load(Role role, const TlsOptions& options) {
       return unusable("ca_file", options.ca_file);
     }
   } else if (role == Role::client) {
+    // OpenSSL would pass over a missing file, and then refuse every certificate without saying why.
+    const char* const chosen = std::getenv(X509_get_default_cert_file_env());
+    if (chosen != nullptr && ::access(chosen, R_OK) != 0) {
+      log::warn(fmt::format("cannot read {}, which SSL_CERT_FILE names: {}", chosen, describe_errno(errno)));
+    }
     SSL_CTX_set_default_verify_paths(context);
   }
   if (role == Role::client || !options.ca_file.empty()) {

@@ -193,6 +193,12 @@ def test_a_certificate_that_the_system_does_not_trust_is_refused(ask_redis_by_na
     assert "its TLS certificate was refused" in log
 
 
+def test_a_missing_ssl_cert_file_is_logged(ask_redis_by_name):
+    decision, log = ask_redis_by_name("/etc/ssl/cert.pem", SSL_CERT_FILE="/absent.pem")
+    assert decision["degraded"]
+    assert "cannot read /absent.pem, which SSL_CERT_FILE names: No such file" in log
+
+
 @pytest.fixture(scope="module")
 def image(packed):
     return packed / f"{NAME}-image.tar"
