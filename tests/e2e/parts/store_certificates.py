@@ -9,12 +9,15 @@ from .process import program
 class Authority:
     def __init__(self, folder: Path) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="authority-", dir=folder))
-        self.certificate, self._key = self._make(self.folder.name)
+        # Python 3.13 verifies strictly, and refuses an authority that does not state its key's usage.
+        self.certificate, self._key = self._make(self.folder.name, "-addext", "keyUsage=critical,keyCertSign,cRLSign")
 
     def issue(self, host: str) -> tuple[str, str]:
         """The paths of a certificate for this host name, and of its key."""
+        # Tests reach localhost by its address too, and redis-py 6 checks the name by default.
+        names = f"DNS:{host},IP:127.0.0.1" if host == "localhost" else f"DNS:{host}"
         return self._make(host, "-CA", self.certificate, "-CAkey", self._key,
-                          "-addext", f"subjectAltName=DNS:{host}", "-addext", "basicConstraints=CA:FALSE")
+                          "-addext", f"subjectAltName={names}", "-addext", "basicConstraints=CA:FALSE")
 
     def server_options(self, host: str) -> list[str]:
         """What a Redis needs, beside its `--tls-port`, to show a certificate for this host name and ask for none."""

@@ -9,6 +9,7 @@ use Penstock\Decision;
 use Penstock\Reason;
 use Penstock\Tests\Support\ClientTestCase;
 use Penstock\Tests\Support\Process;
+use PHPUnit\Framework\Attributes\DataProvider;
 
 final class CallsTest extends ClientTestCase
 {
@@ -131,14 +132,20 @@ final class CallsTest extends ClientTestCase
         self::assertCounted('acme', 2, $this->client($address, token: 'sesame')->check(['api'], self::ACME));
     }
 
-    /**
-     * @testWith [{"address": "http://127.0.0.1:1"}, "address"]
-     *           [{"address": "tcp://127.0.0.1"}, "address"]
-     *           [{"address": "tcp://127.0.0.1:70000"}, "65535"]
-     *           [{"timeout": 0}, "timeout"]
-     *           [{"onError": {"api": "closed"}}, "failure mode"]
-     *           [{"token": "a\r\nb"}, "token"]
-     */
+    public static function badSettings(): array
+    {
+        return [
+            [['address' => 'http://127.0.0.1:1'], 'address'],
+            [['address' => 'tcp://127.0.0.1'], 'address'],
+            [['address' => 'tcp://127.0.0.1:70000'], '65535'],
+            [['timeout' => 0], 'timeout'],
+            [['onError' => ['api' => 'closed']], 'failure mode'],
+            [['token' => "a\r\nb"], 'token'],
+        ];
+    }
+
+    /** @dataProvider badSettings */
+    #[DataProvider('badSettings')]
     public function testBadSettingsAreNamed(array $settings, string $named): void
     {
         $this->expectExceptionMessage($named);

@@ -5,13 +5,17 @@ declare(strict_types=1);
 namespace Penstock\Tests\Client;
 
 use Penstock\Tests\Support\ClientTestCase;
+use PHPUnit\Framework\Attributes\DataProvider;
 
 final class ComposerTest extends ClientTestCase
 {
-    /**
-     * @testWith ["vcs"]
-     *           ["path"]
-     */
+    public static function repositoryTypes(): array
+    {
+        return [['vcs'], ['path']];
+    }
+
+    /** @dataProvider repositoryTypes */
+    #[DataProvider('repositoryTypes')]
     public function testThePackageInstallsOfflineAndChecks(string $type): void
     {
         $root = dirname(__DIR__, 4);

@@ -6,6 +6,7 @@ namespace Penstock\Tests\Client;
 
 use Penstock\Tests\Support\ClientTestCase;
 use Penstock\Tests\Support\MockServer;
+use PHPUnit\Framework\Attributes\DataProvider;
 
 final class ConnectionTest extends ClientTestCase
 {
@@ -15,6 +16,7 @@ final class ConnectionTest extends ClientTestCase
     }
 
     /** @dataProvider transports */
+    #[DataProvider('transports')]
     public function testARestartFailsNoCheck(string $transport): void
     {
         [$server, $address, $tls] = $this->serveOver($transport);
@@ -27,10 +29,13 @@ final class ConnectionTest extends ClientTestCase
         }
     }
 
-    /**
-     * @testWith ["tcp"]
-     *           ["tls"]
-     */
+    public static function networkTransports(): array
+    {
+        return [['tcp'], ['tls']];
+    }
+
+    /** @dataProvider networkTransports */
+    #[DataProvider('networkTransports')]
     public function testAnIdleTimeoutFailsNoCheck(string $transport): void
     {
         [$server, $address, $tls] = $this->serveOver($transport, 'server: {idle_timeout: 3s}');
@@ -40,10 +45,8 @@ final class ConnectionTest extends ClientTestCase
         self::assertCounted('acme', 1, $client->check(['api'], self::ACME));
     }
 
-    /**
-     * @testWith ["tcp"]
-     *           ["tls"]
-     */
+    /** @dataProvider networkTransports */
+    #[DataProvider('networkTransports')]
     public function testOneConnectionServesEveryCallAndClient(string $transport): void
     {
         [, $address, $tls] = $this->serveOver($transport);
@@ -68,6 +71,7 @@ final class ConnectionTest extends ClientTestCase
     }
 
     /** @dataProvider transports */
+    #[DataProvider('transports')]
     public function testALateReplyReachesNoLaterCall(string $transport): void
     {
         [$server, $address, $tls] = $this->serveOver($transport);
@@ -84,6 +88,7 @@ final class ConnectionTest extends ClientTestCase
     }
 
     /** @dataProvider transports */
+    #[DataProvider('transports')]
     public function testAForkedChildGetsItsOwnAnswersWithNoExtensionLoaded(string $transport): void
     {
         [, $address, $tls] = $this->serveOver($transport);

@@ -6,6 +6,7 @@ namespace Penstock\Tests\Client;
 
 use Penstock\Tests\Support\ClientTestCase;
 use Penstock\Tests\Support\MockServer as Mock;
+use PHPUnit\Framework\Attributes\DataProvider;
 
 final class FailureTest extends ClientTestCase
 {
@@ -74,6 +75,7 @@ final class FailureTest extends ClientTestCase
     }
 
     /** @dataProvider garbage */
+    #[DataProvider('garbage')]
     public function testGarbageDegradesAndNothingIsSentTwice(string $bytes): void
     {
         $mock = $this->mock(['send' => Mock::decision('first')], ['send' => $bytes, 'close' => true]);

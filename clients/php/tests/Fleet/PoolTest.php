@@ -7,6 +7,7 @@ namespace Penstock\Tests\Fleet;
 use Penstock\Tests\Support\ClientTestCase;
 use Penstock\Tests\Support\Process;
 use Penstock\Tests\Support\Site;
+use PHPUnit\Framework\Attributes\DataProvider;
 
 /** Eight php-fpm workers behind nginx, counting on Redis. */
 final class PoolTest extends ClientTestCase
@@ -35,10 +36,13 @@ final class PoolTest extends ClientTestCase
         self::assertCount(8, array_unique(array_column(array_column($answers, 'headers'), 'X-Worker')));
     }
 
-    /**
-     * @testWith ["penstock", "20s", 0.2]
-     *           ["redis", "5s", 20]
-     */
+    public static function hangs(): array
+    {
+        return [['penstock', '20s', 0.2], ['redis', '5s', 20]];
+    }
+
+    /** @dataProvider hangs */
+    #[DataProvider('hangs')]
     public function testPagesOutliveAHangAndThenGetTheirOwnVerdicts(string $part, string $store, float $timeout): void
     {
         $this->start($store);

@@ -6,14 +6,18 @@ namespace Penstock\Tests\Fleet;
 
 use Penstock\Tests\Support\ClientTestCase;
 use Penstock\Tests\Support\MockServer;
+use PHPUnit\Framework\Attributes\DataProvider;
 
 /** One php-fpm worker, from request to request. */
 final class WorkerTest extends ClientTestCase
 {
-    /**
-     * @testWith ["tcp"]
-     *           ["tls"]
-     */
+    public static function transports(): array
+    {
+        return [['tcp'], ['tls']];
+    }
+
+    /** @dataProvider transports */
+    #[DataProvider('transports')]
     public function testTheGuardLimitsByAddressOverOneConnection(string $transport): void
     {
         [$server, $address, $tls] = $this->serveOver($transport);
@@ -33,10 +37,16 @@ final class WorkerTest extends ClientTestCase
         self::assertSame('ip=127.0.0.1', $site->get()->body);
     }
 
-    /**
-     * @testWith ["exit('died')"]
-     *           ["ini_set('memory_limit', '8M'); echo 'died'; str_repeat('x', 1 << 28)"]
-     */
+    public static function deaths(): array
+    {
+        return [
+            ["exit('died')"],
+            ["ini_set('memory_limit', '8M'); echo 'died'; str_repeat('x', 1 << 28)"],
+        ];
+    }
+
+    /** @dataProvider deaths */
+    #[DataProvider('deaths')]
     public function testAScriptThatDiesInMidCallLeavesNoAnswerBehind(string $death): void
     {
         $mock = $this->mock(

@@ -12,6 +12,7 @@ use Penstock\Laravel\JobRefused;
 use Penstock\Laravel\LimitJob;
 use Penstock\Tests\Laravel\App\Work;
 use Penstock\Tests\Support\Process;
+use PHPUnit\Framework\Attributes\DataProvider;
 
 /** Laravel's worker on a Redis queue. Laravel's clock stands still, so a released job stays released. */
 final class JobTest extends LaravelTestCase
@@ -49,10 +50,13 @@ final class JobTest extends LaravelTestCase
         $this->app['events']->listen(JobFailed::class, fn ($event) => $this->failures[] = $event->exception);
     }
 
-    /**
-     * @testWith [null]
-     *           ["1h"]
-     */
+    public static function holds(): array
+    {
+        return [[null], ['1h']];
+    }
+
+    /** @dataProvider holds */
+    #[DataProvider('holds')]
     public function testARefusedJobIsReleasedForItsWait(?string $hold): void
     {
         $this->boot();
@@ -62,10 +66,8 @@ final class JobTest extends LaravelTestCase
         $this->assertEqualsWithDelta([self::YEAR], $this->waits(), 600);
     }
 
-    /**
-     * @testWith [null]
-     *           ["1h"]
-     */
+    /** @dataProvider holds */
+    #[DataProvider('holds')]
     public function testACostThatCanNeverPassFailsTheJob(?string $hold): void
     {
         $this->boot();
@@ -101,10 +103,8 @@ final class JobTest extends LaravelTestCase
         $this->assertSame([1, 0], [$this->runs, $this->app['queue']->size()]);
     }
 
-    /**
-     * @testWith [null]
-     *           ["1h"]
-     */
+    /** @dataProvider holds */
+    #[DataProvider('holds')]
     public function testAShortDelayIsSleptAndALongOneReleasesUncharged(?string $hold): void
     {
         $this->boot();
@@ -117,10 +117,13 @@ final class JobTest extends LaravelTestCase
         $this->assertEqualsWithDelta([self::YEAR, self::YEAR], $this->waits(), 600);
     }
 
-    /**
-     * @testWith ["stop", null]
-     *           ["pause", "1h"]
-     */
+    public static function outages(): array
+    {
+        return [['stop', null], ['pause', '1h']];
+    }
+
+    /** @dataProvider outages */
+    #[DataProvider('outages')]
     public function testFailureModesDecideWithoutTheServer(string $fault, ?string $hold): void
     {
         $this->boot(['timeout' => 0.1, 'on_error' => ['export' => 'deny']]);

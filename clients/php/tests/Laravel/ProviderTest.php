@@ -7,11 +7,14 @@ namespace Penstock\Tests\Laravel;
 use Illuminate\Foundation\Console\VendorPublishCommand;
 use Penstock\Laravel\Facades\Penstock;
 use Penstock\Limiter;
+use PHPUnit\Framework\Attributes\BackupGlobals;
+use PHPUnit\Framework\Attributes\DataProvider;
 use Symfony\Component\Console\Tester\CommandTester;
 
 final class ProviderTest extends LaravelTestCase
 {
     /** @backupGlobals enabled */
+    #[BackupGlobals(true)]
     public function testThePublishedFileReadsTheEnvironmentAndCanBeCached(): void
     {
         $server = $this->serve("listen: {api: {token: sesame-sesame-sesame}}\npolicies: {api: {limits: {a: 3/366d}}}");
@@ -63,16 +66,22 @@ final class ProviderTest extends LaravelTestCase
         );
     }
 
-    /**
-     * @testWith [{"timeout": "100ms"}, "penstock.timeout must be seconds"]
-     *           [{"max_delay": -1}, "penstock.max_delay must be seconds"]
-     *           [{"address": "localhost"}, "address is \"localhost\""]
-     *           [{"token": true}, "penstock.token must be a string"]
-     *           [{"on_error": "deny"}, "penstock.on_error must be an array"]
-     *           [{"on_error": {"api": "closed"}}, "failure mode for 'api'"]
-     *           [{"resolver": "stdClass"}, "penstock.resolver must be"]
-     *           [{"after": ["auth"]}, "penstock.after must be"]
-     */
+    public static function mistakes(): array
+    {
+        return [
+            [['timeout' => '100ms'], 'penstock.timeout must be seconds'],
+            [['max_delay' => -1], 'penstock.max_delay must be seconds'],
+            [['address' => 'localhost'], 'address is "localhost"'],
+            [['token' => true], 'penstock.token must be a string'],
+            [['on_error' => 'deny'], 'penstock.on_error must be an array'],
+            [['on_error' => ['api' => 'closed']], "failure mode for 'api'"],
+            [['resolver' => 'stdClass'], 'penstock.resolver must be'],
+            [['after' => ['auth']], 'penstock.after must be'],
+        ];
+    }
+
+    /** @dataProvider mistakes */
+    #[DataProvider('mistakes')]
     public function testABadSettingIsNamed(array $settings, string $cause): void
     {
         $this->boot($settings);

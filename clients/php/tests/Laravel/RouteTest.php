@@ -10,6 +10,7 @@ use Illuminate\Contracts\Http\Kernel;
 use Penstock\Laravel\Facades\Penstock;
 use Penstock\Laravel\LimitRequest;
 use Penstock\Tests\Laravel\App\Team;
+use PHPUnit\Framework\Attributes\DataProvider;
 
 final class RouteTest extends LaravelTestCase
 {
@@ -30,11 +31,17 @@ final class RouteTest extends LaravelTestCase
         $this->assertAnswer(200, 0, $this->get(ip: '203.0.113.8'));
     }
 
-    /**
-     * @testWith [["penstock:api", "auth:key"]]
-     *           [["auth:key", "penstock:api"]]
-     *           [["api", "auth:key"]]
-     */
+    public static function middlewareOrders(): array
+    {
+        return [
+            [['penstock:api', 'auth:key']],
+            [['auth:key', 'penstock:api']],
+            [['api', 'auth:key']],
+        ];
+    }
+
+    /** @dataProvider middlewareOrders */
+    #[DataProvider('middlewareOrders')]
     public function testUsersCountByIdInAnyOrder(array $middleware): void
     {
         $this->boot();
@@ -184,14 +191,20 @@ final class RouteTest extends LaravelTestCase
         $this->assertSame([200, 429], [$this->get('/slow')->getStatusCode(), $this->get('/slow')->getStatusCode()]);
     }
 
-    /**
-     * @testWith ["penstock", "lacks the name of a policy"]
-     *           ["penstock:cost=2", "lacks the name of a policy"]
-     *           ["penstock:api,cost=0", "cannot read 'cost=0'"]
-     *           ["penstock:api,price=2", "cannot read 'price=2'"]
-     *           ["penstock:apj", "unknown_policy"]
-     *           ["penstock:slots", "hold_required"]
-     */
+    public static function mistakes(): array
+    {
+        return [
+            ['penstock', 'lacks the name of a policy'],
+            ['penstock:cost=2', 'lacks the name of a policy'],
+            ['penstock:api,cost=0', "cannot read 'cost=0'"],
+            ['penstock:api,price=2', "cannot read 'price=2'"],
+            ['penstock:apj', 'unknown_policy'],
+            ['penstock:slots', 'hold_required'],
+        ];
+    }
+
+    /** @dataProvider mistakes */
+    #[DataProvider('mistakes')]
     public function testAMistakeNamesItsCause(string $middleware, string $cause): void
     {
         $this->boot();
@@ -199,10 +212,13 @@ final class RouteTest extends LaravelTestCase
         $this->assertFault($cause, $this->get());
     }
 
-    /**
-     * @testWith ["stop"]
-     *           ["pause"]
-     */
+    public static function outages(): array
+    {
+        return [['stop'], ['pause']];
+    }
+
+    /** @dataProvider outages */
+    #[DataProvider('outages')]
     public function testFailureModesDecideWithoutTheServer(string $fault): void
     {
         $this->boot(['timeout' => 0.1, 'on_error' => ['export' => 'deny']]);

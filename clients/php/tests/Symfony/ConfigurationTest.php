@@ -6,6 +6,7 @@ namespace Penstock\Tests\Symfony;
 
 use Penstock\Limiter;
 use Penstock\Testing\FakeLimiter;
+use PHPUnit\Framework\Attributes\DataProvider;
 use Symfony\Component\Config\Definition\Exception\InvalidConfigurationException;
 
 final class ConfigurationTest extends KernelTestCase
@@ -42,10 +43,13 @@ final class ConfigurationTest extends KernelTestCase
         self::assertRefusal(503, 'store_unavailable', $this->get('/plain'));
     }
 
-    /**
-     * @testWith [true]
-     *           [false]
-     */
+    public static function placesOfTheFake(): array
+    {
+        return [[true], [false]];
+    }
+
+    /** @dataProvider placesOfTheFake */
+    #[DataProvider('placesOfTheFake')]
     public function testAFakeReplacesTheLimiter(bool $inConfiguration): void
     {
         $this->boot(services: $inConfiguration ? [Limiter::class => FakeLimiter::class] : []);
@@ -60,6 +64,7 @@ final class ConfigurationTest extends KernelTestCase
     }
 
     /** @dataProvider mistakes */
+    #[DataProvider('mistakes')]
     public function testAMistakeStopsTheBuild(array $config, string $message): void
     {
         $this->expectException(InvalidConfigurationException::class);

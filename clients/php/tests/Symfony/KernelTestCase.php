@@ -40,6 +40,8 @@ abstract class KernelTestCase extends ServerTestCase
     protected function setUp(): void
     {
         parent::setUp();
+        // Symfony 6 and later ask this class what is installed, and Debian's autoloaders for Symfony do not load it.
+        require_once 'Composer/InstalledVersions.php';
         require_once 'Symfony/Bundle/FrameworkBundle/autoload.php';
         require_once 'Symfony/Bundle/SecurityBundle/autoload.php';
         $this->handlers = [self::handler('error'), self::handler('exception')];

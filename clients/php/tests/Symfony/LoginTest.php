@@ -8,6 +8,7 @@ use Penstock\Client;
 use Penstock\Reason;
 use Symfony\Component\HttpFoundation\Request;
 use Symfony\Component\Security\Core\Exception\TooManyLoginAttemptsAuthenticationException;
+use Symfony\Component\Security\Http\Authenticator\Passport\Badge\UserBadge;
 use Symfony\Component\Security\Http\Event\CheckPassportEvent;
 
 final class LoginTest extends KernelTestCase
@@ -96,9 +97,20 @@ final class LoginTest extends KernelTestCase
         $this->boot(['login' => 'strict']);
         $status = fn ($name) => $this->get('/private', ['PHP_AUTH_USER' => $name, 'PHP_AUTH_PW' => 'wrong'])
             ->getStatusCode();
+        $guessed = [];
+        $listener = static function (CheckPassportEvent $event) use (&$guessed): void {
+            $guessed[] = $event->getPassport()->getBadge(UserBadge::class)->getUserIdentifier();
+        };
+        // Symfony loads the user at priority 256.
+        $this->service('security.event_dispatcher.main')->addListener(CheckPassportEvent::class, $listener, 257);
+        // After 5.4, Symfony itself rejects a name over 4,096 bytes before the bundle sees it.
+        $tooLong = defined(UserBadge::class . '::MAX_USERNAME_LENGTH') ? 401 : 429;
+        $fitting = str_repeat("\u{a0}", 2000);
         $padding = str_repeat("\u{a0}", 3000);
-        self::assertSame([401, 429, 429], array_map($status, ['ada', "ada$padding", "{$padding}ada"]));
-        self::assertSame([401, 429, 429], array_map($status, ["\u{200b}", "\u{feff}", "$padding\xff"]));
+        self::assertSame([401, 429, 429], array_map($status, ['ada', "ada$fitting", "{$fitting}ada"]));
+        self::assertSame([$tooLong, $tooLong], array_map($status, ["ada$padding", "{$padding}ada"]));
+        self::assertSame([401, 429, $tooLong], array_map($status, ["\u{200b}", "\u{feff}", "$padding\xff"]));
+        self::assertSame(['ada', "\u{200b}"], $guessed, 'no padded name gets a guess');
     }
 
     public function testArraysInAFormAreRejectedUncharged(): void

@@ -6,6 +6,7 @@ namespace Penstock\Tests\Symfony;
 
 use Penstock\Tests\Symfony\App\HeaderResolver;
 use Penstock\Tests\Symfony\App\Pages;
+use PHPUnit\Framework\Attributes\DataProvider;
 
 final class RequestTest extends KernelTestCase
 {
@@ -99,10 +100,13 @@ final class RequestTest extends KernelTestCase
         self::assertStringContainsString('unknown_policy', $this->appLog());
     }
 
-    /**
-     * @testWith ["stop"]
-     *           ["pause"]
-     */
+    public static function outages(): array
+    {
+        return [['stop'], ['pause']];
+    }
+
+    /** @dataProvider outages */
+    #[DataProvider('outages')]
     public function testFailureModes(string $fault): void
     {
         $this->boot(['timeout' => 0.05, 'login' => 'login', 'on_error' => ['export' => 'deny', 'login' => 'deny']]);

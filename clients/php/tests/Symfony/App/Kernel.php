@@ -79,7 +79,8 @@ final class Kernel extends BaseKernel
     {
         $users = array_fill_keys(['ada', 'bob', 'émile'], ['password' => 'right', 'roles' => ['ROLE_USER']]);
         return [
-            'enable_authenticator_manager' => true,
+            // Symfony 6 has this on by default, and Symfony 7 does not know the option.
+            ...(self::MAJOR_VERSION < 6 ? ['enable_authenticator_manager' => true] : []),
             'password_hashers' => [InMemoryUser::class => 'plaintext'],
             'providers' => ['users' => ['memory' => ['users' => $users]]],
             'firewalls' => ['main' => [
