@@ -33,6 +33,9 @@ add_link_options(-Wl,-z,relro,-z,now)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 raises these falsely from within std::string and std::optional.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+else()
+  # Clang 19 blames the caller of std::stable_sort for a deprecated function that libstdc++ uses inside it.
+  add_compile_options(-Wno-deprecated-declarations)
 endif()
 if(PENSTOCK_WERROR)
   add_compile_options(-Werror)
