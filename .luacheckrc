@@ -1,17 +1,18 @@
 std = 'lua51'
 
--- The build joins common.lua, limits.lua and a script, so the locals of each are those of the next.
-files['src/store/redis'] = {read_globals = {'redis', 'struct', 'KEYS', 'ARGV'}}
-local common = {'call', 'pcall_redis', 'pack', 'unpack_from', 'floor', 'byte', 'BUCKET', 'BUCKET_FORMAT',
-  'BUCKET_SIZE', 'WINDOW', 'COUNTER', 'PAIR_FORMAT', 'PAIR_SIZE', 'MARK', 'LOG', 'SUMMARY_FORMAT', 'SLOTS', 'HELD',
-  'BLOCK', 'HOLD', 'CELL', 'ENTRY_FORMAT', 'ENTRY_SIZE', 'TOTAL_WRAP', 'LATEST_US', 'LARGEST_COUNT',
-  'multiply_divide', 'window_start', 'ttl_text'}
+-- The build joins arithmetic.lua, request.lua, the modules and a script, so the first two's locals are in scope below.
+local arithmetic = {'redis', 'struct', 'KEYS', 'ARGV', 'call', 'pcall_redis', 'pack', 'unpack_from', 'floor', 'byte',
+  'LATEST_US', 'LARGEST_COUNT', 'multiply_divide', 'window_start', 'ttl_text'}
 local script = {
-  read_globals = {'ABSENT', 'DAMAGED', 'WRITE_REFUSED', 'request', 'shape_count', 'now', 'clock_us', 'ttl_base',
-    'read_limit', 'hold_member', (unpack or table.unpack)(common)},
+  read_globals = {'ABSENT', 'DAMAGED', 'WRITE_REFUSED', 'OFF_CALENDAR', 'TRIPLE_FORMAT', 'SUMMARY_LETTER',
+    'SUMMARY_FORMAT', 'request', 'shape_count', 'max_entries', 'now', 'clock_us', 'ttl_base', 'read_triple',
+    'failure_of', 'require_module', 'read_limit', (unpack or table.unpack)(arithmetic)},
   globals = {'position', 'values', 'last_error'},
 }
-files['src/store/redis/common.lua'] = {ignore = {'211'}}
-files['src/store/redis/limits.lua'] = {read_globals = common, ignore = {'211'}}
-files['src/store/redis/decide.lua'] = script
-files['src/store/redis/amend.lua'] = script
+local folder = 'src/store/redis/script/'
+files[folder .. 'overrides.lua'] = {read_globals = {'redis', 'struct', 'KEYS', 'ARGV'}}
+files[folder .. 'arithmetic.lua'] = {read_globals = {'redis', 'struct'}, ignore = {'211'}}
+files[folder .. 'request.lua'] = {read_globals = arithmetic, ignore = {'211', '221/load_module', '231', '311/values'}}
+for _, path in ipairs({'src/algorithms', folder .. 'modules', folder .. 'decide.lua', folder .. 'update.lua'}) do
+  files[path] = script
+end

@@ -10,7 +10,7 @@ from pathlib import Path
 from . import (auth, chart, grpc, latency, library, machine, outage, overrides, php, proxy, redis_cost, refused, replay,
                resp, sliding_log)
 from .method import Plan, WrongAnswer
-from .report import JUDGED
+from .report import GOALS
 
 BENCHMARKS: dict[str, Callable[[Plan], None]] = {
     "auth": auth.run,
@@ -63,10 +63,10 @@ def main() -> int:
                 print(f"{name} failed: {wrong}", file=sys.stderr)
                 status = 1
     if arguments.chart and not status:
-        if not JUDGED:
+        if not GOALS:
             print("no chart: none of these benchmarks has a ratio with a target", file=sys.stderr)
             return 1
-        arguments.chart.write_text(chart.draw(JUDGED), encoding="utf-8")
+        arguments.chart.write_text(chart.draw(GOALS), encoding="utf-8")
     return status
 
 

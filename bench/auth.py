@@ -4,12 +4,12 @@ from contextlib import closing
 
 from parts.penstock import Client, Penstock
 
-from .duel import BURST, LIMITS, NGINX_LIMIT, NGINX_ZONE, Contender, Sample, row, show, speed_ratios
 from .haproxy import HAProxy
+from .http_comparison import BURST, LIMITS, NGINX_LIMIT, NGINX_ZONE, Contender, Sample, row, show, speed_ratios
 from .machine import SERVER_CORE
 from .method import Plan, alternate, require
 from .nginx import Nginx
-from .report import judge, ratios, spread, table
+from .report import evaluate, median_range, ratios, table
 from .servers import day_window, start_penstock
 
 
@@ -58,8 +58,8 @@ def run(plan: Plan) -> None:
     p99 = ratios([sample.p99_ms for sample in ours], [sample.p99_ms for sample in of_nginx])
     table("Their ratios", ["Measure", "Ratio", "Target"],
           ["`/v1/auth` to nginx, requests a CPU second",
-           *judge("/v1/auth speed / nginx limit_req", speed_ratios(ours, of_nginx), 1.2)],
-          ["`/v1/auth` to nginx, p99", *judge("/v1/auth p99 / nginx limit_req", p99, 1, at_most=True)],
-          ["`/v1/auth` to HAProxy, requests a CPU second", spread(speed_ratios(ours, of_haproxy), 2)],
+           *evaluate("/v1/auth speed / nginx limit_req", speed_ratios(ours, of_nginx), 1.2)],
+          ["`/v1/auth` to nginx, p99", *evaluate("/v1/auth p99 / nginx limit_req", p99, 1, at_most=True)],
+          ["`/v1/auth` to HAProxy, requests a CPU second", median_range(speed_ratios(ours, of_haproxy), 2)],
           ["`/v1/check` to `/v1/auth`, requests a CPU second",
-           *judge("/v1/check speed, two limits / /v1/auth", speed_ratios(checks, ours), 0.8)])
+           *evaluate("/v1/check speed, two limits / /v1/auth", speed_ratios(checks, ours), 0.8)])

@@ -8,7 +8,7 @@ from pathlib import Path
 from parts.penstock import PROGRAM, Penstock
 from parts.process import Process, accepts, free_port
 
-from .counted_duel import Contender, compare, generate
+from .counted_comparison import Contender, compare, generate
 from .machine import SERVER_CORE, pinned
 from .method import Plan, require
 from .servers import start_bare_penstock

@@ -2,8 +2,8 @@
 from .machine import SERVER_CORE, SPARE_CORE
 from .method import Plan, alternate
 from .redis_contenders import BUCKET, Recipe, ThroughPenstock
-from .report import judge, ratios, spread, table
-from .servers import patient_store, start_penstock, start_redis
+from .report import evaluate, median_range, ratios, table
+from .servers import long_timeout_store, start_penstock, start_redis
 from .wrk import Load
 
 SUBJECTS = 1000
@@ -12,7 +12,7 @@ SUBJECTS = 1000
 def run(plan: Plan) -> None:
     # Every hop crosses from one core to another, in the parts as in the whole.
     with (start_redis(plan.folder, SPARE_CORE) as store, start_redis(plan.folder, SERVER_CORE) as redis,
-          start_penstock(plan.folder, SERVER_CORE, BUCKET, store=patient_store(store.url)) as on_redis,
+          start_penstock(plan.folder, SERVER_CORE, BUCKET, store=long_timeout_store(store.url)) as on_redis,
           start_penstock(plan.folder, SERVER_CORE, BUCKET) as in_memory):
         through = ThroughPenstock(on_redis, [store], SUBJECTS, connections=1)
         recipe, load = Recipe(redis, SUBJECTS, connections=1), Load(in_memory.port(), SUBJECTS, connections=1)
@@ -27,6 +27,6 @@ def run(plan: Plan) -> None:
     ratio = ratios(ours, [one + other for one, other in zip(memory, script)])
     table(f"One client, one check at a time: {SUBJECTS:,} subjects",
           ["Path", "Mean round trip, µs", "Ratio to the sum of the others", "Target"],
-          ["Penstock, memory store", spread(memory, 1)], ["The usual recipe", spread(script, 1)],
-          ["Penstock through Redis", spread(ours, 1),
-           *judge("Latency through Redis / memory plus recipe", ratio, 1.25, at_most=True)])
+          ["Penstock, memory store", median_range(memory, 1)], ["The usual recipe", median_range(script, 1)],
+          ["Penstock through Redis", median_range(ours, 1),
+           *evaluate("Latency through Redis / memory plus recipe", ratio, 1.25, at_most=True)])

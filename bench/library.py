@@ -6,13 +6,13 @@ from statistics import median
 
 from parts.penstock import PROGRAM
 
-from .counted_duel import generate
+from .counted_comparison import generate
 from .machine import LOAD_CORE, SERVER_CORE, pinned
 from .method import Plan, alternate, require
-from .report import judge, ratios, spread, table, target
+from .report import evaluate, median_range, ratios, table, target
 
 LOAD = Path(PROGRAM).with_name("library_load")
-HELD, MOST_BYTES, MOST_PAUSE_MS = 10_000_000, 80, 5
+HELD, MAX_BYTES, MAX_PAUSE_MS = 10_000_000, 80, 5
 
 
 def numbers(threads: int, *arguments: object) -> list[float]:
@@ -29,13 +29,13 @@ def calls(plan: Plan) -> None:
     check, plain, admit, both = alternate(plan, partial(speed, "check", 1), partial(speed, "map", 1),
                                           partial(speed, "admit", 1), partial(speed, "admit", 2))
     table("Library calls: 1,000,000 subjects", ["Call", "Calls a second", "Ratio", "Target"],
-          ["`std::mutex` and `std::unordered_map`", spread(plain)],
-          ["`admit`, against the map", spread(admit),
-           *judge("Library admit speed / a locked map", ratios(admit, plain), 1.5)],
-          ["`check`, against the map", spread(check),
-           *judge("Library check speed / a locked map", ratios(check, plain), 1.5)],
-          ["`admit` on two threads, against one", spread(both),
-           *judge("Library speed, two threads / one", ratios(both, admit), 1.7)])
+          ["`std::mutex` and `std::unordered_map`", median_range(plain)],
+          ["`admit`, against the map", median_range(admit),
+           *evaluate("Library admit speed / a locked map", ratios(admit, plain), 1.5)],
+          ["`check`, against the map", median_range(check),
+           *evaluate("Library check speed / a locked map", ratios(check, plain), 1.5)],
+          ["`admit` on two threads, against one", median_range(both),
+           *evaluate("Library speed, two threads / one", ratios(both, admit), 1.7)])
 
 
 def memory(plan: Plan) -> None:
@@ -46,13 +46,13 @@ def memory(plan: Plan) -> None:
         return [size, *(microseconds / 1000 for microseconds in pauses)]
 
     def row(name: str, label: str, values: tuple[float, ...], most: int) -> list[str]:
-        judge(f"{label} / {most} {'bytes' if most == MOST_BYTES else 'ms'}", [one / most for one in values], 1, True)
-        return [name, spread(values, 2), target(f"at most {most}", median(values) <= most)]
+        evaluate(f"{label} / {most} {'bytes' if most == MAX_BYTES else 'ms'}", [one / most for one in values], 1, True)
+        return [name, median_range(values, 2), target(f"at most {most}", median(values) <= most)]
 
     plan = plan.capped(3)
     size, *pauses, idle = zip(*alternate(plan, measure)[0])
     table(f"The memory store with {HELD:,} buckets, runs: {plan.runs}", ["Measure", "Result", "Target"],
-          row("Resident bytes a subject", "Memory a subject", size, MOST_BYTES),
-          *(row(f"Longest call while it {phase}, ms", f"Longest pause while it {phase}", own, MOST_PAUSE_MS)
+          row("Resident bytes a subject", "Memory a subject", size, MAX_BYTES),
+          *(row(f"Longest call while it {phase}, ms", f"Longest pause while it {phase}", own, MAX_PAUSE_MS)
             for phase, own in zip(("grows", "is saved", "expires"), pauses, strict=True)),
-          ["Longest pause of a loop that does nothing, ms", spread(idle, 2)])
+          ["Longest pause of a loop that does nothing, ms", median_range(idle, 2)])

@@ -7,7 +7,7 @@ from statistics import median
 
 from .machine import SERVER_CORE, SPARE_CORE, megabytes
 from .method import Plan, require
-from .report import spread, table, target
+from .report import median_range, table, target
 from .servers import start_penstock, start_redis
 from .steady_load import SteadyLoad
 
@@ -64,9 +64,9 @@ def run(plan: Plan) -> None:
     growth = [sample.growth_mb for sample in samples]
     table(f"Redis hangs for {seconds} s: {PER_SECOND:,} checks a second, a timeout of {TIMEOUT_MS} ms",
           ["Measure", "Result", "Target"],
-          ["The breaker opens after, ms", spread([sample.opens_after_ms for sample in samples])],
-          ["p99 until then, ms", spread(before, 1),
+          ["The breaker opens after, ms", median_range([sample.opens_after_ms for sample in samples])],
+          ["p99 until then, ms", median_range(before, 1),
            target(f"at most {TIMEOUT_MS + 10}", median(before) <= TIMEOUT_MS + 10)],
-          ["p99 once it is open, ms", spread(after, 2), target("under 2", median(after) < 2)],
-          ["Resident memory before the hang, MB", spread([sample.resident_mb for sample in samples], 1)],
-          ["Its growth by the end, MB", spread(growth, 2), target("flat (under 1)", median(growth) < 1)])
+          ["p99 once it is open, ms", median_range(after, 2), target("under 2", median(after) < 2)],
+          ["Resident memory before the hang, MB", median_range([sample.resident_mb for sample in samples], 1)],
+          ["Its growth by the end, MB", median_range(growth, 2), target("flat (under 1)", median(growth) < 1)])

@@ -5,10 +5,10 @@ from typing import Any
 
 from parts.penstock import Penstock
 
-from .duel import BURST, CONNECTIONS, LIMITS, Contender
+from .http_comparison import BURST, CONNECTIONS, LIMITS, Contender
 from .machine import SERVER_CORE
 from .method import SUBJECTS, Plan, alternate, require
-from .report import ratios, spread, table
+from .report import median_range, ratios, table
 from .servers import start_penstock
 
 # Each subject of the load has an override of its own.
@@ -39,4 +39,4 @@ def run(plan: Plan) -> None:
                   for samples in alternate(plan, *(contender.measure for contender in contenders))]
     table(f"{SUBJECTS:,} overrides, one for each subject: `/v1/auth`, {CONNECTIONS} connections, runs: {plan.runs}",
           ["Overrides", "Requests a CPU second", "Ratio to none"],
-          *([name, spread(own), spread(ratios(own, speeds[0]), 2)] for name, own in zip(servers, speeds)))
+          *([name, median_range(own), median_range(ratios(own, speeds[0]), 2)] for name, own in zip(servers, speeds)))

@@ -15,8 +15,8 @@ from parts.redis_server import RedisServer
 from .machine import SERVER_CORE, cpu_seconds, pinned, version
 from .method import SUBJECTS, Plan, WrongAnswer, alternate, require
 from .redis_contenders import require_keys
-from .report import judge, ratios, spread, table
-from .servers import patient_store, start_redis
+from .report import evaluate, median_range, ratios, table
+from .servers import long_timeout_store, start_redis
 
 WORKER = Path(__file__).resolve().with_name("php_load") / "worker.php"
 PROCESSES = 8
@@ -35,9 +35,9 @@ class Sample:
 class Contender:
     """Warm when the constructor returns. `limiter` names a file beside the worker; `settings` go to it."""
 
-    def __init__(self, name: str, limiter: str, redis: RedisServer, *others: Process, keys_a_subject: int = 1,
+    def __init__(self, name: str, limiter: str, redis: RedisServer, *others: Process, keys_per_subject: int = 1,
                  **settings: object) -> None:
-        self.name, self.redis, self.servers, self.keys_a_subject = name, redis, [redis, *others], keys_a_subject
+        self.name, self.redis, self.servers, self.keys_per_subject = name, redis, [redis, *others], keys_per_subject
         self.gate, self.decisions = redis.folder / "gate", 0
         self.settings = {"limiter": limiter, "redis_port": redis.port, "gate": str(self.gate), "subjects": SUBJECTS,
                          "limit": LIMIT, "per_hour": PER_HOUR, **settings}
@@ -66,14 +66,14 @@ class Contender:
                 for worker in workers:
                     try:
                         worker.wait_until(lambda: "ready" in worker.log().splitlines(), "PHP to be ready")
-                    except (RuntimeError, TimeoutError) as fault:
-                        raise WrongAnswer(f"{self.name}: {fault}") from None
+                    except (RuntimeError, TimeoutError) as error:
+                        raise WrongAnswer(f"{self.name}: {error}") from None
                 before = cpu_seconds(*self.servers)
             counts = [self.counts(worker, seconds) for worker in workers]
         spent = cpu_seconds(*self.servers) - before
         decisions = sum(own["decisions"] for own in counts)
         self.decisions += decisions + sum(own["warm_up"] for own in counts)
-        require_keys([self.redis], self.decisions, SUBJECTS, self.keys_a_subject)
+        require_keys([self.redis], self.decisions, SUBJECTS, self.keys_per_subject)
         elapsed = max(own["end"] for own in counts) - min(own["start"] for own in counts)
         return Sample(decisions / elapsed, sum(own["cpu"] for own in counts) * 1e6 / decisions, spent * 1e6 / decisions)
 
@@ -85,7 +85,7 @@ def compare(plan: Plan, stack: ExitStack) -> None:
     def through_penstock(name: str, socket: Path | None) -> Contender:
         redis = own_redis()
         limits = {"hour": {"rate": f"{PER_HOUR}/hour", "burst": LIMIT}}
-        policy = {"store": patient_store(redis.url), "policies": {"api": {"per": "tenant", "limits": limits}}}
+        policy = {"store": long_timeout_store(redis.url), "policies": {"api": {"per": "tenant", "limits": limits}}}
         # On Redis's core, so that it has no core that the rivals lack.
         with pinned(SERVER_CORE):
             penstock = stack.enter_context(
@@ -98,7 +98,7 @@ def compare(plan: Plan, stack: ExitStack) -> None:
     # Each with the ratio that Penstock must reach, if any.
     rivals = {
         Contender("Symfony's limiter, with its lock", "symfony", own_redis()): 3,
-        Contender("Laravel's `ThrottleRequests`", "laravel", own_redis(), keys_a_subject=2, scripted=False): 2,
+        Contender("Laravel's `ThrottleRequests`", "laravel", own_redis(), keys_per_subject=2, scripted=False): 2,
         Contender("Laravel's `ThrottleRequestsWithRedis`", "laravel", own_redis(), scripted=True): None,
         Contender("The usual recipe, a bare `EVALSHA`", "recipe", own_redis()): None,
     }
@@ -107,15 +107,15 @@ def compare(plan: Plan, stack: ExitStack) -> None:
     speeds = {contender: [sample.per_second for sample in own] for contender, own in samples.items()}
 
     def row(contender: Contender) -> list[str]:
-        cells = [contender.name, spread(speeds[contender]),
-                 spread([sample.php_cpu for sample in samples[contender]], 1),
-                 spread([sample.server_cpu for sample in samples[contender]], 1)]
+        cells = [contender.name, median_range(speeds[contender]),
+                 median_range([sample.php_cpu for sample in samples[contender]], 1),
+                 median_range([sample.server_cpu for sample in samples[contender]], 1)]
         if contender in rivals:
             leads = [ratios(speeds[own], speeds[contender]) for own in ours]
-            cells += [spread(lead, 2) for lead in leads]
+            cells += [median_range(lead, 2) for lead in leads]
             if least := rivals[contender]:
                 label = f"PHP speed / {contender.name.replace('`', '')}"
-                cells.append(judge(label, min(leads, key=median), least)[1])
+                cells.append(evaluate(label, min(leads, key=median), least)[1])
         return cells
 
     table(f"PHP {version(program('php'), '-v')} on Redis: {SUBJECTS:,} subjects, {PROCESSES} processes",

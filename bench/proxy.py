@@ -11,11 +11,11 @@ from io import BufferedIOBase
 
 from parts.penstock import Penstock
 
-from .duel import CONNECTIONS, LIMITS, NGINX_LIMIT, NGINX_ZONE, Contender, row, show, speed_ratios
+from .http_comparison import CONNECTIONS, LIMITS, NGINX_LIMIT, NGINX_ZONE, Contender, row, show, speed_ratios
 from .machine import SERVER_CORE, SPARE_CORE, megabytes
 from .method import Plan, alternate, require
 from .nginx import Nginx
-from .report import judge, table, target
+from .report import evaluate, table, target
 from .servers import start_penstock
 
 BLOCK, BODY = 10**6, 10**9
@@ -102,7 +102,7 @@ def run(plan: Plan) -> None:
         own = Contender("Penstock `--proxy`, one thread", penstock, penstock.port("proxy"), "/v1/items")
         rival = Contender("nginx `proxy_pass` and `limit_req`, one worker", nginx, nginx.port, "/v1/items")
         ours, theirs = alternate(plan, own.measure, rival.measure)
-    show("Reverse proxy", [*row(own, ours), *judge("Proxy speed / nginx", speed_ratios(ours, theirs), 1.1)],
+    show("Reverse proxy", [*row(own, ours), *evaluate("Proxy speed / nginx", speed_ratios(ours, theirs), 1.1)],
          row(rival, theirs))
 
     rows = []

@@ -36,7 +36,7 @@ def require_keys(nodes: Sequence[RedisServer], decisions: int, subjects: int, li
     require(abs(held - expected) <= 0.05 * expected, f"Redis holds {held} keys, not about {expected:.0f}")
 
 
-def bytes_a_key(redis: RedisServer) -> float:
+def bytes_per_key(redis: RedisServer) -> float:
     """Empties Redis, to see what its keys took: names, expiry and tables included."""
     client = redis.client()
     keys, full = client.dbsize(), client.info("memory")

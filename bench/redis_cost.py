@@ -5,9 +5,9 @@ from typing import Any
 
 from .machine import SERVER_CORE, SPARE_CORE
 from .method import SUBJECTS, Plan, alternate
-from .redis_contenders import BUCKET, BURST, CONNECTIONS, Recipe, Sample, ThroughPenstock, bytes_a_key
-from .report import judge, ratios, spread, table
-from .servers import day_window, patient_store, redis_cluster, start_penstock, start_redis
+from .redis_contenders import BUCKET, BURST, CONNECTIONS, Recipe, Sample, ThroughPenstock, bytes_per_key
+from .report import evaluate, median_range, ratios, table
+from .servers import day_window, long_timeout_store, redis_cluster, start_penstock, start_redis
 
 HOT_BURST = 10**9
 HOT_BUCKET = {"second": {"rate": "100/s", "burst": HOT_BURST}}
@@ -21,7 +21,7 @@ def compare(plan: Plan, stack: ExitStack) -> None:
         else:
             nodes = [stack.enter_context(start_redis(plan.folder, SERVER_CORE))]
             url = nodes[0].url
-        penstock = stack.enter_context(start_penstock(plan.folder, SPARE_CORE, limits, store=patient_store(url)))
+        penstock = stack.enter_context(start_penstock(plan.folder, SPARE_CORE, limits, store=long_timeout_store(url)))
         return ThroughPenstock(penstock, nodes, subjects, len(limits))
 
     recipe = Recipe(stack.enter_context(start_redis(plan.folder, SERVER_CORE)))
@@ -33,14 +33,14 @@ def compare(plan: Plan, stack: ExitStack) -> None:
         through_penstock(HOT_BUCKET, 1).measure)
 
     def row(name: str, samples: list[Sample]) -> list[str]:
-        return [name, spread([sample.per_second for sample in samples]),
-                spread([sample.redis_cpu for sample in samples], 1)]
+        return [name, median_range([sample.per_second for sample in samples]),
+                median_range([sample.redis_cpu for sample in samples], 1)]
 
     def own_row(shape: str, samples: list[Sample], rival: list[Sample], least: float | None,
                 calls: int = 1) -> list[str]:
         saving = ratios([calls * sample.redis_cpu for sample in rival], [sample.redis_cpu for sample in samples])
-        return [*row(f"Penstock, {shape}", samples), spread([sample.penstock_cpu for sample in samples], 1),
-                *(judge(f"Redis CPU saved, {shape}", saving, least) if least else [spread(saving, 2)])]
+        return [*row(f"Penstock, {shape}", samples), median_range([sample.penstock_cpu for sample in samples], 1),
+                *(evaluate(f"Redis CPU saved, {shape}", saving, least) if least else [median_range(saving, 2)])]
 
     table(f"CPU a decision with Redis: {SUBJECTS:,} subjects, {CONNECTIONS} connections",
           ["Load", "Decisions a second", "Redis, µs", "Penstock, µs", "Times less Redis CPU", "Target"],
@@ -51,7 +51,8 @@ def compare(plan: Plan, stack: ExitStack) -> None:
           row("The usual recipe, one hot key", theirs_hot),
           own_row("one hot key", hot, theirs_hot, 12))
     table("Redis memory for a bucket", ["Written by", "Bytes a key"],
-          ["The usual recipe", f"{bytes_a_key(recipe.redis):.0f}"], ["Penstock", f"{bytes_a_key(bucket.nodes[0]):.0f}"])
+          ["The usual recipe", f"{bytes_per_key(recipe.redis):.0f}"],
+          ["Penstock", f"{bytes_per_key(bucket.nodes[0]):.0f}"])
 
 
 def run(plan: Plan) -> None:

@@ -3,8 +3,8 @@ from statistics import median
 
 from .machine import SERVER_CORE, SPARE_CORE
 from .method import Plan, alternate, require
-from .report import spread, table, target
-from .servers import patient_store, start_penstock, start_redis
+from .report import median_range, table, target
+from .servers import long_timeout_store, start_penstock, start_redis
 from .wrk import Load
 
 SUBJECTS, CONNECTIONS, ALLOWANCE = 100, 64, 5
@@ -13,7 +13,7 @@ SUBJECTS, CONNECTIONS, ALLOWANCE = 100, 64, 5
 def run(plan: Plan) -> None:
     with (start_redis(plan.folder, SPARE_CORE) as redis,
           start_penstock(plan.folder, SERVER_CORE, {"day": f"{ALLOWANCE}/day"},
-                         store=patient_store(redis.url)) as penstock):
+                         store=long_timeout_store(redis.url)) as penstock):
         client, load = redis.client(), Load(penstock.port(), SUBJECTS, CONNECTIONS)
 
         def lookups() -> int:
@@ -34,4 +34,5 @@ def run(plan: Plan) -> None:
         requests, reached, spared = zip(*alternate(plan, measure)[0])
     table(f"A flood from {SUBJECTS} refused subjects: {CONNECTIONS} connections",
           ["Refusals a second", "Keys that Redis looks up a second", "Never reach Redis, %", "Target"],
-          [spread(requests), spread(reached), spread(spared, 2), target("at least 99%", median(spared) >= 99)])
+          [median_range(requests), median_range(reached), median_range(spared, 2),
+           target("at least 99%", median(spared) >= 99)])

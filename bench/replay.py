@@ -11,11 +11,11 @@ from parts.penstock import PROGRAM
 from parts.process import program
 
 from .method import SUBJECTS, Plan, alternate, require
-from .report import judge, ratios, spread, table
+from .report import evaluate, median_range, ratios, table
 
-LINES_A_PLAN_SECOND = 5_000_000
-MOST_LINES, MOST_RUNS = 10_000_000, 5
-LINES_A_LOG_SECOND = 1000
+LINES_PER_PLAN_SECOND = 5_000_000
+MAX_LINES, MAX_RUNS = 10_000_000, 5
+LINES_PER_LOG_SECOND = 1000
 GREEDY_LINES = 20  # Of each second, from one address. No other reaches the limit.
 COUNT = 120  # A minute, so the bucket refills by a whole number each second.
 
@@ -23,10 +23,10 @@ COUNT = 120  # A minute, so the bucket refills by a whole number each second.
 def write_log(path: Path, lines: int, subjects: int) -> None:
     addresses = [f"10.{n >> 16}.{n >> 8 & 255}.{n & 255}" for n in (n * 7919 % subjects for n in range(subjects))]
     with path.open("w") as log:
-        for second in range(lines // LINES_A_LOG_SECOND):
+        for second in range(lines // LINES_PER_LOG_SECOND):
             stamp = time.strftime("%d/%b/%Y:%H:%M:%S +0000", time.gmtime(1_772_323_200 + second))
-            first = second * LINES_A_LOG_SECOND % subjects
-            senders = ["192.0.2.1"] * GREEDY_LINES + addresses[first + GREEDY_LINES:first + LINES_A_LOG_SECOND]
+            first = second * LINES_PER_LOG_SECOND % subjects
+            senders = ["192.0.2.1"] * GREEDY_LINES + addresses[first + GREEDY_LINES:first + LINES_PER_LOG_SECOND]
             log.writelines(f'{sender} - - [{stamp}] "GET /api/items/{n} HTTP/1.1" 200 512 "-" '
                            '"Mozilla/5.0 (X11; Linux x86_64) Firefox/128.0"\n' for n, sender in enumerate(senders))
 
@@ -43,7 +43,7 @@ def measure(command: Sequence[str | Path]) -> tuple[float, bytes]:
 
 def replay(log: Path, lines: int, _seconds: int) -> float:
     spent, output = measure([PROGRAM, "replay", "--limit", f"{COUNT}/min", "--json", log])
-    report, seconds = json.loads(output), lines // LINES_A_LOG_SECOND
+    report, seconds = json.loads(output), lines // LINES_PER_LOG_SECOND
     refused = GREEDY_LINES * seconds - COUNT - (seconds - 1) * COUNT // 60
     require((report["allowed"], report["refused"]) == (lines - refused, refused),
             f"replay allowed {report['allowed']} and refused {report['refused']}, where {refused} should be refused")
@@ -63,14 +63,14 @@ def compare(plan: Plan, subjects: int, lines: int) -> None:
     speed, growth = ratios(mawk, ours), ratios(ours, tenth)
     table(f"Replay of a combined log: {lines:,} lines, about {subjects:,} addresses, runs: {plan.runs}",
           ["Work", "CPU seconds", "Ratio", "Target"],
-          ["`mawk '{n[$1]++}'`", spread(mawk, 2)],
-          ["`replay`", spread(ours, 2), *judge(f"Replay speed / mawk, {subjects:,} addresses", speed, 0.5)],
-          ["`replay`, a tenth of the lines", spread(tenth, 2),
-           *judge(f"Replay time, 10× the lines, {subjects:,} addresses", growth, 11, at_most=True)])
+          ["`mawk '{n[$1]++}'`", median_range(mawk, 2)],
+          ["`replay`", median_range(ours, 2), *evaluate(f"Replay speed / mawk, {subjects:,} addresses", speed, 0.5)],
+          ["`replay`, a tenth of the lines", median_range(tenth, 2),
+           *evaluate(f"Replay time, 10× the lines, {subjects:,} addresses", growth, 11, at_most=True)])
 
 
 def run(plan: Plan) -> None:
     # mawk slows down greatly as its keys grow in number, so many addresses alone would flatter the replay.
-    lines = min(plan.seconds * LINES_A_PLAN_SECOND, MOST_LINES)
-    compare(plan.capped(MOST_RUNS), 5000, lines)
-    compare(plan.capped(MOST_RUNS), SUBJECTS, lines // 5)
+    lines = min(plan.seconds * LINES_PER_PLAN_SECOND, MAX_LINES)
+    compare(plan.capped(MAX_RUNS), 5000, lines)
+    compare(plan.capped(MAX_RUNS), SUBJECTS, lines // 5)

@@ -1,4 +1,4 @@
-"""Markdown tables of medians, and the ratios that they judged."""
+"""Markdown tables of medians, and the ratios that they compare with targets."""
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
@@ -25,10 +25,10 @@ class Goal:
         return f"at {'most' if self.at_most else 'least'} {self.bound:g}×"
 
 
-JUDGED: list[Goal] = []
+GOALS: list[Goal] = []
 
 
-def spread(values: Sequence[float], decimals: int = 0) -> str:
+def median_range(values: Sequence[float], decimals: int = 0) -> str:
     middle, least, most = (f"{value:,.{decimals}f}" for value in (median(values), min(values), max(values)))
     return middle if len(values) == 1 else f"{middle} ({least} to {most})"
 
@@ -42,11 +42,11 @@ def target(words: str, met: bool) -> str:
     return f"{words}: {'met' if met else '**missed**'}"
 
 
-def judge(label: str, values: Sequence[float], bound: float, at_most: bool = False) -> list[str]:
+def evaluate(label: str, values: Sequence[float], bound: float, at_most: bool = False) -> list[str]:
     """The cells for a ratio and its target. The chart shows it under `label`."""
     goal = Goal(label, values, bound, at_most)
-    JUDGED.append(goal)
-    return [spread(values, 2), target(goal.words, goal.met)]
+    GOALS.append(goal)
+    return [median_range(values, 2), target(goal.words, goal.met)]
 
 
 def table(title: str, head: Sequence[str], *rows: Sequence[str]) -> None:

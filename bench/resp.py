@@ -4,7 +4,7 @@ from typing import Any
 
 from redis import Redis
 
-from .counted_duel import Contender, compare, generate
+from .counted_comparison import Contender, compare, generate
 from .machine import SERVER_CORE
 from .method import SUBJECTS, Plan, require
 from .servers import start_bare_penstock, start_redis
@@ -46,9 +46,9 @@ def run(plan: Plan) -> None:
 
         def verify() -> None:
             # A refusal takes nothing, and neither does a quantity of 0.
-            taken = [LIMIT - remaining for _, _, remaining, _, _ in read_back(port, "CL.THROTTLE", *NUMBERS, "0")]
+            charged = [LIMIT - remaining for _, _, remaining, _, _ in read_back(port, "CL.THROTTLE", *NUMBERS, "0")]
             values = [int(value or 0) for value in read_back(redis.port, "GET")]
-            for contender, counts in ((ours, taken), (theirs, values)):
+            for contender, counts in ((ours, charged), (theirs, values)):
                 contender.require_counted(sum(counts))
                 require(counts.count(0) < SUBJECTS / 100, f"{contender.name} lacks {counts.count(0)} of the keys")
 

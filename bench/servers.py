@@ -41,7 +41,7 @@ def day_window(limit: int) -> dict[str, Any]:
     return {"day": {"rate": f"{limit}/day", "algorithm": "fixed_window", "timezone": zone}}
 
 
-def patient_store(url: str) -> dict[str, str]:
+def long_timeout_store(url: str) -> dict[str, str]:
     """For a load that saturates the cores, where waiting for one would pass the default timeout."""
     return {"url": url, "timeout": "5s"}
 

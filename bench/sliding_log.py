@@ -14,23 +14,23 @@ from parts.redis_server import RedisServer
 from .machine import SERVER_CORE, SPARE_CORE
 from .method import Plan, alternate, require
 from .redis_contenders import ThroughPenstock
-from .report import judge, ratios, spread, table
-from .servers import patient_store, start_penstock, start_redis
+from .report import evaluate, median_range, ratios, table
+from .servers import long_timeout_store, start_penstock, start_redis
 
 SHORT, LONG = 100, 12_000
 ENTRIES = 10_000
 
 
-class HeldLog:
+class SteadyLog:
     def __init__(self, plan: Plan, stack: ExitStack, window: float) -> None:
         self.window = window
         self.redis = stack.enter_context(start_redis(plan.folder, SERVER_CORE))
         limits = {"log": {"rate": f"1000000/{math.ceil(window * 1000)}ms", "algorithm": "sliding_log"}}
         penstock = stack.enter_context(
-            start_penstock(plan.folder, SPARE_CORE, limits, store=patient_store(self.redis.url)))
+            start_penstock(plan.folder, SPARE_CORE, limits, store=long_timeout_store(self.redis.url)))
         self.through = ThroughPenstock(penstock, [self.redis], subjects=1, connections=1)
         self.entries: list[int] = []
-        self.bytes_an_entry: list[float] = []
+        self.bytes_per_entry: list[float] = []
 
     def measure(self, seconds: int) -> float:
         """Redis's CPU a decision, once the log has filled again after the other's turn."""
@@ -40,11 +40,11 @@ class HeldLog:
         key = client.keys()[0]
         entries, size = client.pipeline().llen(key).memory_usage(key, samples=0).execute()
         self.entries.append(entries)
-        self.bytes_an_entry.append(size / entries)
+        self.bytes_per_entry.append(size / entries)
         return sample.redis_cpu
 
     def row(self, cpu: list[float]) -> list[str]:
-        return [spread(self.entries), spread(self.bytes_an_entry, 1), spread(cpu, 1)]
+        return [median_range(self.entries), median_range(self.bytes_per_entry, 1), median_range(cpu, 1)]
 
 
 def full_log_bytes(name: str, redis: RedisServer, admitted: list[bool]) -> int:
@@ -60,7 +60,7 @@ def full_log_bytes(name: str, redis: RedisServer, admitted: list[bool]) -> int:
 def compare_bytes(plan: Plan) -> None:
     limits = {"log": {"rate": f"{ENTRIES}/hour", "algorithm": "sliding_log"}}
     with (start_redis(plan.folder, SERVER_CORE) as redis,
-          start_penstock(plan.folder, SPARE_CORE, limits, store=patient_store(redis.url)) as penstock,
+          start_penstock(plan.folder, SPARE_CORE, limits, store=long_timeout_store(redis.url)) as penstock,
           closing(penstock.client()) as client):
         ours = full_log_bytes("Penstock", redis,
                               [client.check("api", tenant="acme")["allowed"] for _ in range(ENTRIES + 1)])
@@ -72,19 +72,19 @@ def compare_bytes(plan: Plan) -> None:
           ["Written by", "Bytes", "Bytes an entry", "Times fewer", "Target"],
           ["The usual sorted set", f"{theirs:,}", f"{theirs / ENTRIES:.1f}"],
           ["Penstock", f"{ours:,}", f"{ours / ENTRIES:.1f}",
-           *judge("Sliding log bytes saved / a sorted set", [theirs / ours], 6)])
+           *evaluate("Sliding log bytes saved / a sorted set", [theirs / ours], 6)])
 
 
 def run(plan: Plan) -> None:
     compare_bytes(plan)
     with ExitStack() as stack:
-        pace = HeldLog(plan, stack, window=0.1).through.measure(1).per_second
+        pace = SteadyLog(plan, stack, window=0.1).through.measure(1).per_second
     with ExitStack() as stack:
-        short, long = HeldLog(plan, stack, SHORT / pace), HeldLog(plan, stack, LONG / pace)
+        short, long = SteadyLog(plan, stack, SHORT / pace), SteadyLog(plan, stack, LONG / pace)
         short_cpu, long_cpu = alternate(plan, short.measure, long.measure)
     require(median(long.entries) > 10 * median(short.entries),
             f"the logs held {short.entries} and {long.entries} entries, not about {SHORT} and {LONG}")
     table("A sliding log in Redis: one subject, one connection, so a script call a decision",
           ["Entries held", "Bytes an entry", "Redis CPU a decision, µs", "Ratio", "Target"],
           short.row(short_cpu),
-          [*long.row(long_cpu), *judge("Sliding log time, long / short", ratios(long_cpu, short_cpu), 1.5, True)])
+          [*long.row(long_cpu), *evaluate("Sliding log time, long / short", ratios(long_cpu, short_cpu), 1.5, True)])

@@ -1,5 +1,5 @@
 # Writes OUTPUT, a C++ file that holds each page, script and style in FOLDER, and the file CHART.
-set(text "#include \"web/assets.hpp\"\n\nstd::string_view penstock::web::asset(std::string_view name) {\n")
+set(text "#include \"frontends/web_assets.hpp\"\n\nstd::string_view penstock::web::asset(std::string_view name) {\n")
 string(APPEND text "using namespace std::string_view_literals;\n")
 
 function(embed name path)

@@ -1,16 +1,17 @@
 # The library: all that penstock::Limiter needs.
 include(cmake/dependencies.cmake)
 
-file(GLOB lua_scripts CONFIGURE_DEPENDS src/store/redis/*.lua)
+file(GLOB_RECURSE lua_scripts CONFIGURE_DEPENDS src/*.lua)
 add_custom_command(
   OUTPUT scripts.cpp
-  COMMAND "${CMAKE_COMMAND}" "-DFOLDER=${PROJECT_SOURCE_DIR}/src/store/redis" -DOUTPUT=scripts.cpp
+  COMMAND "${CMAKE_COMMAND}" "-DSOURCE=${PROJECT_SOURCE_DIR}/src" -DOUTPUT=scripts.cpp
           -P "${PROJECT_SOURCE_DIR}/cmake/embed_scripts.cmake"
   DEPENDS ${lua_scripts} cmake/embed_scripts.cmake)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
      src/algorithms/*.cpp src/base/*.cpp src/config/*.cpp src/engine/*.cpp src/net/*.cpp src/policy/*.cpp
-     src/store/*.cpp)
+     src/store/*.cpp src/frontends/library/*.cpp)
+list(FILTER library_sources EXCLUDE REGEX "/src/net/http/")
 add_library(penstock STATIC ${library_sources} scripts.cpp)
 add_library(penstock::penstock ALIAS penstock)
 # For plugins and other shared objects.

@@ -15,7 +15,7 @@ endif()
 
 set(generated "${PROJECT_BINARY_DIR}/generated")
 file(MAKE_DIRECTORY "${generated}")
-foreach(name server/envoy/rate_limit server/grpc/health)
+foreach(name frontends/envoy/rate_limit frontends/envoy/grpc/health)
   add_custom_command(
     OUTPUT "${generated}/${name}.pb.cc" "${generated}/${name}.pb.h"
     COMMAND protobuf::protoc "-I${PROJECT_SOURCE_DIR}/src" "-I${Protobuf_INCLUDE_DIR}" "--cpp_out=${generated}"
@@ -38,7 +38,9 @@ add_custom_command(
   DEPENDS ${web_files} "${CHART_JS}" cmake/embed_assets.cmake)
 set_source_files_properties(assets.cpp PROPERTIES COMPILE_OPTIONS -w)
 
-file(GLOB_RECURSE server_sources CONFIGURE_DEPENDS src/json/*.cpp src/replay/*.cpp src/server/*.cpp)
+file(GLOB_RECURSE server_sources CONFIGURE_DEPENDS
+     src/frontends/*.cpp src/identity/*.cpp src/net/http/*.cpp src/replay/*.cpp src/server/*.cpp)
+list(FILTER server_sources EXCLUDE REGEX "/src/frontends/library/")
 add_library(penstock_server STATIC ${server_sources} assets.cpp)
 target_include_directories(penstock_server PUBLIC src)
 target_link_libraries(penstock_server PUBLIC penstock fmt::fmt

@@ -2,9 +2,8 @@
 //
 //   library_load calls map|admit|check THREADS SECONDS   calls a second, over a million subjects
 //   library_load memory SUBJECTS FOLDER                  bytes a subject; the longest call in microseconds
-//   while
-//                                                        the store grows, is saved and expires; and the
-//                                                        longest pause of a loop that does nothing
+//                                                        while the store grows, is saved and expires; and
+//                                                        the longest pause of a loop that does nothing
 
 #include <unistd.h>
 

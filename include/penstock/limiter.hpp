@@ -60,13 +60,13 @@ class Limiter {
 
   Limiter(Limiter&& other) noexcept;
   Limiter& operator=(Limiter&& other) noexcept;
-  ~Limiter();  // Waits for the callbacks that are owed, so none of them may destroy it.
+  ~Limiter();  // Waits for pending callbacks, so a callback must not destroy the limiter.
 
   // Blocks for about `store.timeout` at most. A refusal and a store failure are both decisions; an
   // error means that the check was malformed, and that nothing was charged.
   [[nodiscard]] Result<Decision> check(const Check& check) const;
 
-  // The same into a decision that is used again, which on the memory store allocates nothing.
+  // Like check(), but reuses `decision`, so that on the memory store it allocates nothing.
   [[nodiscard]] std::optional<Error> check(const Check& check, Decision& decision) const;
 
   // The quickest check: one policy, and no text in the answer.
@@ -77,15 +77,17 @@ class Limiter {
     return admit(policy, std::span(attributes.begin(), attributes.size()), cost);
   }
 
-  // Never blocks, and calls back once: on Redis from the I/O thread, and otherwise, as for an error, before
-  // it returns. The callback must be brief and not throw. On that thread, calls that block give an error.
+  // Never blocks, and calls back once. On Redis the callback runs on the I/O thread, where blocking calls
+  // give an error. On the memory store, or for an error, it runs before this returns. It must be brief and
+  // not throw.
   void check_async(const Check& check, std::function<void(Result<Decision>)> on_decided) const;
 
   // A check whose cost can be settled for `length`.
   [[nodiscard]] Result<Hold> hold(Check check, std::chrono::microseconds length) const;
 
-  // Replaces a hold's cost with the true one, and frees its slots. 0 cancels, and no cost keeps the one
-  // that was charged. False if it was settled before, or ran out. After an error it may be tried again.
+  // Replaces a hold's cost with the true one, and frees its permits. A cost of 0 cancels, and no cost keeps
+  // the charge. Returns false if the hold was already settled or has expired. It is safe to retry after an
+  // error.
   [[nodiscard]] Result<bool> settle(const std::string& ticket, std::optional<std::int64_t> cost = {}) const;
 
  private:
@@ -96,8 +98,8 @@ class Limiter {
   std::shared_ptr<Impl> impl_;
 };
 
-// A decision with its open hold. Unless it has been settled, its end keeps the held cost and frees its
-// slots, without waiting. After its limiter has gone it does nothing. Not thread-safe.
+// A decision with its open hold. Destroying an unsettled Hold keeps the held cost and frees its permits,
+// without waiting. It does nothing once its limiter has gone. Not thread-safe.
 class Hold {
  public:
   Hold(Hold&& other) noexcept = default;

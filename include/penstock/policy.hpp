@@ -7,17 +7,10 @@
 #include <utility>
 #include <vector>
 
+#include "penstock/algorithm.hpp"
+
 // Policies written in code. Each field is the policy file's key of the same name, with its default.
 namespace penstock {
-
-enum class Algorithm : std::uint8_t {
-  token_bucket,
-  fixed_window,
-  sliding_log,
-  sliding_counter,
-  leaky_bucket,
-  concurrency
-};
 
 enum class OnStoreError : std::uint8_t { allow, deny, local };
 

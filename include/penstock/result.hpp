@@ -12,8 +12,7 @@ struct Error {
   std::string message;
 };
 
-// A value, or the error that stood in its way. Reading the one that is absent throws
-// std::bad_variant_access.
+// A value or an error. Reading the absent one throws std::bad_variant_access.
 template <typename T>
 class [[nodiscard]] Result {
  public:

@@ -2,24 +2,26 @@
 
 namespace penstock::algorithms {
 
-LogState HoldSet::read(const Rule& rule, Instant now) const {
-  LogState state{.at = now};
-  auto live = costs_.upper_bound({now, UINT64_MAX});
-  if (rule.algorithm == Algorithm::held) {
-    for (std::size_t summed = 1; live != costs_.end(); ++live, ++summed) {
-      state.used += live->second;
-      if (summed == max_summed_holds || state.used >= max_debt) {
-        return {.at = now, .used = max_debt};
-      }
+LogSummary HoldSet::count(std::int64_t capacity, Instant now) const {
+  const auto open = costs_.upper_bound({now, UINT64_MAX});
+  LogSummary summary{.at = now, .used = std::ssize(costs_) - std::distance(costs_.begin(), open)};
+  if (summary.used > 0 && capacity > 0) {
+    summary.rises_at = std::next(open, std::max<std::int64_t>(summary.used - capacity, 0))->first.first;
+    summary.fits_at = summary.rises_at;
+  }
+  return summary;
+}
+
+std::int64_t HoldSet::total_cost(Instant now) const {
+  std::int64_t total = 0;
+  std::size_t summed = 0;
+  for (auto open = costs_.upper_bound({now, UINT64_MAX}); open != costs_.end(); ++open) {
+    total += open->second;
+    if (++summed == max_summed_holds || total >= max_debt) {
+      return max_debt;
     }
-    return state;
   }
-  state.used = std::ssize(costs_) - std::distance(costs_.begin(), live);
-  if (state.used > 0 && rule.capacity > 0) {
-    state.rises_at = state.fits_at =
-        std::next(live, std::max<std::int64_t>(state.used - rule.capacity, 0))->first.first;
-  }
-  return state;
+  return total;
 }
 
 void HoldSet::open(const Key& key, std::int64_t cost, Instant now) {

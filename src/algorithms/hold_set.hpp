@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "algorithms/sliding_log.hpp"
+#include "algorithms/log_entries.hpp"
 
 namespace penstock::algorithms {
 
@@ -14,8 +14,11 @@ class HoldSet {
  public:
   using Key = std::pair<Instant, std::uint64_t>;  // When it runs out, and which it is.
 
-  // For a concurrency limit, how many are open; for `held`, what they cost.
-  [[nodiscard]] LogState read(const Rule& rule, Instant now) const;
+  // How many holds are open, and when a concurrency limit of this capacity next has room.
+  [[nodiscard]] LogSummary count(std::int64_t capacity, Instant now) const;
+
+  // What the open holds have cost.
+  [[nodiscard]] std::int64_t total_cost(Instant now) const;
 
   // Also drops those that have run out.
   void open(const Key& key, std::int64_t cost, Instant now);

@@ -1,76 +1,68 @@
 #pragma once
 
-#include <span>
-#include <vector>
+#include "algorithms/defaults.hpp"
+#include "algorithms/log_entries.hpp"
 
-#include "algorithms/rule.hpp"
-
-// Every admitted charge, each counting for exactly one window. See state.hpp for the verbs.
 namespace penstock::algorithms {
 
-// Bounds the entries of one log, never its count. A charge to a full log joins the newest entry and
-// renews its time, so that entry counts for longer and the limit still holds.
-inline constexpr std::size_t default_max_log_entries = 1'000'000;
+// Every admitted charge counts for exactly one window. A store keeps the charges, as in log_entries.hpp, and
+// these functions work on its summary of them.
+struct SlidingLog : Defaults<SlidingLog> {
+  static constexpr Description description{.id = Algorithm::sliding_log,
+                                           .name = "sliding_log",
+                                           .key_code = "sl",
+                                           .value_letter = 'l',
+                                           .storage = Storage::log};
 
-// All that one decision needs of a log, however long the log is.
-struct LogState {
-  Instant at{};
-  std::int64_t used = 0;
-  Instant rises_at{};  // When `remaining` next rises. Set if used > 0.
-  Instant fits_at{};   // When the cost that was asked about fits. Set if it can, but does not yet.
-};
+  using State = LogSummary;
 
-// A summary cannot see entries leave, so this is right only before `rises_at`.
-constexpr LogState advance(const Rule& /*rule*/, LogState state, Instant now) {
-  state.at = std::max(state.at, now);
-  return state;
-}
-
-constexpr std::int64_t load(const Rule& /*rule*/, const LogState& state) { return state.used; }
-
-constexpr LogState add(const Rule& rule, LogState state, std::int64_t cost) {
-  if (state.used == 0 || state.at + rule.window < state.rises_at) {
-    state.rises_at = state.at + rule.window;
+  // A summary cannot see entries leave, so the result is right only before `rises_at`.
+  static State advance(const Rule& /*rule*/, State state, Instant now) {
+    state.at = std::max(state.at, now);
+    return state;
   }
-  state.used += cost;
-  return state;
-}
 
-// The entries themselves. Reading takes a search that starts at the oldest, so its cost follows the
-// entries that have left, not those that are held.
-class SlidingLog {
- public:
-  struct Entry {
-    Instant at;
-    std::uint64_t total;  // Of all costs up to and including this entry's. Wraps.
-  };
+  static std::int64_t load(const Rule& /*rule*/, const State& state) { return state.used; }
 
-  explicit SlidingLog(Micros window) : window_(window) {}
+  static State add(const Rule& rule, State state, std::int64_t cost) {
+    if (state.used == 0 || state.at + rule.window < state.rises_at) {
+      state.rises_at = state.at + rule.window;
+    }
+    state.used += cost;
+    return state;
+  }
 
-  [[nodiscard]] LogState read(std::int64_t capacity, Instant now, std::int64_t cost) const;
-  [[nodiscard]] std::int64_t used_at(Instant now) const;
+  // A summary knows this wait only for the cost that the store was asked about.
+  static Micros wait_until(const Rule& /*rule*/, const State& state, std::int64_t target) {
+    return state.used <= target ? Micros::zero() : std::max(state.fits_at - state.at, Micros::zero());
+  }
 
-  // Requires that `at` is not before the newest entry.
-  void append(Instant at, std::int64_t cost, std::size_t max_entries);
+  static Remaining remaining(const Rule& rule, const State& state) {
+    const std::int64_t used = std::min(state.used, rule.capacity);
+    return {.count = rule.capacity - used,
+            .reset_after = used == 0 ? Micros::zero() : std::max(state.rises_at - state.at, Micros::zero())};
+  }
 
-  // Lowers the first entry that is not older than `charged_at`, unless that time has left the window.
-  void give_back(Instant charged_at, std::int64_t amount, Instant now);
+  static Instant expiry(const Rule& rule, const State& state) { return state.at + rule.window; }
 
-  // Takes `amount` off the newest entries, as far as they still count.
-  void credit(std::int64_t amount, Instant now);
+  // A store gives a charge back to the entries themselves.
+  static State give_back(const Rule& /*rule*/, State state, std::int64_t /*amount*/, Instant /*charged_at*/) {
+    return state;
+  }
 
-  [[nodiscard]] Micros window() const { return window_; }
+  static std::int64_t peak_per_window(const Rule& rule) { return rule.count; }
 
-  // Oldest first. The first is not a charge: it carries the total from before the others.
-  [[nodiscard]] std::span<const Entry> entries() const { return std::span(entries_).subspan(base_); }
+  // A summary is never stored. Redis's script sends it in this form.
+  static void encode(std::string& out, const State& state) {
+    append_instant(out, state.at);
+    append_big_endian(out, state.used, 7);
+    append_instant(out, state.rises_at);
+    append_instant(out, state.fits_at);
+  }
 
- private:
-  // The index of the newest entry that no longer counts.
-  [[nodiscard]] std::size_t base_at(Instant now) const;
-
-  Micros window_;
-  std::vector<Entry> entries_{Entry{}};
-  std::size_t base_ = 0;
+  static std::optional<State> decode(ByteReader& bytes) {
+    return State{bytes.instant(), bytes.big_endian(7), bytes.instant(), bytes.instant()};
+  }
 };
 
 }  // namespace penstock::algorithms

@@ -7,7 +7,7 @@
 
 namespace penstock {
 
-// Written by one thread, and read by any. So it needs no locked instruction.
+// One thread writes and any may read, so no locked instruction is needed.
 class Counter {
  public:
   void add(std::int64_t amount = 1) { value_.store(get() + amount, std::memory_order_relaxed); }
@@ -17,7 +17,7 @@ class Counter {
   std::atomic<std::int64_t> value_ = 0;
 };
 
-// Counts values by the first of `bounds` that they do not pass. Likewise for one writer.
+// Counts each value under the first bound that it does not exceed. One thread writes.
 template <const auto& bounds>
 struct Histogram {
   void add(std::int64_t value) {

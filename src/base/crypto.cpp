@@ -22,11 +22,9 @@ const unsigned char* bytes_of(std::string_view text) {
 }
 
 void append_hex(std::string& out, std::span<const unsigned char> bytes) {
-  constexpr std::string_view digits = "0123456789abcdef";
-  for (const unsigned char byte : bytes) {
-    out += digits[byte >> 4];
-    out += digits[byte & 15];
-  }
+  const std::size_t start = out.size();
+  out.resize(start + 2 * bytes.size());
+  sodium_bin2hex(&out[start], 2 * bytes.size() + 1, bytes.data(), bytes.size());
 }
 
 }  // namespace

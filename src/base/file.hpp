@@ -14,10 +14,9 @@ struct FileCloser {
 };
 using File = std::unique_ptr<std::FILE, FileCloser>;
 
-// The words for an errno value.
 std::string describe_errno(int code);
 
-// The whole of a file that holds `max_bytes` at most.
+// Reads a whole file of at most `max_bytes`.
 Result<std::string> read_file(const std::string& path, std::size_t max_bytes);
 
 // The paths of the files in a folder and below it, sorted. Names that start with a dot are left out.

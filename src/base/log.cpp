@@ -42,7 +42,7 @@ void write(spdlog::level::level_enum level, std::string_view message, std::initi
 
 }  // namespace
 
-bool Pace::due(Micros interval) {
+bool RateLimit::due(Micros interval) {
   const Deadline now = Monotonic::now();
   Deadline last = last_;
   return last < now - interval && last_.compare_exchange_strong(last, now);

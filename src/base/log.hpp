@@ -8,7 +8,7 @@
 
 #include "base/time.hpp"
 
-// Lines on standard error. Thread-safe. Pass strangers' text through quote() first, or as a field.
+// Logs to standard error. Thread-safe. Pass untrusted text through quote(), or as a field.
 namespace penstock::log {
 
 enum class Format : std::uint8_t { text, json };
@@ -18,8 +18,8 @@ struct Field {
   std::variant<std::string_view, std::int64_t> value;
 };
 
-// Keeps a line that every request could cause to one in each interval.
-class Pace {
+// Limits a repeated log line to one in each interval.
+class RateLimit {
  public:
   bool due(Micros interval);
 

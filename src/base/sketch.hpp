@@ -39,7 +39,7 @@ class Sketch {
 
   std::size_t capacity_;
   KeyedHasher hasher_;
-  // Items past `size_` are kept for their strings' room, so that a flood of new keys allocates nothing.
+  // Items past `size_` keep their string buffers, so that new keys allocate nothing.
   std::vector<std::pair<std::uint64_t, Item>> items_;
   std::size_t size_ = 0;
   boost::unordered_flat_map<std::uint64_t, std::size_t> places_;

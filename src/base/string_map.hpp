@@ -14,7 +14,7 @@ namespace penstock {
 struct StringHash {
   using is_transparent = void;
   std::size_t operator()(std::string_view text) const {
-    // Most names are short, and then a call costs more than the hashing.
+    // For short names, the inlined hash is faster than a call.
     return text.size() <= 8 ? stable_hash(text) : std::hash<std::string_view>{}(text);
   }
 };

@@ -1,6 +1,6 @@
 #include "base/text.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <utf8proc.h>
 
 #include <algorithm>
@@ -50,7 +50,7 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
-// It would steer a terminal, reorder text or end a line.
+// Whether the character could control a terminal, reorder text or end a line.
 bool is_hidden(utf8proc_int32_t character) {
   const utf8proc_category_t category = utf8proc_category(character);
   return category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_CF ||
@@ -99,12 +99,20 @@ std::optional<std::int64_t> parse_digits(std::string_view text) {
 }
 
 std::string with_commas(std::int64_t number) {
-  std::string text = std::to_string(number);
-  for (std::size_t at = text.size(); at > 3 && is_digit(text[at - 4]);) {
-    at -= 3;
-    text.insert(at, 1, ',');
+  const auto bits = static_cast<std::uint64_t>(number);
+  const std::uint64_t magnitude = number < 0 ? 0 - bits : bits;
+  return fmt::format("{}{}", number < 0 ? "-" : "", fmt::group_digits(magnitude));
+}
+
+void append_percent_encoded(std::string& out, std::string_view text, bool (*needs_escape)(char)) {
+  while (!text.empty()) {
+    const auto plain = static_cast<std::size_t>(std::ranges::find_if(text, needs_escape) - text.begin());
+    out += text.substr(0, plain);
+    if (plain < text.size()) {
+      out += fmt::format("%{:02X}", static_cast<unsigned char>(text[plain]));
+    }
+    text.remove_prefix(std::min(plain + 1, text.size()));
   }
-  return text;
 }
 
 void append_percent_decoded(std::string& out, std::string_view text) {
@@ -140,7 +148,7 @@ bool is_utf8(std::string_view text) {
 }
 
 void fold_case(std::string& text) {
-  // Composing sorts combining marks in quadratic time, so a stranger's long text is only folded.
+  // Composing sorts combining marks in quadratic time, so long text is only folded.
   constexpr std::size_t max_composed_bytes = 1024;
   if (!is_ascii(text)) {
     const int compose = text.size() <= max_composed_bytes ? UTF8PROC_COMPOSE : 0;
@@ -235,7 +243,7 @@ std::string printable_json(std::string_view json) {
 
 std::string quote(std::string_view text) { return "'" + printable(text, max_quoted_bytes) + "'"; }
 
-std::string suggest(std::string_view word, std::span<const std::string_view> choices) {
+std::string_view nearest_word(std::string_view word, std::span<const std::string_view> choices) {
   std::string_view nearest;
   std::size_t least = word.size() < 5 ? 2 : 3;
   for (const std::string_view choice : choices) {
@@ -245,7 +253,11 @@ std::string suggest(std::string_view word, std::span<const std::string_view> cho
       nearest = choice;
     }
   }
-  if (!nearest.empty()) {
+  return nearest;
+}
+
+std::string suggest(std::string_view word, std::span<const std::string_view> choices) {
+  if (const std::string_view nearest = nearest_word(word, choices); !nearest.empty()) {
     return fmt::format("did you mean '{}'?", nearest);
   }
   std::string list;

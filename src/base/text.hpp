@@ -33,7 +33,7 @@ constexpr bool equal_ignoring_case(std::string_view a, std::string_view b) {
 // Whether `text` is one or more ASCII letters, digits and `marks`.
 bool is_word(std::string_view text, std::string_view marks);
 
-// With each lone CR turned into LF.
+// Turns each lone CR into LF.
 std::string with_line_feeds(std::string text);
 
 std::string lowered(std::string_view text);
@@ -77,6 +77,9 @@ inline void append_number(std::string& out, std::int64_t number) {
 // 1234567 as "1,234,567".
 std::string with_commas(std::int64_t number);
 
+// Appends `text`, with %XX in place of each byte for which `needs_escape` holds.
+void append_percent_encoded(std::string& out, std::string_view text, bool (*needs_escape)(char));
+
 // Decodes once. A malformed escape stays as it is.
 void append_percent_decoded(std::string& out, std::string_view text);
 
@@ -112,10 +115,10 @@ void fold_case(std::string& text);
 // Drops Unicode white space, and NUL, from both ends.
 std::string_view trim_unicode(std::string_view text);
 
-// A stranger's text for a terminal: cut short, with control and stray bytes as \xNN.
+// Truncates untrusted text, and writes control and invalid bytes as \xNN.
 std::string printable(std::string_view text, std::size_t max_bytes = 1024);
 
-// The same for a message: shorter, and in quotes.
+// Like printable(), but shorter and in quotes.
 std::string quote(std::string_view text);
 
 // JSON with the characters escaped that could steer a terminal or end a line.
@@ -123,6 +126,9 @@ std::string printable_json(std::string_view json);
 
 // In quotes, escaped. Bytes that are not UTF-8 become U+FFFD.
 void append_json_string(std::string& out, std::string_view text);
+
+// The choice that `word` is most likely a misspelling of, or nothing.
+std::string_view nearest_word(std::string_view word, std::span<const std::string_view> choices);
 
 // "did you mean 'x'?" if a choice is close to `word`, else "use one of: ...".
 std::string suggest(std::string_view word, std::span<const std::string_view> choices);

@@ -28,7 +28,7 @@ class TimeZone {
   const Rules* rules_ = nullptr;  // Null for UTC.
 };
 
-// Whether the program itself holds this zone. Only the static program holds any.
+// Only the static program has built-in zones.
 bool is_built_in_zone(std::string_view name);
 
 }  // namespace penstock

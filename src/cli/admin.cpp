@@ -96,9 +96,7 @@ std::span<const value> items_at(const object& answer, std::string_view name) {
 
 std::string escaped(std::string_view text) {
   std::string out;
-  for (const char c : text) {
-    out += fmt::format("%{:02X}", static_cast<unsigned char>(c));
-  }
+  append_percent_encoded(out, text, [](char c) { return !is_letter(c) && !is_digit(c); });
   return out;
 }
 

@@ -28,7 +28,7 @@ struct AdminArguments {
   net::TlsOptions tls_files;
 };
 
-// Carries it out, and returns what to print.
+// Runs the command, and returns what to print.
 Result<std::string> administer(const AdminArguments& arguments);
 
 }  // namespace penstock::cli

@@ -4,29 +4,29 @@
 
 #include <boost/json/parse.hpp>
 
+#include "net/http/parser.hpp"
 #include "net/stream.hpp"
-#include "server/http/parser.hpp"
 
 namespace penstock::cli {
 namespace {
 
-using server::http::Step;
+using http::Step;
 
-constexpr Micros patience = std::chrono::seconds{30};
+constexpr Micros timeout = std::chrono::seconds{30};
 constexpr std::size_t max_answer_bytes = 64 << 20;
 
 class Exchange final : private net::Stream::Events {
  public:
   Exchange(net::Loop& loop, const net::Endpoint& address, const net::TlsContext* tls,
            const std::string& request)
-      : stream_(loop, *this, address, patience, tls, server::http::max_head_bytes) {
+      : stream_(loop, *this, address, timeout, tls, http::max_head_bytes) {
     stream_.output() = request;
     stream_.flush();
   }
 
   [[nodiscard]] bool is_over() const { return parser.is_done() || failure; }
 
-  server::http::ResponseParser parser;
+  http::ResponseParser parser;
   std::string body;
   std::optional<std::string> failure;
 
@@ -44,7 +44,7 @@ class Exchange final : private net::Stream::Events {
     }
   }
 
-  void on_close(std::string_view why) override { failure = why; }
+  void on_close(const net::CloseReason& why) override { failure = why.text; }
 
   net::Stream stream_;
   bool has_head_ = false;
@@ -67,7 +67,7 @@ Result<boost::json::object> ask_admin(const AdminPort& port, const std::string& 
       loop, port.address, tls ? &*tls : nullptr,
       fmt::format("{} {} HTTP/1.1\r\nHost: localhost\r\nX-Penstock-Token: {}\r\nContent-Length: {}\r\n\r\n{}",
                   body.empty() ? "GET" : "POST", target, port.token, body.size(), body));
-  loop.run_until([&] { return exchange.is_over(); }, Monotonic::now() + patience);
+  loop.run_until([&] { return exchange.is_over(); }, Monotonic::now() + timeout);
   boost::json::error_code code;
   boost::json::value answer = boost::json::parse(exchange.body, code);
   if (!exchange.parser.is_done() || !answer.is_object()) {

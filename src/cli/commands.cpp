@@ -6,6 +6,7 @@
 #include "base/text.hpp"
 #include "cli/describe.hpp"
 #include "cli/output.hpp"
+#include "frontends/listeners.hpp"
 #include "server/server.hpp"
 
 namespace penstock::cli {
@@ -20,7 +21,8 @@ Result<config::Config> load(const Arguments& arguments) {
   if (arguments.file) {
     return config::load_file(*arguments.file, arguments.overrides);
   }
-  if (arguments.overrides.envoy_config || (arguments.overrides.resp && !arguments.overrides.grpc)) {
+  if (arguments.overrides.envoy_config || (arguments.overrides.for_listener("resp").address &&
+                                           !arguments.overrides.for_listener("grpc").address)) {
     return config::load_text("{}", "the flags", arguments.overrides);
   }
   return Error{"bad_config", "there is no policy; give -c FILE, or a rate such as --limit 100/min"};
@@ -45,10 +47,13 @@ int serve(const Arguments& arguments) {
     config->server.threads = static_cast<std::size_t>(*threads);
   }
   const std::optional<Error> error =
-      server::serve(*config, [again = arguments](std::shared_ptr<const policy::PolicySet> previous) mutable {
-        again.overrides.previous = std::move(previous);
-        return load(again);
-      });
+      server::serve(*config, server::listener_kinds(),
+                    [again = arguments](std::shared_ptr<const policy::PolicySet> previous,
+                                        std::vector<config::FileStamp>& files) mutable {
+                      again.overrides.files_read = &files;
+                      again.overrides.previous = std::move(previous);
+                      return load(again);
+                    });
   return error ? give_up(*error) : 0;
 }
 

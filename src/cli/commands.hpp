@@ -6,14 +6,15 @@
 
 #include "cli/admin.hpp"
 #include "config/config.hpp"
+#include "frontends/envoy/config_files.hpp"
 
-// What the program does once its arguments are read. Each returns the exit status.
+// The subcommands. Each returns the exit status.
 namespace penstock::cli {
 
 struct Arguments {
   std::optional<std::string> file;
   std::optional<std::string> limit;
-  config::Overrides overrides;
+  config::Overrides overrides{.read_envoy = server::envoy::read_files};
   std::optional<std::string> threads;
   std::optional<std::string> log_format;
 };

@@ -10,21 +10,21 @@
 namespace penstock::cli {
 namespace {
 
-Row row_of(std::string policy, std::string limit, std::string per, const policy::Tier& tier) {
-  if (!tier.rule) {
+Row row_of(std::string policy, std::string limit, std::string per, const policy::LimitValues& limit_values) {
+  if (!limit_values.rule) {
     return {std::move(policy), std::move(limit), std::move(per), "", "unlimited", ""};
   }
-  const algorithms::Rule& rule = *tier.rule;
+  const algorithms::Rule& rule = *limit_values.rule;
   const std::string rate = policy::format_numbers(rule);
   const std::string period = rule.calendar ? rule.calendar->name() : policy::format_duration(rule.window);
   return {std::move(policy),
           std::move(limit),
           std::move(per),
-          std::string(to_string(rule.algorithm)),
+          std::string(of(rule).name),
           rate,
-          is_rate(rule.algorithm) ? fmt::format("{} in any {}", with_commas(peak_per_window(rule)),
-                                                period.substr(0, period.find('@')))
-                                  : rate};
+          of(rule).is_rate() ? fmt::format("{} in any {}", with_commas(of(rule).peak_per_window(rule)),
+                                           period.substr(0, period.find('@')))
+                             : rate};
 }
 
 }  // namespace
@@ -44,8 +44,8 @@ std::string describe(const policy::PolicySet& set) {
     for (std::size_t i = 0; i < limit.block_steps.size(); ++i) {
       rows.back()[4] += (i == 0 ? ", block " : " then ") + policy::format_duration(limit.block_steps[i]);
     }
-    for (const policy::Tier& tier : limit.overrides.all()) {
-      rows.push_back(row_of("", "  when " + tier.describe_when(), "", tier));
+    for (const policy::LimitValues& limit_values : limit.overrides.all()) {
+      rows.push_back(row_of("", "  when " + limit_values.describe_when(), "", limit_values));
     }
   });
   return format_table(rows);

@@ -21,7 +21,7 @@ namespace {
 
 volatile std::sig_atomic_t interrupted = 0;
 
-// Without SA_RESTART, so that a read from a pipe ends too.
+// SA_RESTART is left off, so that a signal also ends a read from a pipe.
 void catch_interruptions() {
   struct sigaction action{};
   action.sa_handler = [](int /*signal*/) { interrupted = 1; };
@@ -31,7 +31,7 @@ void catch_interruptions() {
   }
 }
 
-// On standard error, if that is a terminal.
+// Draws on standard error, if that is a terminal.
 class ProgressBar {
  public:
   explicit ProgressBar(bool wanted) : shown_(wanted && ::isatty(STDERR_FILENO) == 1) {}
@@ -138,8 +138,8 @@ int replay(Arguments arguments, const LogArguments& logs) {
                           .most_subjects = logs.top,
                           .on_decision = {}};
   if (logs.against) {
-    const Result<config::Config> old =
-        config::load_file(*logs.against, {.store = "memory", .listening = false});
+    const Result<config::Config> old = config::load_file(
+        *logs.against, {.store = "memory", .read_envoy = server::envoy::read_files, .listening = false});
     if (!old) {
       return fail(old.error().message);
     }

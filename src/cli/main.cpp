@@ -6,6 +6,7 @@
 #include "base/text.hpp"
 #include "base/version.hpp"
 #include "cli/commands.hpp"
+#include "config/listeners.hpp"
 
 namespace {
 
@@ -21,36 +22,48 @@ void add_policy_options(CLI::App& command, Arguments& arguments) {
       ->type_name("RATE");
 }
 
-void add_server_options(CLI::App& command, Arguments& arguments) {
+// The variable that stands for a flag: PENSTOCK_LOG_FORMAT for log-format.
+std::string variable_for(std::string_view flag) {
+  std::string variable = "PENSTOCK_";
+  for (const char c : flag) {
+    variable += c == '-' ? '_' : penstock::to_upper(c);
+  }
+  return variable;
+}
+
+struct Flag {
+  std::string_view name;
+  std::string type;
+  std::string help;
+  std::optional<std::string>& value;
+};
+
+// The flags of `serve` and `check`, each of which also has a variable.
+std::vector<Flag> server_flags(Arguments& arguments) {
   penstock::config::Overrides& overrides = arguments.overrides;
+  std::vector<Flag> flags{{"store", "URL", "memory, or a Redis URL", overrides.store}};
+  for (const penstock::config::ListenerSetting& listener : penstock::config::listener_settings) {
+    const std::string usual =
+        listener.default_address == "off" ? "" : "; default " + std::string(listener.default_address);
+    flags.push_back({listener.name, "ADDRESS", std::string(listener.help) + usual,
+                     overrides.listeners[listener.name].address});
+  }
+  flags.push_back({"upstream", "URL", "The app that the proxy protects", overrides.upstream});
+  flags.push_back(
+      {"envoy-config", "PATH", "The YAML of Envoy's service: a file or a folder", overrides.envoy_config});
+  flags.push_back({"log-format", "FORMAT", "text, the default, or json", arguments.log_format});
+  flags.push_back({"threads", "N", "Default: one a CPU, within the quota", arguments.threads});
+  return flags;
+}
+
+void add_server_options(CLI::App& command, Arguments& arguments) {
   add_policy_options(command, arguments);
-  command.add_option("--store", overrides.store, "memory, or a Redis URL (PENSTOCK_STORE)")->type_name("URL");
-  command
-      .add_option("--api", overrides.api, "Where decisions are served; default 127.0.0.1:8080 (PENSTOCK_API)")
-      ->type_name("ADDRESS");
-  command
-      .add_option("--admin", overrides.admin,
-                  "Where health is served; default 127.0.0.1:9080 (PENSTOCK_ADMIN)")
-      ->type_name("ADDRESS");
-  command.add_option("--proxy", overrides.proxy, "Where the reverse proxy listens (PENSTOCK_PROXY)")
-      ->type_name("ADDRESS");
-  command.add_option("--upstream", overrides.upstream, "The app that the proxy protects (PENSTOCK_UPSTREAM)")
-      ->type_name("URL");
-  command.add_option("--grpc", overrides.grpc, "Where Envoy's rate limit service is served (PENSTOCK_GRPC)")
-      ->type_name("ADDRESS");
-  command
-      .add_option("--envoy-config", overrides.envoy_config,
-                  "That service's YAML: a file or a folder (PENSTOCK_ENVOY_CONFIG)")
-      ->type_name("PATH");
-  command
-      .add_option("--resp", overrides.resp, "Where CL.THROTTLE is served to Redis clients (PENSTOCK_RESP)")
-      ->type_name("ADDRESS");
-  command
-      .add_option("--log-format", arguments.log_format, "text, the default, or json (PENSTOCK_LOG_FORMAT)")
-      ->type_name("FORMAT");
-  command
-      .add_option("--threads", arguments.threads, "Default: one a CPU, within the quota (PENSTOCK_THREADS)")
-      ->type_name("N");
+  for (const Flag& flag : server_flags(arguments)) {
+    command
+        .add_option("--" + std::string(flag.name), flag.value,
+                    flag.help + " (" + variable_for(flag.name) + ")")
+        ->type_name(flag.type);
+  }
 }
 
 void add_log_options(CLI::App& command, LogArguments& logs) {
@@ -153,14 +166,14 @@ void add_admin_commands(CLI::App& app, AdminArguments& arguments) {
       ->type_name("ID");
 }
 
-void fall_back(std::optional<std::string>& value, const char* variable) {
-  const char* const set = std::getenv(variable);
+void fall_back(std::optional<std::string>& value, const std::string& variable) {
+  const char* const set = std::getenv(variable.c_str());
   if (!value && set != nullptr && *set != '\0') {
     value = set;
   }
 }
 
-// Not through CLI11, which also applies the variables of commands that were not chosen.
+// Reads the environment without CLI11, which would also apply other commands' variables.
 void add_variables(Arguments& arguments, bool replaying) {
   // Either flag beats both variables.
   if (!arguments.file && !arguments.limit) {
@@ -170,19 +183,16 @@ void add_variables(Arguments& arguments, bool replaying) {
   // Secrets have no flags, since any user can read a process's arguments.
   penstock::config::Overrides& overrides = arguments.overrides;
   fall_back(overrides.store_password, "PENSTOCK_STORE_PASSWORD");
-  if (!replaying) {
-    fall_back(overrides.api_token, "PENSTOCK_API_TOKEN");
-    fall_back(overrides.admin_token, "PENSTOCK_ADMIN_TOKEN");
-    fall_back(overrides.store, "PENSTOCK_STORE");
-    fall_back(overrides.api, "PENSTOCK_API");
-    fall_back(overrides.admin, "PENSTOCK_ADMIN");
-    fall_back(overrides.proxy, "PENSTOCK_PROXY");
-    fall_back(overrides.upstream, "PENSTOCK_UPSTREAM");
-    fall_back(overrides.grpc, "PENSTOCK_GRPC");
-    fall_back(overrides.envoy_config, "PENSTOCK_ENVOY_CONFIG");
-    fall_back(overrides.resp, "PENSTOCK_RESP");
-    fall_back(arguments.log_format, "PENSTOCK_LOG_FORMAT");
-    fall_back(arguments.threads, "PENSTOCK_THREADS");
+  if (replaying) {
+    return;
+  }
+  for (const penstock::config::ListenerSetting& listener : penstock::config::listener_settings) {
+    if (listener.access == penstock::config::ListenerSetting::Access::own_token) {
+      fall_back(overrides.listeners[listener.name].token, variable_for(listener.name) + "_TOKEN");
+    }
+  }
+  for (const Flag& flag : server_flags(arguments)) {
+    fall_back(flag.value, variable_for(flag.name));
   }
 }
 

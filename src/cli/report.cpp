@@ -7,8 +7,8 @@
 
 #include "base/text.hpp"
 #include "cli/table.hpp"
+#include "frontends/web_assets.hpp"
 #include "replay/logs/times.hpp"
-#include "web/assets.hpp"
 
 namespace penstock::cli {
 namespace {
@@ -158,7 +158,7 @@ std::string report_as_text(const bj::object& object) {
 }
 
 std::string report_as_html(const bj::object& report) {
-  // JSON holds a `<` only within a string, where it could end the script that holds it.
+  // A `<` in a JSON string could end the enclosing script element.
   std::string data;
   for (const char c : serialize(report)) {
     data += c == '<' ? "\\u003c" : std::string_view(&c, 1);

@@ -3,7 +3,6 @@
 #include <boost/json/object.hpp>
 #include <string>
 
-// A replay's report, for people.
 namespace penstock::cli {
 
 std::string report_as_text(const boost::json::object& object);

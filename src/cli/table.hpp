@@ -7,7 +7,7 @@ namespace penstock::cli {
 
 using Row = std::vector<std::string>;
 
-// Columns aligned by spaces. The rows are all as long.
+// Aligns columns with spaces. Rows must be equally long.
 std::string format_table(const std::vector<Row>& rows);
 
 }  // namespace penstock::cli

@@ -28,7 +28,7 @@ bool client_invents(const PolicySet& set, AttributeId id) {
 }
 
 // An attribute by which a client could escape every enforced limit of these policies, if there is one.
-const Attribute* way_out(const PolicySet& set, const std::vector<policy::PolicyId>& policies) {
+const Attribute* find_bypass_attribute(const PolicySet& set, const std::vector<policy::PolicyId>& policies) {
   const Attribute* found = nullptr;
   for (const policy::PolicyId id : policies) {
     if (set.policies[id].shadow) {
@@ -86,7 +86,7 @@ void advise_on_identity(const Node& root, const PolicySet& set, bool proxying,
                         std::vector<Warning>& warnings) {
   const auto advise = [&](const Node& node, const std::string& what, std::vector<policy::PolicyId> policies) {
     policies.insert(policies.end(), set.always.begin(), set.always.end());
-    if (const Attribute* attribute = way_out(set, policies)) {
+    if (const Attribute* attribute = find_bypass_attribute(set, policies)) {
       warnings.push_back(
           {node.place(), fmt::format("{} counts only subjects that a client can invent, such as '{}'; add a "
                                      "limit per ip, or say trusted: true if a gateway sets it",
@@ -96,7 +96,7 @@ void advise_on_identity(const Node& root, const PolicySet& set, bool proxying,
   const auto counts_slots = [&](policy::PolicyId id) {
     return !set.policies[id].shadow &&
            std::ranges::any_of(set.policies[id].limits, [](const policy::Limit& limit) {
-             return limit.base.rule && limit.base.rule->algorithm == algorithms::Algorithm::concurrency;
+             return limit.base.rule && !of(*limit.base.rule).is_rate();
            });
   };
   std::set<policy::PolicyId> routed(set.always.begin(), set.always.end());
@@ -124,8 +124,13 @@ void advise_on_identity(const Node& root, const PolicySet& set, bool proxying,
     warnings.push_back(
         {root.place(), "no route names a policy, so the proxy limits nothing; add routes, or always"});
   }
+  // Policies that come from code or from --limit have no place in a file to point at.
+  const Node* const section = root.find("policies");
+  if (section == nullptr) {
+    return;
+  }
   for (const policy::PolicyId id : routed) {
-    const auto& [name, node] = root.find("policies")->entries("policies")[id];
+    const auto& [name, node] = section->entries("policies")[id];
     advise_on_overrides(*node, set, warnings);
     if (proxying) {
       advise_on_sources(*name, set.policies[id], set, warnings);

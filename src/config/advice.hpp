@@ -2,7 +2,8 @@
 
 #include <vector>
 
-#include "config/policies.hpp"
+#include "config/policy_compiler.hpp"
+#include "config/policy_yaml.hpp"
 
 namespace penstock::config {
 

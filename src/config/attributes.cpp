@@ -5,7 +5,8 @@
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "config/policies.hpp"
+#include "config/policy_compiler.hpp"
+#include "config/policy_yaml.hpp"
 
 namespace penstock::config {
 namespace {
@@ -69,7 +70,7 @@ bool carries_credentials(const Source& source) {
 }
 
 void read_attribute(const Node& name, const Node& node, policy::PolicySet& set) {
-  const policy::AttributeId id = read_attribute_name(name, set);
+  const policy::AttributeId id = intern_attribute(read_text(name, "attribute"), set);
   policy::Attribute& attribute = set.attributes[id];
   attribute.declared = true;
   const std::string what = fmt::format("attribute '{}'", attribute.name);
@@ -143,7 +144,7 @@ void read_jwt(const Node& section, const Context& context, policy::PolicySet& se
   }
   set.jwt.issuers = read_words(section, "issuer");
   set.jwt.audiences = read_words(section, "audience");
-  read_duration(section, "leeway", set.jwt.leeway, true);
+  duration_setting("leeway", set.jwt.leeway, true).read(section);
 }
 
 }  // namespace

@@ -7,7 +7,7 @@ namespace penstock::config {
 
 const std::string& read_header_name(const Node& node);
 
-// `jwt` and `attributes`. Throws a Fault.
+// Reads `jwt` and `attributes`. Throws a ConfigError.
 void read_attributes(const Node& root, const Context& context, policy::PolicySet& set);
 
 }  // namespace penstock::config

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/log.hpp"
+#include "config/spec.hpp"
 #include "net/endpoint.hpp"
 #include "net/tls_options.hpp"
 #include "policy/policy.hpp"
@@ -25,13 +27,12 @@ struct Listener {
 };
 
 struct Proxy {
-  Listener listener{};
   net::Endpoint upstream;
   bool upstream_tls = false;
   net::TlsOptions tls;
   Micros connect_timeout = std::chrono::seconds{5};
-  // The longest silence: of the upstream before its response starts, and after; of a client that owes
-  // part of a body, or takes none of ours; and of a pooled connection.
+  // Timeouts for the upstream before and during its response, for a stalled client, and for a pooled
+  // connection.
   Micros response_timeout = std::chrono::seconds{60};
   Micros stream_timeout = std::chrono::hours{1};
   Micros client_timeout = std::chrono::seconds{60};
@@ -39,10 +40,7 @@ struct Proxy {
 };
 
 struct Server {
-  Listener api{.address = net::Endpoint{.host = "127.0.0.1", .port = 8080}};
-  Listener admin{.address = net::Endpoint{.host = "127.0.0.1", .port = 9080}};
-  Listener grpc{};
-  Listener resp{};
+  std::map<std::string_view, Listener> listeners;  // One for each of listener_settings.
   Proxy proxy;
   std::size_t threads = 0;  // 0: one for each CPU that the process may use.
   std::size_t max_connections = 16'000;
@@ -63,7 +61,7 @@ struct Advice {
   std::string message;  // `cause; remedy`
 };
 
-// Enough to tell that a file, or any in a folder, has changed, or that its path now leads to another.
+// Detects a change to a file, to a folder's files, or to a path's target.
 struct FileStamp {
   std::string path;
   std::array<std::int64_t, 5> marks{};
@@ -82,39 +80,56 @@ struct Config {
   std::uint64_t settings_hash = 0;  // Of the sections that a reload leaves alone.
 };
 
-// What flags and variables say, which beats the file.
+class Node;
+struct Context;
+
+// Reads the `envoy` section, and the files that it names, into the policy set.
+using ReadEnvoy = std::optional<Error> (*)(const Node& section, const Context& context,
+                                           policy::PolicySet& set, std::vector<Advice>& warnings);
+
+// Flags and environment variables, which override the file.
 struct Overrides {
+  struct ForListener {
+    std::optional<std::string> address{};
+    std::optional<std::string> token{};
+  };
+
   std::optional<std::string> store{};
-  std::optional<std::string> api{};
-  std::optional<std::string> admin{};
-  std::optional<std::string> proxy{};
-  std::optional<std::string> upstream{};
-  std::optional<std::string> grpc{};
-  std::optional<std::string> resp{};
-  std::optional<std::string> envoy_config{};
-  std::optional<std::string> api_token{};
-  std::optional<std::string> admin_token{};
   std::optional<std::string> store_password{};
+  std::map<std::string_view, ForListener> listeners{};
+  std::optional<std::string> upstream{};
+  std::optional<std::string> envoy_config{};
+  ReadEnvoy read_envoy = nullptr;  // The library has none, and skips that section.
   // Whether the listeners will open. If not, their secrets are not read and their access is not checked.
   bool listening = true;
   // For a reload: the set whose live overrides and hashing of secrets carry on.
   std::shared_ptr<const policy::PolicySet> previous{};
+  // If set, this gets every file that was read or looked for, even when loading fails.
+  std::vector<FileStamp>* files_read = nullptr;
+
+  [[nodiscard]] ForListener for_listener(std::string_view name) const {
+    return listeners.contains(name) ? listeners.at(name) : ForListener{};
+  }
 };
 
 // An error in the text reads `file:line:column: cause; remedy`. Paths in it are relative to its folder.
 Result<Config> load_file(const std::string& path, const Overrides& overrides = {});
 Result<Config> load_text(std::string text, const std::string& path, const Overrides& overrides = {});
 
+// Takes the policies from `specs`, and all else from the YAML. Throws a ConfigError for a mistake in either.
+Result<Config> load_specs(const std::vector<PolicySpec>& specs, std::string yaml, const std::string& name,
+                          const Overrides& overrides);
+
 // One policy, `default`, that holds each address to `rate` on every route.
 Result<Config> load_limit(std::string_view rate, const Overrides& overrides = {});
 
-// The admin port as a client finds it: by the file, if one is given, and by what beats the file.
+// Finds the admin port for a client. `address` and `token` override the file.
 Result<Listener> load_admin_listener(const std::optional<std::string>& path,
                                      const std::optional<std::string>& address,
                                      const std::optional<std::string>& token);
 
-// What an override with these numbers, in YAML or JSON, makes of a limit.
-Result<policy::Tier> read_tier(const policy::PolicySet& set, std::string_view policy, std::string_view limit,
-                               std::string numbers);
+// Compiles a live override from its numbers, in YAML or JSON.
+Result<policy::LimitValues> read_live_override(const policy::PolicySet& set, std::string_view policy,
+                                               std::string_view limit, std::string numbers);
 
 }  // namespace penstock::config

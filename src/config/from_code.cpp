@@ -1,113 +1,98 @@
 #include "config/from_code.hpp"
 
-#include <fmt/format.h>
-
 #include "base/text.hpp"
 
 namespace penstock::config {
 namespace {
 
-using Members = std::vector<std::string>;
+// Copies one policy into the specification. Every value gets the policy's number as its place.
+struct Copier {
+  Place place;
 
-std::string yaml_string(std::string_view text) {
-  std::string out;
-  append_json_string(out, text);
-  return out;
-}
-
-std::string map_of(const Members& members) { return fmt::format("{{{}}}", fmt::join(members, ", ")); }
-
-std::string list_of(Members texts) {
-  std::ranges::transform(texts, texts.begin(), yaml_string);
-  return fmt::format("[{}]", fmt::join(texts, ", "));
-}
-
-Members members_of(const Numbers& numbers) {
-  Members members;
-  if (!numbers.rate.empty()) {
-    members.push_back("rate: " + yaml_string(numbers.rate));
+  [[nodiscard]] std::optional<Text> text(const std::string& value) const {
+    return value.empty() ? std::nullopt : std::optional{Text{value, place}};
   }
-  for (const auto& [key, number] :
-       {std::pair("burst", numbers.burst), {"queue", numbers.queue}, {"max", numbers.max}}) {
-    if (number) {
-      members.push_back(fmt::format("{}: {}", key, *number));
+
+  [[nodiscard]] std::optional<Number> number(std::optional<std::int64_t> value) const {
+    return value ? std::optional{Number{*value, place}} : std::nullopt;
+  }
+
+  [[nodiscard]] std::optional<TextList> list(const std::vector<std::string>& values) const {
+    TextList texts{.place = place};
+    for (const std::string& value : values) {
+      texts.value.push_back({value, place});
     }
+    return values.empty() ? std::nullopt : std::optional{texts};
   }
-  return members;
-}
 
-std::string text_of(const Limit& limit) {
-  Members members = members_of(limit.numbers);
-  members.push_back(fmt::format("algorithm: {}",
-                                algorithms::algorithm_names.at(static_cast<std::size_t>(limit.algorithm))));
-  Members steps;
-  for (const std::chrono::milliseconds step : limit.block) {
-    steps.push_back(fmt::format("{}ms", step.count()));
+  [[nodiscard]] NumbersSpec copy(const Numbers& numbers) const {
+    return {place,
+            numbers.rate == "unlimited",
+            text(numbers.rate),
+            number(numbers.burst),
+            number(numbers.queue),
+            number(numbers.max)};
   }
-  for (const auto& [given, member] :
-       {std::pair(!limit.per.empty(), "per: " + list_of(limit.per)),
-        {!limit.timezone.empty(), "timezone: " + yaml_string(limit.timezone)},
-        {limit.cost.has_value(), fmt::format("cost: {}", limit.cost.value_or(1))},
-        {!steps.empty(), "block: " + list_of(steps)}}) {
-    if (given) {
-      members.push_back(member);
+
+  [[nodiscard]] LimitSpec copy(const Limit& limit) const {
+    std::vector<std::string> steps;
+    steps.reserve(limit.block.size());
+    for (const std::chrono::milliseconds step : limit.block) {
+      steps.push_back(std::to_string(step.count()) + "ms");
     }
+    return {{limit.name, place}, copy(limit.numbers), limit.algorithm, text(limit.timezone),
+            list(limit.per),     number(limit.cost),  list(steps)};
   }
-  return yaml_string(limit.name) + ": " + map_of(members);
-}
 
-std::string text_of(const Override& change) {
-  Members when;
-  for (const auto& [name, values] : change.when) {
-    when.push_back(yaml_string(name) + ": " + (values.empty() ? "null" : list_of(values)));
+  [[nodiscard]] OverrideSpec copy(const Override& change) const {
+    OverrideSpec spec{.place = place};
+    for (const auto& [name, values] : change.when) {
+      ConditionSpec& condition = spec.when.emplace_back(ConditionSpec{.attribute = {name, place}});
+      for (const std::string& value : values) {
+        condition.values.push_back({value, place});
+      }
+      if (values.empty()) {
+        condition.values.push_back({std::nullopt, place});
+      }
+    }
+    for (const auto& [name, numbers] : change.limits) {
+      spec.limits.emplace_back(Text{name, place}, copy(numbers));
+    }
+    return spec;
   }
-  Members limits;
-  for (const auto& [name, numbers] : change.limits) {
-    limits.push_back(yaml_string(name) + ": " +
-                     (numbers.rate == "unlimited" ? numbers.rate : map_of(members_of(numbers))));
-  }
-  return map_of({"when: " + map_of(when), "limits: " + map_of(limits)});
-}
 
-template <typename Part>
-Members texts_of(const std::vector<Part>& parts) {
-  Members texts;
-  std::ranges::transform(parts, std::back_inserter(texts), [](const Part& part) { return text_of(part); });
-  return texts;
-}
-
-std::string line_of(const Policy& policy) {
-  Members members{"per: " + (policy.per.empty() ? "global" : list_of(policy.per)),
-                  "limits: " + map_of(texts_of(policy.limits)),
-                  fmt::format("overrides: [{}]", fmt::join(texts_of(policy.overrides), ", ")),
-                  fmt::format("on_store_error: {}",
-                              store::failure_mode_names.at(static_cast<std::size_t>(policy.on_store_error))),
-                  policy.shadow ? "mode: shadow" : "mode: enforce"};
-  if (policy.fallback_to_ip) {
-    members.emplace_back("fallback: ip");
+  [[nodiscard]] PolicySpec copy(const Policy& policy) const {
+    PolicySpec spec{.name = {policy.name, place},
+                    .per = list(policy.per.empty() ? std::vector<std::string>{"global"} : policy.per),
+                    .shadow = policy.shadow,
+                    .fallback_to_ip = policy.fallback_to_ip,
+                    .on_store_error = static_cast<store::FailureMode>(policy.on_store_error)};
+    for (const Limit& limit : policy.limits) {
+      spec.limits.push_back(copy(limit));
+    }
+    for (const Override& change : policy.overrides) {
+      spec.overrides.push_back(copy(change));
+    }
+    return spec;
   }
-  return fmt::format("  {}: {}\n", yaml_string(policy.name), map_of(members));
-}
+};
 
 }  // namespace
 
 Result<Config> load_policies(const std::vector<Policy>& policies, const Overrides& overrides) {
-  std::string text = "policies:\n";
+  std::vector<PolicySpec> specs;
+  specs.reserve(policies.size());
   for (const Policy& policy : policies) {
-    text += line_of(policy);
+    specs.push_back(Copier{{.line = static_cast<int>(specs.size()) + 1}}.copy(policy));
   }
-  Result<Config> config = load_text(std::move(text), "", overrides);
-  std::string_view message = config ? std::string_view() : config.error().message;
-  if (!message.starts_with(':')) {
-    return config;
+  try {
+    return load_specs(specs, "{}", "the policies", overrides);
+  } catch (const ConfigError& error) {
+    const auto index = static_cast<std::size_t>(error.place.line - 1);
+    return Error{
+        "bad_config",
+        (index < policies.size() ? "policy " + quote(policies[index].name) + ": " : "") + error.what()};
   }
-  // `:line:column: cause`, where each line after the first is one policy.
-  message.remove_prefix(1);
-  const auto index = static_cast<std::size_t>(parse_digits(take_until(message, ':')).value_or(0) - 2);
-  take_until(message, ' ');
-  return Error{
-      config.error().code,
-      (index < policies.size() ? "policy " + quote(policies[index].name) + ": " : "") + std::string(message)};
 }
 
 }  // namespace penstock::config

@@ -5,7 +5,7 @@
 
 namespace penstock::config {
 
-// By way of the policy file's text, so that both meet the same checks.
+// Applies the same validation as for a policy file.
 Result<Config> load_policies(const std::vector<Policy>& policies, const Overrides& overrides);
 
 }  // namespace penstock::config

@@ -35,47 +35,41 @@ std::optional<Error> set_upstream(std::string_view url, Proxy& proxy) {
 
 }  // namespace
 
-std::optional<Error> read_proxy(const Node& root, const Context& context, Proxy& proxy) {
-  const Node& section = section_of(root, "proxy");
-  section.allow_keys("proxy", {"upstream", "tls", "connect_timeout", "response_timeout", "stream_timeout",
-                               "client_timeout", "pool_timeout"});
-  read_duration(section, "connect_timeout", proxy.connect_timeout);
-  read_duration(section, "response_timeout", proxy.response_timeout);
-  read_duration(section, "stream_timeout", proxy.stream_timeout);
-  read_duration(section, "client_timeout", proxy.client_timeout);
-  read_duration(section, "pool_timeout", proxy.pool_timeout);
-
+std::optional<Error> read_proxy(const Node& root, const Context& context, Server& server) {
+  Proxy& proxy = server.proxy;
   const Overrides& given = context.overrides;
   const Node* const address = section_of(root, "listen").find("proxy");
-  const Node* const upstream = section.find("upstream");
-  if (address != nullptr) {
-    address->refuse_if(set_address(address->text("the proxy's address"), proxy.listener));
-  }
-  if (upstream != nullptr) {
-    upstream->refuse_if(set_upstream(upstream->text("upstream"), proxy));
-  }
-  if (const Node* tls = section.find("tls")) {
-    proxy.tls = read_client_tls(*tls, context);
-    if (!proxy.upstream_tls && !given.upstream) {
-      tls->fail(
-          "tls is for an https:// upstream, and the proxy does not terminate TLS; remove it, or change the "
-          "upstream");
-    }
-  }
-  if (const std::optional<Error> error =
-          given.proxy ? set_address(*given.proxy, proxy.listener) : std::nullopt) {
-    return Error{error->code, "--proxy: " + error->message};
-  }
+  const Node* upstream = nullptr;
+  read_settings(section_of(root, "proxy"), "proxy",
+                {setting("upstream",
+                         [&](const Node& url) {
+                           upstream = &url;
+                           url.refuse_if(set_upstream(url.text("upstream"), proxy));
+                         }),
+                 setting("tls",
+                         [&](const Node& tls) {
+                           proxy.tls = read_tls(tls, context, true);
+                           if (!proxy.upstream_tls && !given.upstream) {
+                             tls.fail(
+                                 "tls is for an https:// upstream, and the proxy does not terminate TLS; "
+                                 "remove it, or change the upstream");
+                           }
+                         }),
+                 duration_setting("connect_timeout", proxy.connect_timeout),
+                 duration_setting("response_timeout", proxy.response_timeout),
+                 duration_setting("stream_timeout", proxy.stream_timeout),
+                 duration_setting("client_timeout", proxy.client_timeout),
+                 duration_setting("pool_timeout", proxy.pool_timeout)});
   if (const std::optional<Error> error =
           given.upstream ? set_upstream(*given.upstream, proxy) : std::nullopt) {
     return Error{error->code, "--upstream: " + error->message};
   }
-  const std::optional<net::Endpoint>& own = proxy.listener.address;
+  const std::optional<net::Endpoint>& own = server.listeners.at("proxy").address;
   const bool has_upstream = upstream != nullptr || given.upstream;
   std::string fault;
   if (own && !has_upstream) {
     fault = "the proxy has no upstream; give --upstream URL, or proxy.upstream";
-  } else if (has_upstream && address == nullptr && !given.proxy) {
+  } else if (has_upstream && address == nullptr && !given.for_listener("proxy").address) {
     fault = "there is an upstream, but no proxy listens; give --proxy ADDRESS, or listen.proxy";
   } else if (own && (*own == proxy.upstream ||
                      (own->port == proxy.upstream.port && !own->is_unix() && proxy.upstream.is_local() &&

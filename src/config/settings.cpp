@@ -5,44 +5,33 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "config/listeners.hpp"
 
 namespace penstock::config {
 namespace {
 
-template <typename Number>
-void read_number(const Node& section, std::string_view key, std::int64_t most, Number& number) {
-  if (const Node* node = section.find(key)) {
-    number = static_cast<Number>(node->number(key, 1, most));
+using Access = ListenerSetting::Access;
+
+std::string read_prefix(const Node& node) {
+  const std::string& prefix = node.text("prefix");
+  if (!is_word(prefix, "_-.:") || prefix.size() > 64) {
+    node.fail(fmt::format(
+        "{} is not a valid prefix; use 1 to 64 ASCII letters, digits, '_', '-', '.' and ':'", quote(prefix)));
   }
+  return prefix;
 }
 
-void read_redis(const Node& section, const Context& context, store::redis::Options& redis) {
-  store::redis::Credentials& credentials = redis.location.credentials;
-  read_secret(section, "username", context, credentials.username);
-  if (context.overrides.store_password) {
-    credentials.password = *context.overrides.store_password;
-  } else {
-    read_secret(section, "password", context, credentials.password);
-  }
-  read_secret(section, "sentinel_username", context, redis.sentinel_credentials.username);
-  read_secret(section, "sentinel_password", context, redis.sentinel_credentials.password);
-  if (const Node* tls = section.find("tls");
-      tls != nullptr && !redis.location.tls && !context.overrides.store) {
-    tls->fail("tls is set, but the URL would connect without it; start the URL with rediss");
-  }
-}
-
-// Whether the operator has said who may use it.
-bool is_settled(const Listener& listener) {
+// Whether the listener has a token, requires client certificates, or is marked `insecure`.
+bool is_guarded(const Listener& listener) {
   return !listener.token.empty() || listener.insecure || (listener.tls && !listener.tls->ca_file.empty());
 }
 
-std::optional<std::string> access_fault(std::string_view name, const Listener& listener) {
+std::optional<std::string> access_error(std::string_view name, const Listener& listener) {
   if (trim(listener.token) != listener.token || std::ranges::any_of(listener.token, is_control)) {
     return fmt::format("the {} token cannot travel in a header; remove its line breaks and outer spaces",
                        name);
   }
-  if (!listener.address || listener.address->is_local() || is_settled(listener)) {
+  if (!listener.address || listener.address->is_local() || is_guarded(listener)) {
     return std::nullopt;
   }
   return fmt::format(
@@ -51,23 +40,25 @@ std::optional<std::string> access_fault(std::string_view name, const Listener& l
       name, listener.address->to_string(), name == "admin" ? "ADMIN" : "API");
 }
 
-// One that has no guard of its own takes the token of `lender`.
-std::optional<Error> set_up_listener(const Node& listen, std::string_view name, const Context& context,
-                                     const std::optional<std::string>& address,
-                                     const std::optional<std::string>& token, Listener& listener,
-                                     const Listener* lender = nullptr) {
-  const Node* const node = listen.find(name);
-  if (node != nullptr) {
+// Requires that `api` has been set up first.
+std::optional<Error> set_up_listener(const Node* node, const ListenerSetting& declared,
+                                     const Context& context, Server& server) {
+  const auto [address, token] = context.overrides.for_listener(declared.name);
+  Listener& listener = server.listeners[declared.name] = default_listener(declared.name);
+  if (node != nullptr && declared.access == Access::open) {
+    node->refuse_if(set_address(node->text(fmt::format("the {}'s address", declared.name)), listener));
+  } else if (node != nullptr) {
     read_listener(*node, context, context.overrides.listening && !token, listener);
   }
   listener.token = token.value_or(listener.token);
-  if (lender != nullptr && !is_settled(listener)) {
-    listener.token = lender->token;
+  if (declared.access == Access::api_token && !is_guarded(listener)) {
+    listener.token = server.listeners.at("api").token;
   }
   if (const std::optional<Error> error = address ? set_address(*address, listener) : std::nullopt) {
-    return Error{error->code, fmt::format("--{}: {}", name, error->message)};
+    return Error{error->code, fmt::format("--{}: {}", declared.name, error->message)};
   }
-  const std::optional<std::string> fault = access_fault(name, listener);
+  const std::optional<std::string> fault =
+      declared.access == Access::open ? std::nullopt : access_error(declared.name, listener);
   if (!fault || !context.overrides.listening) {
     return std::nullopt;
   }
@@ -79,135 +70,127 @@ std::optional<Error> set_up_listener(const Node& listen, std::string_view name, 
 
 }  // namespace
 
+Listener default_listener(std::string_view name) {
+  Listener listener;
+  set_address(std::ranges::find(listener_settings, name, &ListenerSetting::name)->default_address, listener);
+  return listener;
+}
+
 void read_listener(const Node& node, const Context& context, bool read_token, Listener& listener) {
-  const Node* address = &node;
-  if (node.kind() == Node::Kind::map) {
-    node.allow_keys("a listener", {"address", "token", "token_file", "token_env", "tls", "insecure"});
-    address = node.find("address");
+  const auto read_address = [&](const Node& address) {
+    address.refuse_if(set_address(address.text("a listener's address"), listener));
+  };
+  if (node.kind() != Node::Kind::map) {
+    read_address(node);
+    return;
   }
-  if (address != nullptr) {
-    address->refuse_if(set_address(address->text("a listener's address"), listener));
-  }
-  if (read_token) {
-    read_secret(node, "token", context, listener.token);
-  }
-  if (const Node* insecure = node.find("insecure")) {
-    listener.insecure = insecure->flag("insecure");
-  }
-  if (const Node* tls = node.find("tls")) {
-    tls->allow_keys("a listener's tls", {"cert_file", "key_file", "ca_file"});
-    listener.tls = read_tls(*tls, context);
-    if (listener.tls->cert_file.empty()) {
-      tls->fail("tls has no certificate; give cert_file and key_file");
-    }
-  }
+  read_settings(
+      node, "a listener",
+      {setting("address", read_address), secret_setting("token", context, listener.token, read_token),
+       setting("tls",
+               [&](const Node& tls) {
+                 if (listener.tls.emplace(read_tls(tls, context, false)).cert_file.empty()) {
+                   tls.fail("tls has no certificate; give cert_file and key_file");
+                 }
+               }),
+       setting("insecure", [&](const Node& insecure) { listener.insecure = insecure.flag("insecure"); })});
 }
 
 std::optional<Error> read_store(const Node& root, const Context& context, store::Options& options,
                                 Fingerprinter& fingerprinter) {
   const Node& section = section_of(root, "store");
-  const Node* url = &section;
-  if (section.kind() != Node::Kind::scalar) {
-    section.allow_keys("store", {"url",
-                                 "timeout",
-                                 "prefix",
-                                 "max_keys",
-                                 "instances",
-                                 "snapshot",
-                                 "snapshot_interval",
-                                 "tls",
-                                 "secret",
-                                 "secret_file",
-                                 "secret_env",
-                                 "username",
-                                 "username_file",
-                                 "username_env",
-                                 "password",
-                                 "password_file",
-                                 "password_env",
-                                 "sentinel_username",
-                                 "sentinel_username_file",
-                                 "sentinel_username_env",
-                                 "sentinel_password",
-                                 "sentinel_password_file",
-                                 "sentinel_password_env"});
-    url = section.find("url");
-  }
+  const std::optional<std::string>& given_url = context.overrides.store;
   store::redis::Options redis;
-  read_duration(section, "timeout", redis.timeout);
-  if (const Node* prefix = section.find("prefix")) {
-    redis.prefix = prefix->text("prefix");
-    if (!is_word(redis.prefix, "_-.:") || redis.prefix.size() > 64) {
-      prefix->fail(
-          fmt::format("{} is not a valid prefix; use 1 to 64 ASCII letters, digits, '_', '-', '.' and ':'",
-                      quote(redis.prefix)));
+  bool uses_redis = false;
+  bool reads_password = false;
+  const auto set_url = [&](const std::string& url) -> std::optional<Error> {
+    uses_redis = !equal_ignoring_case(url, "memory");
+    reads_password = uses_redis && !context.overrides.store_password;
+    Result<store::redis::Location> location =
+        uses_redis ? store::redis::Location::parse(url) : store::redis::Location{};
+    if (!location) {
+      return location.error();
     }
-  }
-  if (const Node* tls = section.find("tls")) {
-    redis.tls = read_client_tls(*tls, context);
-  }
-  read_number(section, "max_keys", 4'000'000'000, options.memory.max_keys);
-  read_number(section, "instances", 1'000'000, options.instances);
-  read_path(section, "snapshot", context, options.snapshot);
-  read_duration(section, "snapshot_interval", options.snapshot_interval);
-  std::string secret;
-  read_secret(section, "secret", context, secret);
-  fingerprinter = Fingerprinter(secret);
-
-  const std::optional<std::string>& given = context.overrides.store;
-  const std::string text = given.value_or(url != nullptr ? url->text("url") : "memory");
-  if (equal_ignoring_case(text, "memory")) {
+    redis.location = *std::move(location);
     return std::nullopt;
+  };
+  const auto read_url = [&](const Node& url) {
+    url.refuse_if(given_url ? std::nullopt : set_url(url.text("url")));
+  };
+  if (std::optional<Error> error = given_url ? set_url(*given_url) : std::nullopt) {
+    return error;
   }
-  Result<store::redis::Location> location = store::redis::Location::parse(text);
-  if (!location && given) {
-    return location.error();
+  std::string secret;
+  const bool always = true;
+  if (section.kind() == Node::Kind::scalar) {
+    read_url(section);
+  } else {
+    read_settings(
+        section, "store",
+        {setting("url", read_url), duration_setting("timeout", redis.timeout),
+         setting("prefix", [&](const Node& prefix) { redis.prefix = read_prefix(prefix); }),
+         number_setting("max_keys", options.memory.max_keys, 1, 4'000'000'000),
+         number_setting("instances", options.instances, 1, 1'000'000),
+         path_setting("snapshot", context, options.snapshot),
+         duration_setting("snapshot_interval", options.snapshot_interval),
+         setting("tls",
+                 [&](const Node& tls) {
+                   redis.tls = read_tls(tls, context, true);
+                   if (uses_redis && !redis.location.tls && !given_url) {
+                     tls.fail("tls is set, but the URL would connect without it; start the URL with rediss");
+                   }
+                 }),
+         secret_setting("secret", context, secret, always),
+         secret_setting("username", context, redis.location.credentials.username, uses_redis),
+         secret_setting("password", context, redis.location.credentials.password, reads_password),
+         secret_setting("sentinel_username", context, redis.sentinel_credentials.username, uses_redis),
+         secret_setting("sentinel_password", context, redis.sentinel_credentials.password, uses_redis)});
   }
-  redis.location = (url != nullptr ? *url : section).require(std::move(location));
-  read_redis(section, context, redis);
-  if (const Node* snapshot = section.find("snapshot"); snapshot != nullptr && !given) {
-    snapshot->fail("snapshot belongs to the memory store; remove it, since Redis keeps its own state");
+  fingerprinter = Fingerprinter(secret);
+  if (uses_redis) {
+    if (!options.snapshot.empty() && !given_url) {
+      section_of(section, "snapshot")
+          .fail("snapshot belongs to the memory store; remove it, since Redis keeps its own state");
+    }
+    redis.location.credentials.password =
+        context.overrides.store_password.value_or(redis.location.credentials.password);
+    options.snapshot.clear();
+    options.redis = std::move(redis);
   }
-  options.snapshot.clear();
-  options.redis = std::move(redis);
   return std::nullopt;
 }
 
 void read_log(const Node& root, Log& log) {
-  const Node& section = section_of(root, "log");
-  section.allow_keys("log", {"format", "refusals_per_minute"});
-  if (const Node* format = section.find("format")) {
-    log.format = static_cast<log::Format>(format->choice("format", Words{"text", "json"}));
-  }
-  if (const Node* refusals = section.find("refusals_per_minute")) {
-    log.refusals_a_minute = refusals->number("refusals_per_minute", 0, 60'000);
-  }
+  read_settings(section_of(root, "log"), "log",
+                {setting("format",
+                         [&](const Node& format) {
+                           log.format =
+                               static_cast<log::Format>(format.choice("format", Words{"text", "json"}));
+                         }),
+                 number_setting("refusals_per_minute", log.refusals_a_minute, 0, 60'000)});
 }
 
 std::optional<Error> read_server(const Node& root, const Context& context, Server& server) {
-  const Node& section = section_of(root, "server");
-  section.allow_keys("server", {"threads", "max_connections", "idle_timeout", "request_timeout",
-                                "drain_delay", "drain_timeout"});
-  read_number(section, "threads", max_threads, server.threads);
-  read_number(section, "max_connections", 10'000'000, server.max_connections);
-  read_duration(section, "idle_timeout", server.idle_timeout);
-  read_duration(section, "request_timeout", server.request_timeout);
-  read_duration(section, "drain_delay", server.drain_delay, true);
-  read_duration(section, "drain_timeout", server.drain_timeout, true);
-
-  const Node& gateway = section_of(root, "gateway");
-  gateway.allow_keys("gateway", {"max_delay"});
-  read_duration(gateway, "max_delay", server.gateway_max_delay, true);
+  read_settings(section_of(root, "server"), "server",
+                {number_setting("threads", server.threads, 1, max_threads),
+                 number_setting("max_connections", server.max_connections, 1, 10'000'000),
+                 duration_setting("idle_timeout", server.idle_timeout),
+                 duration_setting("request_timeout", server.request_timeout),
+                 duration_setting("drain_delay", server.drain_delay, true),
+                 duration_setting("drain_timeout", server.drain_timeout, true)});
+  read_settings(section_of(root, "gateway"), "gateway",
+                {duration_setting("max_delay", server.gateway_max_delay, true)});
 
   const Node& listen = section_of(root, "listen");
-  listen.allow_keys("listen", {"api", "admin", "proxy", "grpc", "resp"});
-  const Overrides& given = context.overrides;
-  std::optional<Error> error =
-      set_up_listener(listen, "api", context, given.api, given.api_token, server.api);
-  error =
-      error ? error : set_up_listener(listen, "admin", context, given.admin, given.admin_token, server.admin);
-  error = error ? error : set_up_listener(listen, "grpc", context, given.grpc, {}, server.grpc, &server.api);
-  return error ? error : set_up_listener(listen, "resp", context, given.resp, {}, server.resp, &server.api);
+  std::vector<std::string_view> names;
+  std::ranges::transform(listener_settings, std::back_inserter(names), &ListenerSetting::name);
+  listen.allow_keys("listen", names);
+  for (const ListenerSetting& declared : listener_settings) {
+    if (std::optional<Error> error = set_up_listener(listen.find(declared.name), declared, context, server)) {
+      return error;
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace penstock::config

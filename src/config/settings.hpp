@@ -2,12 +2,13 @@
 
 #include "config/values.hpp"
 
-// The sections that set up the process. Each throws a Fault for the file's mistakes, and returns an
-// error for those of the overrides.
+// Reads the process settings. A mistake in the file throws a ConfigError; one in the overrides is returned.
 namespace penstock::config {
 
 std::optional<Error> read_store(const Node& root, const Context& context, store::Options& options,
                                 Fingerprinter& fingerprinter);
+
+Listener default_listener(std::string_view name);
 
 void read_listener(const Node& node, const Context& context, bool read_token, Listener& listener);
 
@@ -16,7 +17,7 @@ std::optional<Error> read_server(const Node& root, const Context& context, Serve
 
 void read_log(const Node& root, Log& log);
 
-// `proxy` and `listen.proxy`.
-std::optional<Error> read_proxy(const Node& root, const Context& context, Proxy& proxy);
+// `proxy`, once the listeners are known.
+std::optional<Error> read_proxy(const Node& root, const Context& context, Server& server);
 
 }  // namespace penstock::config

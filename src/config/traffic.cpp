@@ -50,9 +50,9 @@ std::vector<policy::PolicyId> read_policy_list(const Node& node, std::string_vie
       limits += limit.block_steps.empty() ? 1U : 3U;
     }
   }
-  if (limits > store::max_charges) {
+  if (limits > store::max_keys) {
     node.fail(fmt::format("{} limits apply here, counting one that blocks as three; use {} at most", limits,
-                          store::max_charges));
+                          store::max_keys));
   }
   return ids;
 }
@@ -69,33 +69,42 @@ std::string read_host(const Node& node) {
 }
 
 void read_route(const Node& node, policy::PolicySet& set) {
-  node.allow_keys("a route", {"match", "host", "policies", "cost", "count", "cost_from", "hold"});
-  const Node* const match = node.find("match");
-  const Node* const policies = node.find("policies");
-  if (match == nullptr || policies == nullptr) {
+  policy::Route route;
+  const Node* match = nullptr;
+  bool has_policies = false;
+  read_settings(
+      node, "a route",
+      {setting("match",
+               [&](const Node& pattern) {
+                 match = &pattern;
+                 route.match = pattern.text("match");
+               }),
+       setting("host",
+               [&](const Node& hosts) {
+                 for (const Node* host : hosts.items("host")) {
+                   route.hosts.push_back(read_host(*host));
+                 }
+               }),
+       setting("policies",
+               [&](const Node& policies) {
+                 has_policies = true;
+                 route.policies = read_policy_list(policies, "policies", set);
+               }),
+       number_setting("cost", route.cost, 1, algorithms::max_count),
+       setting("count",
+               [&](const Node& statuses) {
+                 for (const Node* status : statuses.items("count")) {
+                   route.counted_statuses.push_back(status->number("a status", 100, 599));
+                 }
+                 if (route.counted_statuses.empty()) {
+                   statuses.fail(
+                       "count lists no status, so nothing would be charged; name some, as in [401, 403]");
+                 }
+               }),
+       setting("cost_from", [&](const Node& header) { route.cost_header = read_header_name(header); }),
+       duration_setting("hold", route.hold)});
+  if (match == nullptr || !has_policies) {
     node.fail("a route needs match and policies; write it like {match: /**, policies: [api]}");
-  }
-  policy::Route route{.match = match->text("match")};
-  route.policies = read_policy_list(*policies, "policies", set);
-  if (const Node* cost = node.find("cost")) {
-    route.cost = cost->number("cost", 1, algorithms::max_count);
-  }
-  if (const Node* statuses = node.find("count")) {
-    for (const Node* status : statuses->items("count")) {
-      route.counted_statuses.push_back(status->number("a status", 100, 599));
-    }
-    if (route.counted_statuses.empty()) {
-      statuses->fail("count lists no status, so nothing would be charged; name some, as in [401, 403]");
-    }
-  }
-  if (const Node* header = node.find("cost_from")) {
-    route.cost_header = read_header_name(*header);
-  }
-  read_duration(node, "hold", route.hold);
-  if (const Node* hosts = node.find("host")) {
-    for (const Node* host : hosts->items("host")) {
-      route.hosts.push_back(read_host(*host));
-    }
   }
   match->refuse_if(set.routes.add(std::move(route)));
 }
@@ -103,29 +112,26 @@ void read_route(const Node& node, policy::PolicySet& set) {
 }  // namespace
 
 void read_client_ip(const Node& section, const Context& context, policy::ClientIp& client_ip) {
-  section.allow_keys("client_ip", {"trusted_proxies", "header", "ipv6_prefix", "require_trusted"});
-  if (const Node* proxies = section.find("trusted_proxies")) {
-    for (const Node* item : proxies->items("trusted_proxies")) {
+  const auto read_proxies = [&](const Node& proxies) {
+    for (const Node* item : proxies.items("trusted_proxies")) {
       if (const Node* file = item->find("file")) {
         item->allow_keys("an entry of trusted_proxies", {"file"});
         read_range_file(*file, context, client_ip.trusted_proxies);
       } else {
-        read_ranges(*item, client_ip.trusted_proxies);
+        add_ranges(read_text(*item, "an address range"), client_ip.trusted_proxies);
       }
     }
-  }
-  if (const Node* header = section.find("header")) {
-    client_ip.header = read_header_name(*header);
-  }
-  if (const Node* prefix = section.find("ipv6_prefix")) {
-    client_ip.ipv6_prefix = static_cast<int>(prefix->number("ipv6_prefix", 1, 128));
-  }
-  if (const Node* required = section.find("require_trusted")) {
-    client_ip.require_trusted = required->flag("require_trusted");
-    if (client_ip.require_trusted && client_ip.trusted_proxies.empty()) {
-      required->fail("require_trusted would refuse every request; list the trusted_proxies");
-    }
-  }
+  };
+  read_settings(section, "client_ip",
+                {setting("trusted_proxies", read_proxies),
+                 setting("header", [&](const Node& header) { client_ip.header = read_header_name(header); }),
+                 number_setting("ipv6_prefix", client_ip.ipv6_prefix, 1, 128),
+                 setting("require_trusted", [&](const Node& required) {
+                   client_ip.require_trusted = required.flag("require_trusted");
+                   if (client_ip.require_trusted && client_ip.trusted_proxies.empty()) {
+                     required.fail("require_trusted would refuse every request; list the trusted_proxies");
+                   }
+                 })});
 }
 
 void read_header_styles(const Node& section, policy::HeaderStyles& styles) {

@@ -1,9 +1,10 @@
 #pragma once
 
-#include "config/policies.hpp"
+#include "config/policy_compiler.hpp"
+#include "config/policy_yaml.hpp"
 #include "config/values.hpp"
 
-// The sections that say how HTTP traffic meets the policies. Each throws a Fault.
+// Reads the sections that map HTTP traffic to policies. Each throws a ConfigError.
 namespace penstock::config {
 
 void read_client_ip(const Node& section, const Context& context, policy::ClientIp& client_ip);

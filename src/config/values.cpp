@@ -28,19 +28,53 @@ const Node& section_of(const Node& parent, std::string_view key) {
   return section != nullptr ? *section : none;
 }
 
-void read_duration(const Node& section, std::string_view key, Micros& span, bool allow_zero) {
-  if (const Node* node = section.find(key)) {
-    span = node->require(policy::parse_duration(node->text(key), allow_zero));
+void read_settings(const Node& section, std::string_view what, const std::vector<Setting>& settings) {
+  std::vector<std::string_view> keys;
+  for (const Setting& declared : settings) {
+    keys.insert(keys.end(), declared.keys.begin(), declared.keys.end());
+  }
+  section.allow_keys(what, keys);
+  for (const Setting& declared : settings) {
+    declared.read(section);
   }
 }
 
-void read_path(const Node& section, std::string_view key, const Context& context, std::string& path) {
-  if (const Node* node = section.find(key)) {
-    if (node->text(key).empty()) {
-      node->fail(fmt::format("{} is empty; give a file's path", key));
+Setting setting(const std::string& key, std::function<void(const Node&)> read) {
+  return {{key}, [key, read = std::move(read)](const Node& section) {
+            if (const Node* value = section.find(key)) {
+              read(*value);
+            }
+          }};
+}
+
+Setting duration_setting(const std::string& key, Micros& span, bool allow_zero) {
+  return setting(key, [=, &span](const Node& value) {
+    span = value.require(policy::parse_duration(value.text(key), allow_zero));
+  });
+}
+
+Setting path_setting(const std::string& key, const Context& context, std::string& path) {
+  return setting(key, [key, &context, &path](const Node& value) {
+    if (value.text(key).empty()) {
+      value.fail(fmt::format("{} is empty; give a file's path", key));
     }
-    path = context.folder / node->text(key);
-  }
+    path = context.folder / value.text(key);
+  });
+}
+
+Setting failure_mode_setting(store::FailureMode& mode) {
+  return setting("on_store_error", [&mode](const Node& value) {
+    mode = static_cast<store::FailureMode>(value.choice("on_store_error", store::failure_mode_names));
+  });
+}
+
+Setting secret_setting(const std::string& key, const Context& context, std::string& secret,
+                       const bool& wanted) {
+  return {{key, key + "_file", key + "_env"}, [key, &context, &secret, &wanted](const Node& section) {
+            if (wanted) {
+              read_secret(section, key, context, secret);
+            }
+          }};
 }
 
 void read_secret(const Node& section, const std::string& key, const Context& context, std::string& secret) {
@@ -70,24 +104,20 @@ void read_secret(const Node& section, const std::string& key, const Context& con
   }
 }
 
-net::TlsOptions read_tls(const Node& node, const Context& context) {
+net::TlsOptions read_tls(const Node& node, const Context& context, bool for_client) {
   net::TlsOptions tls;
-  read_path(node, "ca_file", context, tls.ca_file);
-  read_path(node, "cert_file", context, tls.cert_file);
-  read_path(node, "key_file", context, tls.key_file);
-  if (const Node* name = node.find("server_name")) {
-    tls.server_name = name->text("server_name");
+  std::vector settings{path_setting("ca_file", context, tls.ca_file),
+                       path_setting("cert_file", context, tls.cert_file),
+                       path_setting("key_file", context, tls.key_file)};
+  if (for_client) {
+    settings.push_back(
+        setting("server_name", [&](const Node& name) { tls.server_name = name.text("server_name"); }));
   }
+  read_settings(node, for_client ? "tls" : "a listener's tls", settings);
   if (tls.cert_file.empty() != tls.key_file.empty()) {
     node.fail("a certificate and its key go together; give both cert_file and key_file");
   }
   return tls;
-}
-
-void read_failure_mode(const Node& section, store::FailureMode& mode) {
-  if (const Node* node = section.find("on_store_error")) {
-    mode = static_cast<store::FailureMode>(node->choice("on_store_error", store::failure_mode_names));
-  }
 }
 
 std::string located(const std::string& path, Place place) {
@@ -105,11 +135,6 @@ std::optional<Error> set_address(std::string_view text, Listener& listener) {
   }
   listener.address = *address;
   return std::nullopt;
-}
-
-net::TlsOptions read_client_tls(const Node& node, const Context& context) {
-  node.allow_keys("tls", {"ca_file", "cert_file", "key_file", "server_name"});
-  return read_tls(node, context);
 }
 
 }  // namespace penstock::config

@@ -1,12 +1,13 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 
 #include "config/config.hpp"
 #include "config/yaml.hpp"
 
-// Kinds of value that several sections hold. Each reader leaves its result alone if the key is absent,
-// and throws a Fault if the value is bad.
+// Readers that several sections share. Each leaves its result alone if the key is absent, and throws a
+// ConfigError if the value is bad.
 namespace penstock::config {
 
 struct Context {
@@ -18,19 +19,40 @@ struct Context {
   [[nodiscard]] std::string read(const Node& name, std::size_t max_bytes) const;
 };
 
-// An empty one, if it is absent.
+// Returns an empty section if the key is absent.
 const Node& section_of(const Node& parent, std::string_view key);
 
-void read_duration(const Node& section, std::string_view key, Micros& span, bool allow_zero = false);
-void read_path(const Node& section, std::string_view key, const Context& context, std::string& path);
+// Declares one key of a section, and how its value is read.
+struct Setting {
+  std::vector<std::string> keys;  // A secret has three spellings.
+  std::function<void(const Node& section)> read;
+};
+
+// Refuses any key that is not declared, and then reads the settings in their order.
+void read_settings(const Node& section, std::string_view what, const std::vector<Setting>& settings);
+
+// `read` is called with the key's value, if the key is there.
+Setting setting(const std::string& key, std::function<void(const Node& value)> read);
+Setting duration_setting(const std::string& key, Micros& span, bool allow_zero = false);
+Setting path_setting(const std::string& key, const Context& context, std::string& path);
+Setting failure_mode_setting(store::FailureMode& mode);
+
+// The secret is read only if `wanted` is true by the time its turn comes.
+Setting secret_setting(const std::string& key, const Context& context, std::string& secret,
+                       const bool& wanted);
+
+template <typename Integer>
+Setting number_setting(const std::string& key, Integer& number, std::int64_t least, std::int64_t most) {
+  return setting(key, [=, &number](const Node& value) {
+    number = static_cast<Integer>(value.number(key, least, most));
+  });
+}
 
 // The value of `key`, of the file that `key_file` names, or of the variable that `key_env` names.
 void read_secret(const Node& section, const std::string& key, const Context& context, std::string& secret);
 
-net::TlsOptions read_tls(const Node& node, const Context& context);
-net::TlsOptions read_client_tls(const Node& node, const Context& context);
-
-void read_failure_mode(const Node& section, store::FailureMode& mode);
+// Only a client may give `server_name`.
+net::TlsOptions read_tls(const Node& node, const Context& context, bool for_client);
 
 // `file:line:column`
 std::string located(const std::string& path, Place place);

@@ -37,10 +37,16 @@ std::int64_t Node::number(std::string_view what, std::int64_t least, std::int64_
   if (!number) {
     fail(fmt::format("{}: {}", what, number.error().message));
   }
-  if (*number < least || *number > most) {
-    fail(fmt::format("{} is {}; use {} to {}", what, *number, with_commas(least), with_commas(most)));
+  return require_between(place_, what, *number, least, most);
+}
+
+std::int64_t require_between(Place place, std::string_view what, std::int64_t number, std::int64_t least,
+                             std::int64_t most) {
+  if (number < least || number > most) {
+    throw ConfigError(
+        place, fmt::format("{} is {}; use {} to {}", what, number, with_commas(least), with_commas(most)));
   }
-  return *number;
+  return number;
 }
 
 std::size_t Node::choice(std::string_view what, std::span<const std::string_view> choices) const {

@@ -5,12 +5,11 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "penstock/result.hpp"
+#include "config/error.hpp"
 
 // A YAML document as a tree that knows its places, with repeated keys refused and merges applied.
 namespace penstock::config {
@@ -18,18 +17,6 @@ namespace penstock::config {
 inline constexpr std::size_t max_yaml_depth = 32;
 inline constexpr std::size_t max_yaml_nodes = 4'000'000;  // With every alias written out.
 inline constexpr std::size_t max_yaml_bytes = 64 << 20;   // Likewise.
-
-struct Place {
-  int line = 1;
-  int column = 1;
-};
-
-// What is wrong with a file: `cause; remedy`. It never leaves this directory, whose entry points
-// return it as a value.
-struct Fault : std::runtime_error {
-  Fault(Place where, const std::string& message) : std::runtime_error(message), place(where) {}
-  Place place;
-};
 
 using Words = std::initializer_list<std::string_view>;
 
@@ -41,7 +28,7 @@ class Node {
     const Node* value;
   };
 
-  [[noreturn]] void fail(const std::string& message) const { throw Fault(place_, message); }
+  [[noreturn]] void fail(const std::string& message) const { throw ConfigError(place_, message); }
 
   void refuse_if(const std::optional<Error>& error) const {
     if (error) {
@@ -49,19 +36,16 @@ class Node {
     }
   }
 
-  // The value, or a Fault here with the error's message.
+  // Returns the value, or throws a ConfigError at this node.
   template <typename T>
   [[nodiscard]] T require(Result<T> result) const {
-    if (!result) {
-      fail(result.error().message);
-    }
-    return *std::move(result);
+    return require_at(place_, std::move(result));
   }
 
   [[nodiscard]] Kind kind() const { return kind_; }
   [[nodiscard]] Place place() const { return place_; }
 
-  // Each of these throws a Fault if the node is of another kind. `what` names it in the message.
+  // These throw a ConfigError if the node is of another kind. `what` names it in the message.
   [[nodiscard]] const std::string& text(std::string_view what) const;
   [[nodiscard]] bool flag(std::string_view what) const;
   [[nodiscard]] std::int64_t number(std::string_view what, std::int64_t least, std::int64_t most) const;
@@ -72,14 +56,14 @@ class Node {
   // Null counts as an empty map.
   [[nodiscard]] const std::vector<Entry>& entries(std::string_view what) const;
 
-  // Throws a Fault unless this is a map with none but these keys.
+  // Throws a ConfigError unless this is a map with only these keys.
   void allow_keys(std::string_view what, std::span<const std::string_view> keys,
                   std::string_view ignored_prefix = {}) const;
   void allow_keys(std::string_view what, Words keys, std::string_view ignored_prefix = {}) const {
     allow_keys(what, std::span(keys), ignored_prefix);
   }
 
-  // The same for equal content, however it is laid out.
+  // The hash depends on content, not on layout.
   [[nodiscard]] std::uint64_t hash() const;
 
   // The value under `key` in a map, or nullptr.
@@ -91,7 +75,8 @@ class Node {
   [[noreturn]] void fail_kind(std::string_view what, std::string_view wanted) const;
 
   Kind kind_ = Kind::null;
-  std::uint8_t height_ = 0;  // Levels of lists and maps, itself included.
+  bool is_bare_word_ = false;  // An unquoted scalar that no colon follows.
+  std::uint8_t height_ = 0;    // Levels of lists and maps, itself included.
   Place place_;
   std::string text_;
   std::vector<const Node*> items_;
@@ -102,7 +87,7 @@ class Node {
 
 class Document {
  public:
-  // Takes UTF-8, UTF-16 or UTF-32, with any line endings. Throws a Fault.
+  // Takes UTF-8, UTF-16 or UTF-32, with any line endings. Throws a ConfigError.
   explicit Document(std::string text);
 
   [[nodiscard]] const Node& root() const { return *root_; }

@@ -25,18 +25,22 @@ Place place_at(std::string_view text, std::size_t offset) {
           static_cast<int>(offset - (before.rfind('\n') + 1)) + 1};
 }
 
-// Mends what editors do and yaml-cpp does not take, and refuses what it would misread.
+// Normalizes the text for yaml-cpp, and rejects what it would misread.
 void prepare(std::string& text) {
   if (const WideDecoder decode = wide_decoder_for(text)) {
     std::string encoded = std::exchange(text, {});
     if (!decode(encoded, text) || !encoded.empty()) {
-      throw Fault(place_at(text, std::min(text.find("\ufffd"), text.size())),
-                  "this is damaged UTF-16 or UTF-32; save the file as UTF-8");
+      throw ConfigError(place_at(text, std::min(text.find("\ufffd"), text.size())),
+                        "this is damaged UTF-16 or UTF-32; save the file as UTF-8");
     }
+  }
+  // yaml-cpp's offsets leave out a byte order mark.
+  if (constexpr std::string_view mark = "\ufeff"; text.starts_with(mark)) {
+    text.erase(0, mark.size());
   }
   text = with_line_feeds(std::move(text));
   if (const std::size_t nul = text.find('\0'); nul != std::string::npos) {
-    throw Fault(place_at(text, nul), "the file holds a NUL byte; save it as UTF-8 text");
+    throw ConfigError(place_at(text, nul), "the file holds a NUL byte; save it as UTF-8 text");
   }
 }
 
@@ -55,13 +59,13 @@ std::string remedy_at(std::string_view text, Place place) {
          "*";
 }
 
-struct TooDeep : Fault {
+struct TooDeep : ConfigError {
   explicit TooDeep(Place where)
-      : Fault(where, fmt::format("the file nests too deeply; use {} levels at most", max_yaml_depth)) {}
+      : ConfigError(where, fmt::format("the file nests too deeply; use {} levels at most", max_yaml_depth)) {}
 };
 
 [[noreturn]] void fail_size(Place place) {
-  throw Fault(
+  throw ConfigError(
       place, fmt::format("with any aliases written out, the file passes {} values or {} MiB; make it smaller",
                          with_commas(max_yaml_nodes), max_yaml_bytes >> 20));
 }
@@ -79,8 +83,8 @@ std::size_t skip_text(std::string_view text, std::size_t at) {
   return at;
 }
 
-// The text up to where thousands of brackets seem to be open; or nothing.
-std::string_view bracket_laden_start(std::string_view text) {
+// Returns the text before the 4096th open bracket, or nothing.
+std::string_view prefix_before_bracket_limit(std::string_view text) {
   std::size_t open = 0;
   std::size_t commas = 0;
   for (std::size_t at = 0; at < text.size(); at = skip_text(text, at) + 1) {
@@ -95,11 +99,19 @@ std::string_view bracket_laden_start(std::string_view text) {
   return {};
 }
 
+// True for "5" and "100/1", but not for a word such as "tier1".
+bool ends_in_number(std::string_view text) {
+  const std::size_t last_other = text.find_last_not_of("0123456789");
+  return !text.empty() && is_digit(text.back()) &&
+         (last_other == std::string_view::npos || !is_letter(text[last_other]));
+}
+
 }  // namespace
 
 class TreeBuilder : public YAML::EventHandler {
  public:
-  explicit TreeBuilder(std::vector<std::unique_ptr<Node>>& nodes) : nodes_(nodes) {}
+  TreeBuilder(std::string_view text, std::vector<std::unique_ptr<Node>>& nodes)
+      : text_(text), nodes_(nodes) {}
 
   [[nodiscard]] const Node* root() { return root_ != nullptr ? root_ : &make(Node::Kind::null, {}); }
 
@@ -119,12 +131,12 @@ class TreeBuilder : public YAML::EventHandler {
   void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
     const auto found = anchors_.find(anchor);
     if (found == anchors_.end()) {
-      throw Fault(place_of(mark), "an alias stands inside its own anchor; move it out");
+      throw ConfigError(place_of(mark), "an alias stands inside its own anchor; move it out");
     }
     attach(*found->second, place_of(mark));
   }
 
-  void OnScalar(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
+  void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& value) override {
     Node& node = make(Node::Kind::scalar, mark);
     if (!is_utf8(value)) {
@@ -132,6 +144,9 @@ class TreeBuilder : public YAML::EventHandler {
     }
     node.text_ = value;
     node.bytes_ = value.size();
+    const std::size_t next =
+        text_.find_first_not_of(" \t", static_cast<std::size_t>(mark.pos) + value.size());
+    node.is_bare_word_ = tag == "?" && (next == std::string_view::npos || text_[next] != ':');
     finish(node, anchor);
   }
 
@@ -205,7 +220,7 @@ class TreeBuilder : public YAML::EventHandler {
       check_size(parent.nodes_, parent.bytes_, place);
     } else if (node.kind_ != Node::Kind::null) {
       if (root_ != nullptr) {
-        throw Fault(place, "a second YAML document starts here; remove the '---' before it");
+        throw ConfigError(place, "a second YAML document starts here; remove the '---' before it");
       }
       root_ = &node;
     }
@@ -219,9 +234,9 @@ class TreeBuilder : public YAML::EventHandler {
     for (std::size_t i = 0; i + 1 < map.items_.size(); i += 2) {
       const Node& key = *map.items_[i];
       const Node* const before = kept.empty() ? nullptr : kept.back();
-      if (before != nullptr && map.items_[i + 1]->kind_ == Node::Kind::null && !key.text_.empty() &&
-          !before->text_.empty() && before->text_.size() < longest_number && is_digit(key.text_.front()) &&
-          is_digit(before->text_.back()) && key.place_.line == before->place_.line &&
+      if (before != nullptr && map.items_[i + 1]->kind_ == Node::Kind::null && key.is_bare_word_ &&
+          !key.text_.empty() && is_digit(key.text_.front()) && before->text_.size() < longest_number &&
+          ends_in_number(before->text_) && key.place_.line == before->place_.line &&
           key.place_.column > before->place_.column) {
         Node& joined = *nodes_.emplace_back(std::make_unique<Node>(*before));
         joined.text_ += "," + key.text_;
@@ -262,6 +277,7 @@ class TreeBuilder : public YAML::EventHandler {
     }
   }
 
+  std::string_view text_;
   std::vector<std::unique_ptr<Node>>& nodes_;
   std::vector<Open> open_;
   std::map<YAML::anchor_t, const Node*> anchors_;
@@ -272,32 +288,33 @@ namespace {
 
 const Node* parse(const std::string& text, std::vector<std::unique_ptr<Node>>& nodes) {
   std::istringstream stream(text);
-  TreeBuilder builder(nodes);
+  TreeBuilder builder(text, nodes);
   try {
     YAML::Parser parser(stream);
     // yaml-cpp finds empty documents without end at a stray comma.
     constexpr int max_documents = 16;
     for (int documents = 0; parser.HandleNextDocument(builder); ++documents) {
       if (documents == max_documents) {
-        throw Fault(nodes.back()->place(), "this is not YAML; look for a stray comma or '---'");
+        throw ConfigError(nodes.back()->place(), "this is not YAML; look for a stray comma or '---'");
       }
     }
   } catch (const YAML::Exception& error) {
     const Place place = place_of(error.mark);
-    throw Fault(place, fmt::format("this is not YAML: {}; {}", quote(error.msg), remedy_at(text, place)));
+    throw ConfigError(place,
+                      fmt::format("this is not YAML: {}; {}", quote(error.msg), remedy_at(text, place)));
   }
   return builder.root();
 }
 
-// yaml-cpp holds all that follows an open bracket in memory before it reports any of it.
+// yaml-cpp buffers everything after an open bracket before reporting it.
 void refuse_endless_brackets(std::string_view text) {
-  const std::string start(bracket_laden_start(text));
+  const std::string start(prefix_before_bracket_limit(text));
   std::vector<std::unique_ptr<Node>> nodes;
   try {
     parse(start, nodes);
   } catch (const TooDeep&) {
     throw;
-  } catch (const Fault&) {  // NOLINT(bugprone-empty-catch): cutting the text short may have caused it.
+  } catch (const ConfigError&) {  // NOLINT(bugprone-empty-catch): cutting the text short may have caused it.
   }
 }
 
@@ -311,7 +328,8 @@ Document::Document(std::string text) {
   } catch (const std::bad_alloc&) {
     const Place place = nodes_.empty() ? Place{} : nodes_.back()->place();
     nodes_.clear();
-    throw Fault(place, "memory ran out while reading the file; make it smaller, or allow the process more");
+    throw ConfigError(place,
+                      "memory ran out while reading the file; make it smaller, or allow the process more");
   }
 }
 

@@ -5,13 +5,9 @@
 #include <string>
 #include <thread>
 
-#include "engine/rulebook.hpp"
+#include "engine/policy_registry.hpp"
 #include "store/memory/snapshot.hpp"
-#include "store/options.hpp"
-
-namespace penstock::store::redis {
-struct Context;
-}
+#include "store/stack.hpp"
 
 namespace penstock::engine {
 
@@ -27,39 +23,23 @@ class Engine {
   Engine& operator=(const Engine&) = delete;
   ~Engine();
 
-  // Starts a thread that drops expired keys and writes snapshots. A replay, whose bills bring their own
-  // time, goes without.
-  void start_upkeep();
+  // Starts a thread that drops expired keys and writes snapshots. A replay has its own clock, and skips this.
+  void start_maintenance();
 
   // Stops that thread, and writes the last snapshot. The destructor does it otherwise.
   std::optional<Error> close();
 
-  [[nodiscard]] std::optional<store::Trouble> trouble() const;
-
-  struct Standing {
-    std::size_t keys;  // These two are the memory store's.
-    std::uint64_t evictions;
-    std::size_t open_breakers;
-  };
-  [[nodiscard]] Standing standing() const;
-
-  [[nodiscard]] Rulebook& rulebook() { return rulebook_; }
-  [[nodiscard]] const store::Options& options() const { return options_; }
+  [[nodiscard]] store::SharedStores& stores() { return *stores_; }
+  [[nodiscard]] PolicyRegistry& registry() { return registry_; }
 
  private:
-  friend class Worker;
+  Engine(std::unique_ptr<store::SharedStores> stores, std::shared_ptr<const policy::PolicySet> policies);
+  void run_maintenance(const std::stop_token& stop);
 
-  Engine(store::Options options, std::shared_ptr<const policy::PolicySet> policies);
-  void keep_up(const std::stop_token& stop);
-  void note_no_room();
-
-  store::Options options_;
-  Rulebook rulebook_;
-  store::memory::MemoryStore memory_;  // With Redis, it holds the limits that fall back to this process.
-  std::unique_ptr<store::redis::Context> redis_;
+  std::unique_ptr<store::SharedStores> stores_;
+  PolicyRegistry registry_;
   std::optional<store::memory::Snapshot> snapshot_;
-  std::atomic<Deadline> last_without_room_{Deadline::min()};
-  std::jthread upkeep_;
+  std::jthread maintenance_thread_;
 };
 
 }  // namespace penstock::engine

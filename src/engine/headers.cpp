@@ -15,33 +15,33 @@ void append_field(std::string& out, std::string_view label, std::int64_t number)
 // The limit's name, after its policy's where another enforced limit has the same.
 void append_name(std::string& out, const Verdict& verdict, const Line& line) {
   const bool ambiguous = std::ranges::any_of(verdict.lines, [&](const Line& other) {
-    return &other != &line && other.charge->group == 0 &&
-           equal_ignoring_case(other.charge->name, line.charge->name);
+    return &other != &line && other.request->enforced() &&
+           equal_ignoring_case(other.request->name, line.request->name);
   });
   out += '"';
   if (ambiguous) {
-    out += line.charge->policy;
+    out += line.request->policy;
     out += '/';
   }
-  out += line.charge->name;
+  out += line.request->name;
   out += '"';
 }
 
 void append_ietf(std::string& out, const Verdict& verdict, int draft) {
   std::string_view separator = "RateLimit-Policy: ";
   for (const Line& line : verdict.lines) {
-    if (line.charge->group != 0) {
+    if (!line.request->enforced()) {
       continue;
     }
-    const algorithms::Rule& rule = line.charge->rule;
+    const algorithms::Rule& rule = line.rule();
     out += std::exchange(separator, ", ");
     append_name(out, verdict, line);
     append_field(out, ";q=", rule.count);
-    if (rule.algorithm == algorithms::Algorithm::concurrency) {
+    if (!of(rule).is_rate()) {
       out += R"(;qu="concurrent-requests")";
       continue;
     }
-    const algorithms::Period period = rule.calendar ? period_at(rule, time_of(line.charge->seen))
+    const algorithms::Period period = rule.calendar ? rule.calendar->period_at(line.result->before.at)
                                                     : algorithms::Period{{}, Instant{rule.window}};
     const Micros window = period.ends_at - period.starts_at;
     if (window % std::chrono::seconds{1} == Micros::zero()) {
@@ -50,8 +50,8 @@ void append_ietf(std::string& out, const Verdict& verdict, int draft) {
   }
   out += "\r\nRateLimit: ";
   append_name(out, verdict, *verdict.binding);
-  append_field(out, draft == 11 ? ";r=" : ";a=", verdict.binding->standing.remaining);
-  append_field(out, draft == 11 ? ";t=" : ";w=", ceil_seconds(verdict.binding->standing.reset_after));
+  append_field(out, draft == 11 ? ";r=" : ";a=", verdict.binding->remaining.count);
+  append_field(out, draft == 11 ? ";t=" : ";w=", ceil_seconds(verdict.binding->remaining.reset_after));
   out += "\r\n";
 }
 
@@ -70,9 +70,9 @@ void append_headers(std::string& out, const Verdict& verdict, policy::HeaderStyl
   }
   if (styles.x_ratelimit) {
     const Line& line = *verdict.binding;
-    const Instant reset = time_of(line.charge->seen) + line.standing.reset_after;
-    append_field(out, "X-RateLimit-Limit: ", line.charge->rule.capacity);
-    append_field(out, "\r\nX-RateLimit-Remaining: ", line.standing.remaining);
+    const Instant reset = line.result->before.at + line.remaining.reset_after;
+    append_field(out, "X-RateLimit-Limit: ", line.rule().capacity);
+    append_field(out, "\r\nX-RateLimit-Remaining: ", line.remaining.count);
     append_field(out, "\r\nX-RateLimit-Reset: ", ceil_seconds(reset.time_since_epoch()));
     out += "\r\n";
   }

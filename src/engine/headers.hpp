@@ -3,7 +3,6 @@
 #include <string>
 #include <string_view>
 
-#include "base/per_thread.hpp"
 #include "base/text.hpp"
 #include "engine/verdict.hpp"
 #include "policy/policy.hpp"
@@ -13,11 +12,9 @@ namespace penstock::engine {
 // Appends the response headers that a verdict calls for, each as `Name: value\r\n`.
 void append_headers(std::string& out, const Verdict& verdict, policy::HeaderStyles styles);
 
-// Calls `visit(name, value)` for each of them.
+// Calls `visit(name, value)` for each of them. `lines` is scratch space.
 template <typename Visit>
-void for_each_header(const Verdict& verdict, policy::HeaderStyles styles, Visit visit) {
-  struct Lines : std::string {};
-  std::string& lines = per_thread<Lines>();
+void for_each_header(const Verdict& verdict, policy::HeaderStyles styles, std::string& lines, Visit visit) {
   lines.clear();
   append_headers(lines, verdict, styles);
   for (std::string_view rest = lines; !rest.empty();) {

@@ -20,75 +20,65 @@ int http_status(Reason reason) {
 namespace engine {
 namespace {
 
-constexpr Micros wait_for_store = std::chrono::seconds{1};
-
-// Higher binds harder. Among limits that admit, every wait is zero.
+// The limit with the highest value binds. Limits that admit have no wait.
 auto tightness(const Verdict::Line& line) {
   const Micros wait = line.wait.value_or(Micros::max());
-  return std::tuple(wait, wait == Micros::zero() ? -line.standing.remaining : 0, line.standing.reset_after);
+  return std::tuple(wait, wait == Micros::zero() ? -line.remaining.count : 0, line.remaining.reset_after);
 }
 
-Verdict::Line line_of(const store::Bill& bill, const store::Charge& charge, Micros blocked) {
-  Verdict::Line line{
-      .charge = &charge,
-      .standing = standing(charge.rule, charge.after()),
-      .wait = charge.fits ? Micros::zero() : retry_after(charge.rule, charge.seen, bill.demand(charge))};
+Verdict::Line line_of(const store::Transaction& transaction, const store::LimitRequest& limit,
+                      const store::LimitResult& result, Micros blocked) {
+  const algorithms::Rule& rule = result.rule(limit);
+  Verdict::Line line{.request = &limit,
+                     .result = &result,
+                     .remaining = of(rule).remaining(rule, result.after(limit)),
+                     .wait = result.allowed
+                                 ? Micros::zero()
+                                 : of(rule).retry_after(rule, result.before, transaction.demand(limit))};
+  // A cost that is too high only for this instance's share fits again once the store is back.
+  if (!line.wait && limit.cost <= limit.rule.capacity) {
+    line.wait = wait_for_store;
+  }
   if (blocked > Micros::zero()) {
     line.wait = line.wait ? std::optional{std::max(*line.wait, blocked)} : std::nullopt;
-    line.standing = {
-        .remaining = 0,
-        .reset_after = line.standing.remaining > 0 ? blocked : std::max(blocked, line.standing.reset_after)};
+    line.remaining = {
+        .count = 0,
+        .reset_after = line.remaining.count > 0 ? blocked : std::max(blocked, line.remaining.reset_after)};
   }
   return line;
 }
 
 }  // namespace
 
-Micros blocked_for(const store::Bill& bill, std::size_t index) {
-  Micros left = bill.charges[index].barred_for;
-  if (index + 2 < bill.charges.size() &&
-      bill.charges[index + 1].rule.algorithm == algorithms::Algorithm::held) {
-    const store::Charge& block = bill.charges[index + 2];
-    const algorithms::State state = block.counted ? block.after() : algorithms::State{};
-    if (const auto* mark = std::get_if<algorithms::MarkState>(&state)) {
-      left = std::max(left, mark->until - mark->at);
-    }
-  }
-  return left;
-}
-
 bool Verdict::Line::binds_harder_than(const Line& other) const { return tightness(*this) > tightness(other); }
 
-void Verdict::reach(const store::Bill& bill, bool terse) {
+void Verdict::derive(const store::Transaction& transaction, const store::Outcome& outcome, bool terse) {
   lines.clear();
   delay = {};
-  degraded = bill.failure != store::Failure::none;
+  degraded = outcome.failure != store::StoreFailure::none;
   binding = nullptr;
-  if (terse && std::ranges::all_of(bill.charges, &store::Charge::taken)) {
+  if (terse && std::ranges::all_of(outcome.limits, &store::LimitResult::charged)) {
     reason = Reason::ok;
     retry_after = Micros::zero();
     return;
   }
   bool denied = false;
   Micros longest_block{};
-  for (std::size_t i = 0; i < bill.charges.size(); ++i) {
-    const store::Charge& charge = bill.charges[i];
-    const bool enforced = charge.group == 0;
-    denied = denied || (enforced && !charge.counted && charge.on_store_error == store::FailureMode::deny);
-    if (!is_limit(charge.rule.algorithm)) {
-      continue;
-    }
-    const Micros blocked = blocked_for(bill, i);
+  for (std::size_t i = 0; i < outcome.limits.size(); ++i) {
+    const store::LimitRequest& limit = transaction.limits[i];
+    const store::LimitResult& result = outcome.limits[i];
+    denied = denied || (limit.enforced() && !result.read && limit.on_store_error == store::FailureMode::deny);
+    const Micros blocked = result.blocked_for(limit);
     longest_block = std::max(longest_block, blocked);
-    if (charge.counted) {
-      lines.push_back(line_of(bill, charge, blocked));
+    if (result.read) {
+      lines.push_back(line_of(transaction, limit, result, blocked));
     }
-    if (enforced && charge.taken && !charge.peek) {
-      delay = std::max(delay, algorithms::delay(charge.rule, charge.seen));
+    if (limit.enforced() && result.charged && !limit.peek) {
+      delay = std::max(delay, of(limit.rule).delay(result.rule(limit), result.before));
     }
   }
   for (const Line& line : lines) {
-    if (line.charge->group == 0 && (binding == nullptr || line.binds_harder_than(*binding))) {
+    if (line.request->enforced() && (binding == nullptr || line.binds_harder_than(*binding))) {
       binding = &line;
     }
   }

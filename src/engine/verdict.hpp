@@ -4,18 +4,20 @@
 #include <vector>
 
 #include "penstock/decision.hpp"
-#include "store/bill.hpp"
+#include "store/outcome.hpp"
 
 namespace penstock::engine {
 
-// A decision that borrows its names from a bill, and so can be made again without allocating.
+// What a Charge's outcome means to its caller. It borrows from the transaction and the outcome.
 struct Verdict {
-  // A limit that was counted.
+  // A limit that the store read.
   struct Line {
-    const store::Charge* charge;
-    algorithms::Standing standing;
-    std::optional<Micros> wait;  // Zero if it admits; empty if it never can.
+    const store::LimitRequest* request;
+    const store::LimitResult* result;
+    algorithms::Remaining remaining;
+    std::optional<Micros> wait;  // Zero if the limit admits, and empty if it never can.
 
+    [[nodiscard]] const algorithms::Rule& rule() const { return result->rule(*request); }
     [[nodiscard]] bool admits() const { return wait == Micros::zero(); }
     [[nodiscard]] bool binds_harder_than(const Line& other) const;
   };
@@ -29,11 +31,11 @@ struct Verdict {
 
   [[nodiscard]] bool allowed() const { return reason == Reason::ok; }
 
-  // From a bill that has been judged. If `terse`, one whose charges were all taken gets only its reason.
-  void reach(const store::Bill& bill, bool terse = false);
+  // If `terse`, a check that charged every limit gets only its reason.
+  void derive(const store::Transaction& transaction, const store::Outcome& outcome, bool terse = false);
 };
 
-// How much longer the limit at `index` is blocked, by itself or by an operator.
-Micros blocked_for(const store::Bill& bill, std::size_t index);
+// The advised wait for a refusal that a store outage caused.
+inline constexpr Micros wait_for_store = std::chrono::seconds{1};
 
 }  // namespace penstock::engine

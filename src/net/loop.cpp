@@ -52,7 +52,7 @@ void Loop::on_hangup(std::function<void()> handler) {
 struct Timer::State {
   asio::basic_waitable_timer<Monotonic, asio::wait_traits<Monotonic>, Executor> timer;
   std::function<void()> action;
-  std::uint64_t generation = 0;  // A handler from an earlier one does nothing.
+  std::uint64_t generation = 0;  // A handler from an earlier generation does nothing.
   Deadline due = Deadline::max();
 
   void fire(std::uint64_t started_in) {

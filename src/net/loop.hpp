@@ -48,7 +48,7 @@ class Timer {
   void start(Deadline when);
   void start_in(Micros wait) { start(Monotonic::now() + wait); }
 
-  // Starts it unless it is already due by then. That case is nearly free.
+  // Starts the timer unless it is already due by then, which is cheap.
   void start_by(Deadline when);
 
   // Makes it due once the events that are ready now have been handled.

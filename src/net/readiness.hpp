@@ -8,9 +8,9 @@
 
 namespace penstock::net {
 
-// Tells streams when their sockets become ready. Asio would try each read once more just to learn that
-// nothing is there, which is a third of a request's system calls; this says when the peer has hung up, so
-// a short read is proof enough. Asio waits on the whole set as one descriptor.
+// Tells streams when their sockets become ready. Asio would repeat each read just to get EAGAIN, a third of a
+// request's system calls. This class reports hang-ups, so a short read is enough. Asio waits on the whole set
+// as one descriptor.
 class Readiness {
  public:
   class Watcher {

@@ -27,7 +27,6 @@ using Resolver = asio::ip::basic_resolver<asio::ip::tcp, Executor>;
 constexpr std::size_t least_buffer = 4096;
 constexpr std::size_t greatest_idle_buffer = 65536;
 
-// Bytes that have arrived.
 class InputBuffer {
  public:
   [[nodiscard]] std::string_view view() const { return {bytes_.data() + begin_, end_ - begin_}; }
@@ -81,11 +80,11 @@ class Stream::Impl final : public std::enable_shared_from_this<Impl>, private Re
     start(std::move(accepted));
   }
 
-  void dial(Loop& loop, const Endpoint& to, Micros patience, const TlsContext* tls) {
+  void dial(Loop& loop, const Endpoint& to, Micros timeout, const TlsContext* tls) {
     if (tls != nullptr) {
       tls_ = std::make_unique<TlsSession>(*tls, to.host);
     }
-    dialing_ = std::make_unique<Dialing>(loop, patience);
+    dialing_ = std::make_unique<Dialing>(loop, timeout);
     ErrorCode not_an_address;
     const asio::ip::address address = asio::ip::make_address(to.host, not_an_address);
     if (to.is_unix()) {
@@ -158,12 +157,12 @@ class Stream::Impl final : public std::enable_shared_from_this<Impl>, private Re
     Dialing(Loop& loop, Micros each)
         : socket(loop.impl().context),
           resolver(loop.impl().context),
-          patience(each),
+          timeout(each),
           timer(loop, [this] { close_quietly(socket); }) {}
 
     asio::basic_stream_socket<Protocol, Executor> socket;
     Resolver resolver;
-    Micros patience;
+    Micros timeout;
     Timer timer;
     std::deque<Protocol::endpoint> addresses;
     bool is_unix = false;
@@ -185,7 +184,7 @@ class Stream::Impl final : public std::enable_shared_from_this<Impl>, private Re
   }
 
   void try_next_address() {
-    dialing_->timer.start_in(dialing_->patience);
+    dialing_->timer.start_in(dialing_->timeout);
     dialing_->socket.async_connect(
         dialing_->addresses.front(),
         [self = shared_from_this()](const ErrorCode& error) { self->on_connect(error); });
@@ -198,8 +197,8 @@ class Stream::Impl final : public std::enable_shared_from_this<Impl>, private Re
     }
     if (error || !dialing_->socket.is_open()) {
       if (dialing_->addresses.empty()) {
-        fail(error && error != asio::error::operation_aborted ? error.message()
-                                                              : std::string(connect_timed_out));
+        fail(error && error != asio::error::operation_aborted ? CloseReason{error.message()}
+                                                              : CloseReason::connect_timeout());
         return;
       }
       close_quietly(dialing_->socket);
@@ -253,7 +252,7 @@ class Stream::Impl final : public std::enable_shared_from_this<Impl>, private Re
     read();
   }
 
-  // Once, so that a busy peer cannot keep the loop from the others.
+  // Reads only once, so that a busy peer cannot starve others.
   void read() {
     paused_ = input.view().size() >= input_limit_;
     if (events_ == nullptr || ended || paused_) {
@@ -310,7 +309,8 @@ class Stream::Impl final : public std::enable_shared_from_this<Impl>, private Re
     undecrypted_.consume(arrived);
     flush();
     if (failure) {
-      fail(*failure);
+      fail({*failure,
+            tls_->certificate_refused() ? CloseReason::Kind::credentials : CloseReason::Kind::other});
       return;
     }
     input.commit(asio::buffer_copy(input.spare(plain.size()), asio::buffer(plain)));
@@ -350,7 +350,9 @@ class Stream::Impl final : public std::enable_shared_from_this<Impl>, private Re
     }
   }
 
-  void fail(const std::string& why) {
+  void fail(std::string why) { fail(CloseReason{std::move(why)}); }
+
+  void fail(const CloseReason& why) {
     if (Events* const events = events_) {
       close();
       events->on_close(why);
@@ -373,7 +375,7 @@ class Stream::Impl final : public std::enable_shared_from_this<Impl>, private Re
   std::size_t sent_ = 0;
   bool connected_ = false;
   bool readable_ = false;  // A read may find something.
-  bool hung_up_ = false;   // Then a short read does not prove that there is no more.
+  bool hung_up_ = false;   // After a hang-up, a short read does not prove that no input is left.
   bool read_posted_ = false;
   bool paused_ = false;
   bool blocked_ = false;
@@ -386,10 +388,10 @@ Stream::Stream(Loop& loop, Events& events, Descriptor accepted, const TlsContext
   impl_->adopt(std::move(accepted), tls);
 }
 
-Stream::Stream(Loop& loop, Events& events, const Endpoint& to, Micros patience, const TlsContext* tls,
+Stream::Stream(Loop& loop, Events& events, const Endpoint& to, Micros timeout, const TlsContext* tls,
                std::size_t input_limit)
     : impl_(std::make_shared<Impl>(loop, events, input_limit)) {
-  impl_->dial(loop, to, patience, tls);
+  impl_->dial(loop, to, timeout, tls);
 }
 
 Stream::~Stream() { impl_->close(); }

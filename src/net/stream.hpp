@@ -11,7 +11,18 @@
 
 namespace penstock::net {
 
-inline constexpr std::string_view connect_timed_out = "connecting timed out";
+struct CloseReason {
+  enum class Kind : std::uint8_t {
+    other,
+    connect_timeout,
+    credentials,  // A certificate, a password or a permission was refused; an operator must fix it.
+  };
+
+  std::string text;
+  Kind kind = Kind::other;
+
+  static CloseReason connect_timeout() { return {"connecting timed out", Kind::connect_timeout}; }
+};
 
 // A TCP or Unix connection, with or without TLS. Destroying it closes it.
 class Stream {
@@ -19,10 +30,10 @@ class Stream {
   // These are called from the loop, never from within a call to the stream, and may destroy it.
   class Events {
    public:
-    virtual void on_open() {}                         // A stream that dials has connected.
-    virtual void on_input() = 0;                      // More has arrived, or ended() has become true.
-    virtual void on_drained() {}                      // What flush() could not send has gone.
-    virtual void on_close(std::string_view why) = 0;  // It has failed. Nothing follows.
+    virtual void on_open() {}                           // A stream that dials has connected.
+    virtual void on_input() = 0;                        // More has arrived, or ended() has become true.
+    virtual void on_drained() {}                        // What flush() could not send has gone.
+    virtual void on_close(const CloseReason& why) = 0;  // It has failed. Nothing follows.
 
    protected:
     ~Events() = default;
@@ -31,9 +42,9 @@ class Stream {
   // Reading pauses while `input_limit` bytes lie unconsumed. `tls` may be null.
   Stream(Loop& loop, Events& events, Descriptor accepted, const TlsContext* tls, std::size_t input_limit);
 
-  // Resolves the host on another thread, and gives each of its addresses `patience` to answer. Output
-  // may be flushed at once; it waits for the connection and for TLS.
-  Stream(Loop& loop, Events& events, const Endpoint& to, Micros patience, const TlsContext* tls,
+  // Resolves the host on another thread, and gives each address `timeout` to answer. Output may be flushed at
+  // once; it waits for the connection and for TLS.
+  Stream(Loop& loop, Events& events, const Endpoint& to, Micros timeout, const TlsContext* tls,
          std::size_t input_limit);
 
   Stream(const Stream&) = delete;
@@ -45,11 +56,11 @@ class Stream {
   void consume(std::size_t size);
   [[nodiscard]] bool ended() const;
 
-  // Asks the kernel, so it sees an end that lies behind unread input.
+  // This asks the kernel, so it sees an EOF behind unread input.
   [[nodiscard]] bool peer_has_left();
   [[nodiscard]] bool is_broken();  // The same, but a peer that has only stopped sending does not count.
 
-  // Whether nothing at all has come in that has not been consumed, not even an end.
+  // Whether no input is pending, not even EOF.
   [[nodiscard]] bool is_quiet();
 
   // Append to this, then flush. The caller keeps it bounded by watching unsent().
@@ -60,7 +71,7 @@ class Stream {
   // What the kernel still holds for the peer. While this changes, the peer is reading.
   [[nodiscard]] int in_transit();
 
-  // Makes the close a reset, which no peer can take for a proper end.
+  // Makes the close a TCP reset, so the peer sees an error.
   void abort();
 
   // Flushes, then tells the peer that no more will come.

@@ -118,7 +118,7 @@ std::optional<std::string> TlsSession::receive(std::string_view bytes, std::stri
                                                std::string& wire) {
   ERR_clear_error();
   BIO_write(SSL_get_rbio(ssl_.get()), bytes.data(), static_cast<int>(bytes.size()));
-  thread_local std::array<char, 16384> block;
+  std::array<char, 16384> block;
   int size = 0;
   while ((size = SSL_read(ssl_.get(), block.data(), static_cast<int>(block.size()))) > 0) {
     plain.append(block.data(), static_cast<std::size_t>(size));
@@ -145,6 +145,8 @@ void TlsSession::shut_down(std::string& wire) {
   SSL_shutdown(ssl_.get());
   collect(wire);
 }
+
+bool TlsSession::certificate_refused() const { return SSL_get_verify_result(ssl_.get()) != X509_V_OK; }
 
 bool TlsSession::established() const { return SSL_is_init_finished(ssl_.get()) == 1; }
 

@@ -46,6 +46,7 @@ class TlsSession {
   void send(std::string_view plain, std::string& wire);
   void shut_down(std::string& wire);
 
+  [[nodiscard]] bool certificate_refused() const;
   [[nodiscard]] bool established() const;
   [[nodiscard]] bool holds_input() const;  // Part of a record has arrived.
   [[nodiscard]] bool ended() const;        // The peer has said that it will send no more.

@@ -6,8 +6,8 @@ namespace penstock::net {
 
 // Paths of PEM files. Any may be empty.
 struct TlsOptions {
-  // Whom to believe. For a client, in place of the system's authorities; for a server, it makes client
-  // certificates required.
+  // The trusted authorities. A client uses them in place of the system's; a server then requires client
+  // certificates.
   std::string ca_file;
   std::string cert_file;
   std::string key_file;

@@ -44,18 +44,13 @@ void append_escaped(std::string& out, std::string_view value, const Fingerprinte
     fingerprinter.append(out, value);
     return;
   }
-  constexpr std::string_view hex = "0123456789ABCDEF";
-  bool first = true;
-  for (const char c : value) {
-    if (c == '%' || c == ',' || c == '{' || c == '}' || is_control(c) || (first && c == '#')) {
-      out += '%';
-      out += hex[static_cast<unsigned char>(c) >> 4];
-      out += hex[static_cast<unsigned char>(c) & 15];
-    } else {
-      out += c;
-    }
-    first = false;
+  // A leading '#' would read as a hash.
+  if (value.starts_with('#')) {
+    out += "%23";
+    value.remove_prefix(1);
   }
+  append_percent_encoded(
+      out, value, [](char c) { return c == '%' || c == ',' || c == '{' || c == '}' || is_control(c); });
 }
 
 }  // namespace penstock::policy

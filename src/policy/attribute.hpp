@@ -60,9 +60,9 @@ void append_escaped(std::string& out, std::string_view value, const Fingerprinte
 void append_subject_part(std::string& out, const Attribute& attribute, std::string_view value,
                          const Fingerprinter& fingerprinter);
 
-// The attribute values of one request. Meant to be reset and filled again, which allocates nothing.
-struct Facts {
-  std::vector<std::string> values;  // By id; empty is absent. That of `ip` is a name that stands for it.
+// The attribute values of one request. Reusing them allocates nothing.
+struct AttributeValues {
+  std::vector<std::string> values;  // By id; empty means absent. For `ip`, a name in place of the address.
   std::optional<net::IpAddress> ip;
 
   void reset(std::size_t attributes) {

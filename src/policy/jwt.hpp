@@ -34,7 +34,7 @@ struct JwtKey {
   [[nodiscard]] bool verifies(std::string_view signed_text, std::string_view signature) const;
 };
 
-// What makes a token believable. Thread-safe.
+// The rules for accepting a token. Thread-safe.
 struct JwtRules {
   std::vector<JwtKey> keys;
   std::vector<std::string> issuers;    // Empty: any.

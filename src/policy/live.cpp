@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <mutex>
 
-#include "base/per_thread.hpp"
 #include "base/text.hpp"
 #include "policy/policy.hpp"
 
@@ -44,13 +43,13 @@ std::optional<LiveOverride> LiveOverride::from_change(const store::Change& chang
 }
 
 bool append_live_subject(std::string& out, const PolicySet& set, std::span<const std::string> names,
-                         const Facts& facts) {
+                         const AttributeValues& attribute_values) {
   for (const std::string& name : names) {
     const auto id = set.attribute_ids.find(name);
-    if (id == set.attribute_ids.end() || !facts.has(id->second)) {
+    if (id == set.attribute_ids.end() || !attribute_values.has(id->second)) {
       return false;
     }
-    set.append_subject_part(out, id->second, facts);
+    set.append_subject_part(out, id->second, attribute_values);
     out += ',';
   }
   if (names.empty()) {
@@ -123,9 +122,8 @@ std::vector<LiveTable::Entry> LiveTable::all() const {
 }
 
 LiveTable::Entry LiveTable::find(const PolicySet& set, std::string_view policy, std::string_view limit,
-                                 const Facts& facts, Instant now, std::span<const AttributeId> per) const {
-  struct Id : std::string {};
-  std::string& id = per_thread<Id>();
+                                 const AttributeValues& attribute_values, Instant now, std::string& id,
+                                 std::span<const AttributeId> per) const {
   id = policy;
   id += '/';
   id += limit;
@@ -137,7 +135,8 @@ LiveTable::Entry LiveTable::find(const PolicySet& set, std::string_view policy, 
   std::ptrdiff_t best_overlap = -1;
   for (const Names& names : sets != names_.end() ? std::span(sets->second) : std::span<const Names>()) {
     id.resize(start);
-    const auto place = append_live_subject(id, set, names.names, facts) ? entries_.find(id) : entries_.end();
+    const auto place =
+        append_live_subject(id, set, names.names, attribute_values) ? entries_.find(id) : entries_.end();
     if (place == entries_.end() || !place->second->stands_at(now)) {
       continue;
     }
@@ -146,7 +145,7 @@ LiveTable::Entry LiveTable::find(const PolicySet& set, std::string_view policy, 
     });
     // Every block that matches stands, so the one that ends last counts.
     if (limit.empty() ? !best || best->until < place->second->until
-                      : place->second->tier && overlap > best_overlap) {
+                      : place->second->limit_values && overlap > best_overlap) {
       best = place->second;
       best_overlap = overlap;
     }

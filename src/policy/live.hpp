@@ -6,7 +6,7 @@
 #include <shared_mutex>
 #include <span>
 
-#include "policy/tier.hpp"
+#include "policy/limit_values.hpp"
 #include "store/changes.hpp"
 
 namespace penstock::policy {
@@ -23,7 +23,8 @@ struct LiveOverride {
   std::string numbers{};  // As the policy file would give them.
   std::string note{};
   std::optional<Instant> until{};
-  std::shared_ptr<const Tier> tier{};  // Null for a block, and while the policy file has no such limit.
+  std::shared_ptr<const LimitValues>
+      limit_values{};  // Null for a block, and while the policy file has no such limit.
 
   [[nodiscard]] std::string id() const { return policy + '/' + limit + '/' + subject; }
   [[nodiscard]] bool stands_at(Instant now) const { return !until || now < *until; }
@@ -35,7 +36,7 @@ struct LiveOverride {
 
 // The subject of a live override on these attributes, which are sorted. Returns false if one is absent.
 bool append_live_subject(std::string& out, const PolicySet& set, std::span<const std::string> names,
-                         const Facts& facts);
+                         const AttributeValues& attribute_values);
 
 // This process's live overrides. Thread-safe. Finding one takes a look-up for each set of attribute
 // names in use, however many there are.
@@ -53,9 +54,10 @@ class LiveTable {
   [[nodiscard]] Entry get(std::string_view id) const;
   [[nodiscard]] std::vector<Entry> all() const;
 
-  // Of those that match, the one on most of the attributes in `per`, and then on most in all.
+  // Returns the match that names most attributes of `per`, then most overall. `id` is scratch space.
   [[nodiscard]] Entry find(const PolicySet& set, std::string_view policy, std::string_view limit,
-                           const Facts& facts, Instant now, std::span<const AttributeId> per = {}) const;
+                           const AttributeValues& attribute_values, Instant now, std::string& id,
+                           std::span<const AttributeId> per = {}) const;
 
  private:
   struct Names {

@@ -18,52 +18,38 @@ Result<const Limit*> Policy::find_limit(std::string_view limit) const {
                fmt::format("policy '{}' has no limit {}; {}", name, quote(limit), suggest(limit, names))};
 }
 
-void add_limit(store::Bill& bill, const Policy& policy, const Limit& limit, const Tier& tier,
-               std::string_view subject, std::int64_t cost) {
-  using algorithms::Algorithm;
-  const auto add = [&](std::string_view suffix, const algorithms::Rule& rule) -> store::Charge& {
-    store::Charge& charge = bill.charges.emplace_back();
-    charge.key_offset = static_cast<std::uint32_t>(bill.text.size());
-    bill.text += policy.name;
-    bill.text += ":{";
-    bill.text += subject;
-    bill.text += suffix;
-    charge.key_size = static_cast<std::uint32_t>(bill.text.size()) - charge.key_offset;
-    charge.policy = policy.name;
-    charge.name = limit.name;
-    charge.rule = rule;
-    charge.fixed_cost = limit.fixed_cost.has_value();
-    charge.cost = limit.fixed_cost.value_or(cost);
-    charge.on_store_error = policy.shadow && policy.on_store_error == store::FailureMode::deny
-                                ? store::FailureMode::allow
-                                : policy.on_store_error;
-    return charge;
-  };
-  add(tier.key_suffix, tier.rule.value_or(algorithms::Rule{}));
-  if (!limit.block_steps.empty() && !policy.shadow) {
-    add(limit.held_suffix, {.algorithm = Algorithm::held,
-                            .count = 1,
-                            .window = std::chrono::milliseconds{1},
-                            .capacity = algorithms::max_count});
-    store::Charge& block =
-        add(limit.block_suffix,
-            {.algorithm = Algorithm::block, .count = 1, .window = limit.forget_after, .capacity = 1});
-    block.fixed_cost = true;
-    block.cost = 1;
-    block.block_steps = limit.block_steps;
+store::LimitRequest& add_limit(store::Transaction& transaction, const Policy& policy, const Limit& limit,
+                               const LimitValues& values, std::string_view subject, std::int64_t cost) {
+  const bool denies = policy.on_store_error == store::FailureMode::deny;
+  // Filling the terms in place is measurably quicker than copying them from a temporary.
+  static constexpr store::LimitTerms defaults;
+  store::LimitRequest& request = transaction.limits.add(defaults);
+  request.policy = policy.name;
+  request.name = limit.name;
+  if (values.rule) {
+    request.rule = *values.rule;
   }
+  request.cost = limit.fixed_cost.value_or(cost);
+  request.on_store_error = policy.shadow && denies ? store::FailureMode::allow : policy.on_store_error;
+  request.cost_source.is_fixed = limit.fixed_cost.has_value();
+  request.key.assign(policy.name, subject, values.key_suffix);
+  if (!limit.block_steps.empty() && !policy.shadow) {
+    request.block = {.steps = limit.block_steps, .forget_after = limit.forget_after};
+  }
+  return request;
 }
 
-void PolicySet::append_subject_part(std::string& out, AttributeId id, const Facts& facts) const {
-  if (id != ip_attribute || !facts.ip || !facts.values[id].empty()) {
-    policy::append_subject_part(out, attributes[id], facts.values[id], fingerprinter);
+void PolicySet::append_subject_part(std::string& out, AttributeId id,
+                                    const AttributeValues& attribute_values) const {
+  if (id != ip_attribute || !attribute_values.ip || !attribute_values.values[id].empty()) {
+    policy::append_subject_part(out, attributes[id], attribute_values.values[id], fingerprinter);
   } else if (attributes[id].secret) {
     std::string address;
-    facts.ip->append_to(address, client_ip.ipv6_prefix);
+    attribute_values.ip->append_to(address, client_ip.ipv6_prefix);
     policy::append_subject_part(out, attributes[id], address, fingerprinter);
   } else {
     out += "ip=";
-    facts.ip->append_to(out, client_ip.ipv6_prefix);
+    attribute_values.ip->append_to(out, client_ip.ipv6_prefix);
   }
 }
 

@@ -8,24 +8,21 @@
 #include "base/string_map.hpp"
 #include "policy/attribute.hpp"
 #include "policy/client_ip.hpp"
-#include "policy/descriptors.hpp"
 #include "policy/jwt.hpp"
 #include "policy/live.hpp"
 #include "policy/routes.hpp"
-#include "store/bill.hpp"
+#include "store/transaction.hpp"
 
 namespace penstock::policy {
 
 struct Limit {
   std::string name;
   std::vector<AttributeId> per{};  // Empty: global.
-  Tiers overrides{};               // Those that name this limit.
-  Tier base{};
+  OverrideIndex overrides{};       // Those that name this limit.
+  LimitValues base{};
   std::optional<std::int64_t> fixed_cost{};
-  std::vector<Micros> block_steps{};
-  Micros forget_after{};  // The quiet spell after which the steps start again.
-  std::string held_suffix{};
-  std::string block_suffix{};
+  std::vector<Micros> block_steps{};  // Empty if the limit has no block.
+  Micros forget_after{};
 };
 
 struct Policy {
@@ -40,9 +37,18 @@ struct Policy {
   [[nodiscard]] Result<const Limit*> find_limit(std::string_view limit) const;
 };
 
-// Appends a limit's charge for one subject, and after it those that its block needs.
-void add_limit(store::Bill& bill, const Policy& policy, const Limit& limit, const Tier& tier,
-               std::string_view subject, std::int64_t cost);
+// Adds the request for one subject on one limit. `values` must have a rule.
+store::LimitRequest& add_limit(store::Transaction& transaction, const Policy& policy, const Limit& limit,
+                               const LimitValues& values, std::string_view subject, std::int64_t cost);
+
+struct LimitSummary;
+
+// Limits that a front end reads from files of its own, and that are reloaded with the policies.
+class ExternalLimits {
+ public:
+  virtual ~ExternalLimits() = default;
+  virtual void for_each_limit(const std::function<void(const LimitSummary&)>& visit) const = 0;
+};
 
 struct HeaderStyles {
   bool x_ratelimit = true;
@@ -64,15 +70,14 @@ struct PolicySet {
   std::vector<Source> jwt_sources{{.kind = Source::Kind::bearer}};
   bool reads_bodies = false;  // Some attribute comes from a request's body.
   HeaderStyles headers;
-  StringMap<std::unique_ptr<Domain>> domains;  // From the files of Envoy's service.
-  store::FailureMode envoy_on_store_error = store::FailureMode::allow;
+  std::shared_ptr<const ExternalLimits> envoy;  // Null if there are no files of Envoy's service.
   store::FailureMode resp_on_store_error = store::FailureMode::allow;
   Fingerprinter fingerprinter;
   std::shared_ptr<LiveTable> live =
       std::make_shared<LiveTable>();  // The one part that changes, and outlives a reload.
 
   // Appends `name=value` for an attribute that is present.
-  void append_subject_part(std::string& out, AttributeId id, const Facts& facts) const;
+  void append_subject_part(std::string& out, AttributeId id, const AttributeValues& attribute_values) const;
 
   // The id of the attribute with this name, which is added if it is new.
   AttributeId intern(std::string_view name);

@@ -11,7 +11,6 @@
 namespace penstock::policy {
 namespace {
 
-using algorithms::Algorithm;
 using algorithms::Calendar;
 using algorithms::Rule;
 using algorithms::Wide;
@@ -192,6 +191,7 @@ std::string format_duration(Micros span) {
 }
 
 Result<Rule> parse_rate(std::string_view text, Algorithm algorithm, TimeZone zone) {
+  const algorithms::Definition& definition = algorithms::definition(algorithm);
   std::string words = plain(text);
   if (const std::size_t per = words.find(" per "); per != std::string::npos) {
     words.replace(per, 5, "/");
@@ -208,16 +208,16 @@ Result<Rule> parse_rate(std::string_view text, Algorithm algorithm, TimeZone zon
   if (!span) {
     return span.error();
   }
-  const bool calendar = span->is_period && algorithm == Algorithm::fixed_window;
+  const bool calendar = span->is_period && definition.follows_calendar;
   if (span->unit->uneven && !calendar) {
     return bad(
         fmt::format("{} has no fixed length; write 30d or 365d, or use the bare word month or year with "
                     "algorithm: fixed_window",
                     quote(trim(window_text))));
   }
-  if (count->denominator > 1 && !is_bucket(algorithm)) {
+  if (count->denominator > 1 && !definition.is_bucket()) {
     return bad(fmt::format("{} has a decimal count, which only the buckets take; give {} a whole one",
-                           quote(text), to_string(algorithm)));
+                           quote(text), definition.name));
   }
   if (count->denominator > algorithms::max_window / span->length ||
       count->numerator > algorithms::max_count) {
@@ -227,7 +227,7 @@ Result<Rule> parse_rate(std::string_view text, Algorithm algorithm, TimeZone zon
   Rule rule{.algorithm = algorithm,
             .count = static_cast<std::int64_t>(count->numerator),
             .window = span->length * count->denominator,
-            .capacity = algorithm == Algorithm::leaky_bucket
+            .capacity = definition.capacity_key == algorithms::CapacityKey::queue
                             ? 1
                             : algorithms::divide_up(count->numerator, count->denominator)};
   if (calendar) {
@@ -237,7 +237,7 @@ Result<Rule> parse_rate(std::string_view text, Algorithm algorithm, TimeZone zon
 }
 
 std::string format_rate(const Rule& rule) {
-  if (rule.algorithm == Algorithm::concurrency) {
+  if (!of(rule).is_rate()) {
     return with_commas(rule.capacity) + " at once";
   }
   std::string window = rule.calendar ? rule.calendar->name() : format_duration(rule.window);

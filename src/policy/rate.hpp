@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "algorithms/rule.hpp"
+#include "algorithms/definition.hpp"
 #include "penstock/result.hpp"
 
 // Numbers, durations and rates as people write them. An error's message reads `cause; remedy`.
@@ -20,8 +20,7 @@ Result<Micros> parse_duration(std::string_view text, bool allow_zero = false);
 std::string format_duration(Micros span);
 
 // The rule that `COUNT/WINDOW` means for an algorithm, with the default capacity. A calendar is in `zone`.
-Result<algorithms::Rule> parse_rate(std::string_view text, algorithms::Algorithm algorithm,
-                                    TimeZone zone = {});
+Result<algorithms::Rule> parse_rate(std::string_view text, Algorithm algorithm, TimeZone zone = {});
 
 // Such as "100/min" or "5,000/day@UTC".
 std::string format_rate(const algorithms::Rule& rule);

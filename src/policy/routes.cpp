@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 
-#include "base/per_thread.hpp"
 #include "base/text.hpp"
 #include "policy/path.hpp"
 
@@ -187,12 +186,11 @@ std::size_t RouteTable::first_at(const Node& node, const Target& target) const {
   return first;
 }
 
-const Route* RouteTable::find(const Tree& tree, std::string_view path, const Target& target) const {
+const Route* RouteTable::find(const Tree& tree, std::string_view path, const Target& target,
+                              Scratch& scratch) const {
   // Every node that the segments so far can reach, so that no `**` ever backtracks.
-  struct Reached : std::vector<std::uint32_t> {};
-  struct Next : std::vector<std::uint32_t> {};
-  std::vector<std::uint32_t>& reached = per_thread<Reached>();
-  std::vector<std::uint32_t>& next = per_thread<Next>();
+  std::vector<std::uint32_t>& reached = scratch.reached;
+  std::vector<std::uint32_t>& next = scratch.next;
   const auto reach = [&](std::vector<std::uint32_t>& nodes, std::uint32_t index) {
     do {
       if (std::ranges::find(nodes, index) == nodes.end()) {
@@ -234,12 +232,12 @@ const Route* RouteTable::find(const Tree& tree, std::string_view path, const Tar
   return first == routes_.size() ? nullptr : &routes_[first];
 }
 
-Matches RouteTable::match(const Target& target) const {
-  const Route* const cleaned = find(cleaned_, target.cleaned_path, target);
+Matches RouteTable::match(const Target& target, Scratch& scratch) const {
+  const Route* const cleaned = find(cleaned_, target.cleaned_path, target, scratch);
   if (!trees_differ_ && target.sent_path == target.cleaned_path) {
     return {.first = cleaned};
   }
-  const Route* const sent = find(as_sent_, target.sent_path, target);
+  const Route* const sent = find(as_sent_, target.sent_path, target, scratch);
   if (cleaned == nullptr) {
     return {.first = sent};
   }

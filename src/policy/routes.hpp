@@ -51,13 +51,19 @@ struct Matches {
   friend bool operator==(const Matches&, const Matches&) = default;
 };
 
-// Routes in a tree of path segments, so that a match does not take longer as they grow in number.
+// Keeps routes in a trie of path segments, so that matching does not slow down as they grow.
 class RouteTable {
  public:
   // Earlier routes win. The error's message reads `cause; remedy`.
   std::optional<Error> add(Route route);
 
-  [[nodiscard]] Matches match(const Target& target) const;
+  // Buffers for the nodes that a path's segments can reach.
+  struct Scratch {
+    std::vector<std::uint32_t> reached;
+    std::vector<std::uint32_t> next;
+  };
+
+  [[nodiscard]] Matches match(const Target& target, Scratch& scratch) const;
 
   // Each method that some route names, and one that stands for all the others.
   [[nodiscard]] const std::vector<std::string>& distinct_methods() const { return distinct_methods_; }
@@ -76,7 +82,8 @@ class RouteTable {
   using Tree = std::vector<Node>;
 
   static void insert(Tree& tree, std::string_view pattern, const Route& route, std::uint32_t index);
-  [[nodiscard]] const Route* find(const Tree& tree, std::string_view path, const Target& target) const;
+  [[nodiscard]] const Route* find(const Tree& tree, std::string_view path, const Target& target,
+                                  Scratch& scratch) const;
   [[nodiscard]] std::size_t first_at(const Node& node, const Target& target) const;
 
   std::vector<Route> routes_;

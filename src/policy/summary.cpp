@@ -1,7 +1,5 @@
 #include "policy/summary.hpp"
 
-#include <map>
-
 #include "base/text.hpp"
 #include "policy/rate.hpp"
 
@@ -18,21 +16,6 @@ std::string subject_of(const PolicySet& set, const Limit& limit) {
   return names.empty() ? "global" : names;
 }
 
-void visit_tree(const DescriptorNode& parent, const LimitSummary& above, const Visit& visit) {
-  for (const std::unique_ptr<DescriptorNode>& node : parent.children()) {
-    LimitSummary summary = above;
-    summary.per += (above.per.empty() ? "" : ",") +
-                   printable(node->key + (node->value.empty() ? "" : "=") + node->value);
-    if (const std::optional<DescriptorLimit>& limit = node->limit) {
-      summary.name = limit->label;
-      summary.rule = limit->rule;
-      summary.shadow = limit->shadow;
-      visit(summary);
-    }
-    visit_tree(*node, summary, visit);
-  }
-}
-
 }  // namespace
 
 void for_each_limit(const PolicySet& set, const Visit& visit) {
@@ -42,17 +25,13 @@ void for_each_limit(const PolicySet& set, const Visit& visit) {
              policy.on_store_error, &limit});
     }
   }
-  std::map<std::string_view, const Domain*> domains;
-  for (const auto& [name, domain] : set.domains) {
-    domains.emplace(name, domain.get());
-  }
-  for (const auto& [name, domain] : domains) {
-    visit_tree(domain->root, {domain->policy, "", "", std::nullopt, false, set.envoy_on_store_error}, visit);
+  if (set.envoy) {
+    set.envoy->for_each_limit(visit);
   }
 }
 
 std::string format_numbers(const algorithms::Rule& rule) {
-  if (rule.algorithm == algorithms::Algorithm::leaky_bucket) {
+  if (of(rule).capacity_key == algorithms::CapacityKey::queue) {
     return format_rate(rule) + ", queue " + with_commas(rule.capacity - 1);
   }
   return format_rate(rule) + (rule.capacity != rule.count ? ", burst " + with_commas(rule.capacity) : "");

@@ -4,166 +4,138 @@
 #include <sodium.h>
 
 #include <algorithm>
-#include <charconv>
 
-#include "base/bytes.hpp"
-#include "base/text.hpp"
 #include "policy/jwt.hpp"
 
 namespace penstock::policy {
 namespace {
 
-using algorithms::Algorithm;
-using store::Bill;
-using store::Charge;
+using store::LimitRequest;
+using store::Transaction;
 
 constexpr char version = 1;
 constexpr std::size_t nonce_bytes = 16;
+constexpr int fixed_cost_flag = 1;
+constexpr int deny_flag = 2;
 
-Error too_many() {
-  return {"too_many_limits",
-          fmt::format("this check needs more than {} keys; name fewer policies", store::max_charges)};
+// A limit with a block is followed by an entry for its open holds, with this rule and a reserved algorithm
+// id.
+constexpr algorithms::Rule open_holds_rule{.algorithm = Algorithm{6},
+                                           .count = 1,
+                                           .window = std::chrono::milliseconds{1},
+                                           .capacity = algorithms::max_count};
+
+void append_entry(std::string& out, const LimitRequest& limit, const algorithms::Rule& rule,
+                  const store::KeyText& key) {
+  out += static_cast<char>(rule.algorithm);
+  out += static_cast<char>((limit.cost_source.is_fixed ? fixed_cost_flag : 0) |
+                           (limit.on_store_error == store::FailureMode::deny ? deny_flag : 0));
+  append_big_endian(out, limit.cost, 5);
+  append_big_endian(out, rule.count, 5);
+  append_big_endian(out, rule.capacity, 5);
+  append_big_endian(out, rule.window.count(), 6);
+  append_sized(out, rule.calendar ? rule.calendar->name() : "", 2);
+  append_sized(out, std::string(key.head).append(key.tail), 2);
 }
 
-// One record for each policy and subject, so that each cluster slot and each failure mode has its own.
-std::optional<Error> add_records(Bill& bill, std::string_view ticket_bytes, Micros length) {
-  static const Fingerprinter unkeyed;
-  std::string id;
-  unkeyed.append(id, ticket_bytes);
-  std::from_chars(id.data(), id.data() + 16, bill.hold_id.low, 16);
-  std::from_chars(id.data() + 16, id.data() + 32, bill.hold_id.high, 16);
-  bill.holding = true;
-  for (std::size_t i = 0, limits = bill.charges.size(); i < limits; ++i) {
-    if (keeps_holds(bill.charges[i].rule.algorithm)) {
-      bill.charges[i].rule.window = length;
-    }
-    // A hold whose charge has left the window explains no refusal.
-    if (bill.charges[i].rule.algorithm == Algorithm::held && i > 0 &&
-        !is_bucket(bill.charges[i - 1].rule.algorithm)) {
-      const algorithms::Rule& own = bill.charges[i - 1].rule;
-      bill.charges[i].rule.window = std::min(
-          length, own.window * (own.algorithm == Algorithm::sliding_counter || own.calendar ? 2 : 1));
-    }
-    const Charge covered = bill.charges[i];
-    if (bill.record_of(covered) < bill.charges.size()) {
-      continue;
-    }
-    const std::string_view key = bill.key(covered);
-    const std::string record = fmt::format("{}}}:hold:{}:v1", key.substr(0, key.find('}')), id);
-    bill.charges.push_back(
-        {.key_offset = static_cast<std::uint32_t>(bill.text.size()),
-         .key_size = static_cast<std::uint32_t>(record.size()),
-         .policy = covered.policy,
-         .name = {},
-         .rule = {.algorithm = Algorithm::hold, .count = 1, .window = length, .capacity = 1},
-         .group = covered.group,
-         .on_store_error = covered.on_store_error,
-         .fixed_cost = true});
-    bill.text += record;
-  }
-  return bill.charges.size() > store::max_charges ? std::optional{too_many()} : std::nullopt;
-}
-
-void append_text(std::string& out, std::string_view text) {
-  append_big_endian(out, std::ssize(text), 2);
-  out += text;
-}
-
-std::string_view read_text(ByteReader& bytes) {
-  return bytes.take(static_cast<std::size_t>(bytes.big_endian(2)));
-}
-
-// Returns whether it is one that set_hold() could have written.
-bool read_charge(ByteReader& bytes, Bill& bill) {
-  Charge charge;
-  charge.rule.algorithm = static_cast<Algorithm>(bytes.big_endian(1));
+// Returns whether the entry is one that open_hold() could have written.
+bool read_entry(ByteReader& bytes, store::LimitList& limits) {
+  const auto id = static_cast<std::size_t>(bytes.big_endian(1));
   const std::int64_t flags = bytes.big_endian(1);
-  charge.fixed_cost = (flags & 1) != 0;
-  charge.on_store_error = (flags & 2) != 0 ? store::FailureMode::deny : store::FailureMode::allow;
-  charge.cost = bytes.big_endian(5);
-  charge.rule.count = bytes.big_endian(5);
-  charge.rule.capacity = bytes.big_endian(5);
-  charge.rule.window = Micros{bytes.big_endian(6)};
-  const std::string_view calendar = read_text(bytes);
-  charge.rule.calendar = calendar.empty() ? std::nullopt : algorithms::Calendar::from_name(calendar);
-  const std::string_view key = read_text(bytes);
+  store::LimitTerms terms{
+      .rule = {.algorithm = static_cast<Algorithm>(id)},
+      .cost = bytes.big_endian(5),
+      .on_store_error = (flags & deny_flag) != 0 ? store::FailureMode::deny : store::FailureMode::allow,
+      .cost_source = {.is_fixed = (flags & fixed_cost_flag) != 0}};
+  terms.rule.count = bytes.big_endian(5);
+  terms.rule.capacity = bytes.big_endian(5);
+  terms.rule.window = Micros{bytes.big_endian(6)};
+  const std::string_view calendar = bytes.sized(2);
+  terms.rule.calendar = calendar.empty() ? std::nullopt : algorithms::Calendar::from_name(calendar);
+  const std::string_view key = bytes.sized(2);
+  if (bytes.overrun() || terms.cost <= 0 || terms.rule.window <= Micros::zero() ||
+      calendar.empty() == terms.rule.calendar.has_value()) {
+    return false;
+  }
+  if (terms.rule.algorithm == open_holds_rule.algorithm && !limits.empty()) {
+    limits[limits.size() - 1].block.emplace();  // A settle needs only to know that there is one.
+    return true;
+  }
+  const algorithms::Definition* const algorithm = algorithms::by_id.at(id);
   const bool repeated =
-      std::ranges::any_of(bill.charges, [&](const Charge& other) { return bill.key(other) == key; });
-  charge.key_offset = static_cast<std::uint32_t>(bill.text.size());
-  charge.key_size = static_cast<std::uint32_t>(key.size());
-  bill.text += key;
-  bill.charges.push_back(charge);
-  const std::size_t brace = key.find('{');
-  return !bytes.overrun() && !repeated && charge.rule.algorithm <= Algorithm::held && charge.cost > 0 &&
-         charge.rule.window > Micros::zero() && calendar.empty() != charge.rule.calendar.has_value() &&
-         brace != std::string_view::npos && key.find('}') != std::string_view::npos &&
-         key.find('}') > brace + 1;
+      std::ranges::any_of(limits, [&](const LimitRequest& other) { return other.key.text() == key; });
+  return algorithm != nullptr && algorithm->in_policies && !repeated && limits.add(terms).key.parse(key);
+}
+
+// Returns false if the hold's keys make too many.
+bool attach_hold(Transaction& transaction, std::string_view ticket_bytes, Micros length) {
+  transaction.hold = {.id = store::HoldId(ticket_bytes), .length = length};
+  for (LimitRequest& limit : transaction.limits) {
+    limit.rule.window = of(limit.rule).is_rate() ? limit.rule.window : length;
+  }
+  return transaction.key_count() <= store::max_keys;
 }
 
 }  // namespace
 
-std::optional<Error> set_hold(Bill& bill, std::optional<Micros> length) {
-  if (!length) {
-    const auto counts_slots = [](const Charge& charge) {
-      return charge.rule.algorithm == Algorithm::concurrency;
-    };
-    for (const Charge& charge : bill.charges) {
-      if (counts_slots(charge) && charge.group == 0) {
-        return Error{
-            "hold_required",
-            fmt::format("limit '{}' of policy '{}' counts requests in flight, so it must hear when each "
-                        "ends; use /v1/check with a hold and /v1/settle, or the proxy",
-                        charge.name, charge.policy)};
-      }
-    }
-    std::erase_if(bill.charges, counts_slots);
-    return std::nullopt;
-  }
-  std::string bytes(1 + nonce_bytes, version);
-  randombytes_buf(&bytes[1], nonce_bytes);
-  append_big_endian(bytes, length->count(), 6);
-  for (const Charge& charge : bill.charges) {
-    if (charge.rule.algorithm != Algorithm::block) {
-      bytes += static_cast<char>(charge.rule.algorithm);
-      bytes += static_cast<char>((charge.fixed_cost ? 1 : 0) |
-                                 (charge.on_store_error == store::FailureMode::deny ? 2 : 0));
-      append_big_endian(bytes, charge.cost, 5);
-      append_big_endian(bytes, charge.rule.count, 5);
-      append_big_endian(bytes, charge.rule.capacity, 5);
-      append_big_endian(bytes, charge.rule.window.count(), 6);
-      append_text(bytes, charge.rule.calendar ? charge.rule.calendar->name() : "");
-      append_text(bytes, bill.key(charge));
+std::optional<Error> forgo_hold(Transaction& transaction) {
+  for (std::size_t i = 0; i < transaction.limits.size();) {
+    const LimitRequest& limit = transaction.limits[i];
+    if (of(limit.rule).is_rate()) {
+      ++i;
+    } else if (!limit.enforced()) {
+      transaction.limits.erase(i);
+    } else {
+      return Error{
+          "hold_required",
+          fmt::format("limit '{}' of policy '{}' counts requests in flight, so it must hear when each "
+                      "ends; use /v1/check with a hold and /v1/settle, or the proxy",
+                      limit.name, limit.policy)};
     }
   }
-  bill.ticket.resize(sodium_base64_ENCODED_LEN(bytes.size(), sodium_base64_VARIANT_URLSAFE_NO_PADDING));
-  sodium_bin2base64(bill.ticket.data(), bill.ticket.size(),
-                    reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(),
-                    sodium_base64_VARIANT_URLSAFE_NO_PADDING);
-  bill.ticket.resize(bill.ticket.find('\0'));
-  return add_records(bill, bytes, *length);
+  return std::nullopt;
 }
 
-std::optional<Error> read_ticket(std::string_view ticket, std::optional<std::int64_t> cost, Bill& bill) {
+std::optional<Error> open_hold(Transaction& transaction, Micros length, std::string& ticket) {
+  std::string bytes(1 + nonce_bytes, version);
+  randombytes_buf(&bytes[1], nonce_bytes);
+  append_big_endian(bytes, length.count(), 6);
+  for (const LimitRequest& limit : transaction.limits) {
+    append_entry(bytes, limit, limit.rule, {limit.key.text()});
+    if (limit.block) {
+      append_entry(bytes, limit, open_holds_rule, limit.key.open_holds());
+    }
+  }
+  ticket.resize(sodium_base64_ENCODED_LEN(bytes.size(), sodium_base64_VARIANT_URLSAFE_NO_PADDING));
+  sodium_bin2base64(ticket.data(), ticket.size(), reinterpret_cast<const unsigned char*>(bytes.data()),
+                    bytes.size(), sodium_base64_VARIANT_URLSAFE_NO_PADDING);
+  ticket.resize(ticket.find('\0'));
+  if (!attach_hold(transaction, bytes, length)) {
+    return Error{"too_many_limits",
+                 fmt::format("this check needs more than {} keys; name fewer policies", store::max_keys)};
+  }
+  return std::nullopt;
+}
+
+std::optional<Error> read_ticket(std::string_view ticket, std::optional<std::int64_t> cost,
+                                 Transaction& transaction) {
   if (cost && (*cost < 0 || *cost > algorithms::max_count)) {
     return Error{"bad_cost", fmt::format("cost is {}; use a whole number from 0 to 10^12", *cost)};
   }
-  bill.clear();
-  bill.purpose = store::Purpose::settle;
+  transaction.operation = store::Settle{};
   const std::string decoded = decode_base64url(ticket).value_or("");
   ByteReader bytes(decoded);
-  bool sound = bytes.take(1 + nonce_bytes).starts_with(version);
+  bool valid = bytes.take(1 + nonce_bytes).starts_with(version);
   const Micros length{bytes.big_endian(6)};
-  sound = sound && length > Micros::zero() && !bytes.overrun();
-  while (sound && !bytes.rest().empty()) {
-    sound = bill.charges.size() < store::max_charges && read_charge(bytes, bill);
+  valid = valid && length > Micros::zero() && !bytes.overrun();
+  while (valid && !bytes.rest().empty()) {
+    valid = transaction.limits.size() < store::max_keys && read_entry(bytes, transaction.limits);
   }
-  // A key that the ticket lists cannot also be one of its records, whose names come from its hash.
-  if (!sound || add_records(bill, decoded, length)) {
+  if (!valid || !attach_hold(transaction, decoded, length)) {
     return Error{"bad_ticket", "this is not a ticket; send the one that the check returned, unchanged"};
   }
-  for (Charge& charge : bill.charges) {
-    charge.policy = bill.key(charge).substr(0, bill.key(charge).find(':'));
-    charge.true_cost = charge.fixed_cost && cost != 0 ? charge.cost : cost.value_or(charge.cost);
+  for (LimitRequest& limit : transaction.limits) {
+    limit.true_cost = limit.cost_source.is_fixed && cost != 0 ? limit.cost : cost.value_or(limit.cost);
   }
   return std::nullopt;
 }

@@ -4,19 +4,29 @@
 #include <boost/unordered/unordered_flat_map.hpp>
 #include <map>
 
+#include "algorithms/log_entries.hpp"
 #include "policy/rate.hpp"
 
 namespace penstock::replay {
 namespace {
 
 namespace bj = boost::json;
-using algorithms::Algorithm;
+using algorithms::LogEntries;
 using algorithms::Rule;
-using algorithms::SlidingLog;
 
-constexpr std::size_t algorithm_count = 5;
-constexpr auto exact = static_cast<std::size_t>(Algorithm::sliding_log);
-constexpr auto estimate = static_cast<std::size_t>(Algorithm::sliding_counter);
+// The rate algorithms that a policy may name.
+const std::vector<Algorithm>& compared() {
+  static const std::vector<Algorithm> ids = [] {
+    std::vector<Algorithm> found;
+    for (const algorithms::Definition& algorithm : algorithms::all()) {
+      if (algorithm.in_policies && algorithm.is_rate()) {
+        found.push_back(algorithm.id);
+      }
+    }
+    return found;
+  }();
+  return ids;
+}
 
 // Another algorithm has room for the rate's count: as its burst, or in its queue.
 Rule rule_as(const Rule& own, Algorithm algorithm) {
@@ -28,7 +38,7 @@ Rule rule_as(const Rule& own, Algorithm algorithm) {
 // One subject under one algorithm.
 struct Track {
   algorithms::State state;
-  SlidingLog passed;  // When each request went on to the app. For the sliding log, that is its state.
+  LogEntries passed;  // When each request went on to the app. For the sliding log, that is its state.
 };
 
 struct Subject {
@@ -39,8 +49,8 @@ struct Subject {
 struct Row {
   Rule rule;
   std::int64_t checks = 0;
-  std::array<std::int64_t, algorithm_count> allowed{};
-  std::array<std::int64_t, algorithm_count> peak{};
+  std::vector<std::int64_t> allowed = std::vector<std::int64_t>(compared().size());
+  std::vector<std::int64_t> peak = allowed;
   std::int64_t wrongly_allowed = 0;
   std::int64_t wrongly_refused = 0;
 };
@@ -54,32 +64,37 @@ struct ByLowHalf {
 
 class Comparison::Impl {
  public:
-  void add(const store::Bill& bill, const store::Charge& charge, Instant now) {
-    Row& row =
-        rows[{charge.policy, charge.name, charge.rule.window, charge.rule.count, charge.rule.capacity}];
-    row.rule = charge.rule;
+  void add(const store::LimitRequest& limit, Instant now) {
+    Row& row = rows[{limit.policy, limit.name, limit.rule.window, limit.rule.count, limit.rule.capacity}];
+    row.rule = limit.rule;
     ++row.checks;
-    Subject& subject = subject_of(bill.key(charge), charge.rule, now);
-    std::array<bool, algorithm_count> admits{};
-    for (std::size_t i = 0; i < algorithm_count; ++i) {
-      const Rule rule = rule_as(charge.rule, static_cast<Algorithm>(i));
+    Subject& subject = subject_of(limit.key.text(), limit.rule, now);
+    bool log_admits = false;
+    bool counter_admits = false;
+    for (std::size_t i = 0; i < compared().size(); ++i) {
+      const Rule rule = rule_as(limit.rule, compared()[i]);
       Track& track = subject.tracks[i];
-      const algorithms::State seen =
-          i == exact ? track.passed.read(rule.capacity, now, charge.cost) : advance(rule, track.state, now);
-      admits.at(i) = fits(rule, seen, {.cost = charge.cost});
-      row.allowed.at(i) += admits.at(i) ? 1 : 0;
-      if (admits.at(i) && !charge.peek) {
+      const algorithms::Definition& algorithm = of(rule);
+      const algorithms::State before =
+          algorithm.storage == algorithms::Storage::log
+              ? algorithms::State::from(track.passed.read(rule.capacity, now, limit.cost))
+              : algorithm.advance(rule, track.state, now);
+      const bool admits = algorithm.fits(rule, before, {.cost = limit.cost});
+      log_admits |= admits && rule.algorithm == Algorithm::sliding_log;
+      counter_admits |= admits && rule.algorithm == Algorithm::sliding_counter;
+      row.allowed.at(i) += admits ? 1 : 0;
+      if (admits && !limit.peek) {
         const Instant passes_at =
-            std::max(time_of(seen) + delay(rule, seen), track.passed.entries().back().at);
-        track.state = algorithms::add(rule, seen, charge.cost);
-        track.passed.append(passes_at, charge.cost, algorithms::default_max_log_entries);
+            std::max(before.at + algorithm.delay(rule, before), track.passed.entries().back().at);
+        track.state = algorithm.add(rule, before, limit.cost);
+        track.passed.append(passes_at, limit.cost, algorithms::default_max_log_entries);
         row.peak.at(i) = std::max(row.peak.at(i), track.passed.used_at(passes_at));
         subject.matters_until =
-            std::max({subject.matters_until, passes_at + rule.window, expiry(rule, track.state)});
+            std::max({subject.matters_until, passes_at + rule.window, algorithm.expiry(rule, track.state)});
       }
     }
-    row.wrongly_allowed += admits[estimate] && !admits[exact] ? 1 : 0;
-    row.wrongly_refused += !admits[estimate] && admits[exact] ? 1 : 0;
+    row.wrongly_allowed += counter_admits && !log_admits ? 1 : 0;
+    row.wrongly_refused += !counter_admits && log_admits ? 1 : 0;
   }
 
   std::map<std::tuple<std::string_view, std::string_view, Micros, std::int64_t, std::int64_t>, Row> rows;
@@ -91,9 +106,9 @@ class Comparison::Impl {
       next_pruning_ = 2 * subjects_.size() + 1024;
     }
     Subject& subject = subjects_[hasher_(key)];
-    for (std::size_t i = subject.tracks.size(); i < algorithm_count; ++i) {
-      subject.tracks.push_back(
-          {fresh(rule_as(rule, static_cast<Algorithm>(i)), now), SlidingLog(rule.window)});
+    for (std::size_t i = subject.tracks.size(); i < compared().size(); ++i) {
+      const Rule other = rule_as(rule, compared()[i]);
+      subject.tracks.push_back({of(other).fresh(other, now), LogEntries(rule.window)});
     }
     return subject;
   }
@@ -106,10 +121,10 @@ class Comparison::Impl {
 Comparison::Comparison() : impl_(std::make_unique<Impl>()) {}
 Comparison::~Comparison() = default;
 
-void Comparison::add(const store::Bill& bill) {
-  for (const store::Charge& charge : bill.charges) {
-    if (is_rate(charge.rule.algorithm) && !bill.dry_run) {
-      impl_->add(bill, charge, bill.time.value_or(Instant{}));
+void Comparison::add(const store::Transaction& transaction) {
+  for (const store::LimitRequest& limit : transaction.limits) {
+    if (of(limit.rule).is_rate() && !transaction.charge().dry_run) {
+      impl_->add(limit, transaction.time.value_or(Instant{}));
     }
   }
 }
@@ -118,8 +133,8 @@ bj::array Comparison::describe() const {
   bj::array limits;
   for (const auto& [key, row] : impl_->rows) {
     bj::array results;
-    for (std::size_t i = 0; i < algorithm_count; ++i) {
-      results.push_back({{"algorithm", algorithms::algorithm_names.at(i)},
+    for (std::size_t i = 0; i < compared().size(); ++i) {
+      results.push_back({{"algorithm", algorithms::definition(compared()[i]).name},
                          {"allowed", row.allowed.at(i)},
                          {"refused", row.checks - row.allowed.at(i)},
                          {"peak", row.peak.at(i)}});
@@ -127,7 +142,7 @@ bj::array Comparison::describe() const {
     limits.push_back(
         {{"policy", std::get<0>(key)},
          {"limit", std::get<1>(key)},
-         {"algorithm", to_string(row.rule.algorithm)},
+         {"algorithm", of(row.rule).name},
          {"rate", policy::format_rate(row.rule)},
          {"count", row.rule.count},
          {"checks", row.checks},

@@ -3,7 +3,7 @@
 #include <boost/json/array.hpp>
 #include <memory>
 
-#include "store/bill.hpp"
+#include "store/transaction.hpp"
 
 namespace penstock::replay {
 
@@ -13,8 +13,8 @@ class Comparison {
   Comparison();
   ~Comparison();
 
-  // For a bill with a time, whatever its verdict.
-  void add(const store::Bill& bill);
+  // Takes a Charge that has a time, whatever its verdict.
+  void add(const store::Transaction& transaction);
 
   // One entry for each limit and each rate that overrides give it.
   [[nodiscard]] boost::json::array describe() const;

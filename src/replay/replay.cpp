@@ -1,16 +1,17 @@
 #include "replay/replay.hpp"
+#include "net/http/response.hpp"
 
 #include <fmt/core.h>
 
 #include <boost/json/value.hpp>
 
 #include "base/text.hpp"
-#include "json/write.hpp"
+#include "frontends/json/write.hpp"
 #include "replay/comparison.hpp"
-#include "replay/lane.hpp"
+#include "replay/input_stats.hpp"
 #include "replay/logs/times.hpp"
-#include "replay/reading.hpp"
-#include "replay/tally.hpp"
+#include "replay/report_counts.hpp"
+#include "replay/simulator.hpp"
 
 namespace penstock::replay {
 namespace {
@@ -19,17 +20,23 @@ namespace bj = boost::json;
 
 class Replayer {
  public:
-  Replayer(const policy::PolicySet& set, const Options& options, Feed& feed, Lane& lane, Lane* old_lane)
-      : set_(set), options_(options), feed_(feed), lane_(lane), old_lane_(old_lane), tally_(set) {}
+  Replayer(const policy::PolicySet& set, const Options& options, LogReader& reader, Simulator& simulator,
+           Simulator* old_simulator)
+      : set_(set),
+        options_(options),
+        reader_(reader),
+        simulator_(simulator),
+        old_simulator_(old_simulator),
+        report_counts_(set) {}
 
   std::optional<Error> run() {
     while (true) {
-      const Result<const Record*> record = feed_.next();
+      const Result<const Record*> record = reader_.next();
       if (!record) {
         return record.error();
       }
       if (*record == nullptr) {
-        return reading_.emptiness();
+        return stats_.error_if_empty();
       }
       if (std::optional<Error> error = play(**record)) {
         return error;
@@ -39,7 +46,7 @@ class Replayer {
 
   [[nodiscard]] bj::object report() const {
     bj::array logs;
-    for (const LogFile& file : feed_.files()) {
+    for (const LogFile& file : reader_.files()) {
       logs.push_back({{"path", printable(file.path())},
                       {"format", file.parser().format_name()},
                       {"lines", file.parser().lines()}});
@@ -47,17 +54,14 @@ class Replayer {
     const auto list_of = [](const std::vector<std::string>& texts) {
       return bj::array(texts.begin(), texts.end());
     };
-    bj::object report{{"allowed", tally_.allowed},
-                      {"refused", tally_.refused},
-                      {"unreadable", reading_.unreadable},
-                      {"without_request", reading_.without_request},
-                      {"from", format_time(reading_.earliest)},
-                      {"to", format_time(reading_.latest)}};
+    bj::object report{{"allowed", report_counts_.allowed},    {"refused", report_counts_.refused},
+                      {"unreadable", stats_.unreadable},      {"without_request", stats_.without_request},
+                      {"from", format_time(stats_.earliest)}, {"to", format_time(stats_.latest)}};
     report["logs"] = std::move(logs);
-    report["faults"] = list_of(reading_.first_faults);
+    report["faults"] = list_of(stats_.first_errors);
     report["notes"] = list_of(notes());
-    tally_.describe(report, options_.most_subjects);
-    if (old_lane_ != nullptr) {
+    report_counts_.describe(report, options_.most_subjects);
+    if (old_simulator_ != nullptr) {
       report["against"] = difference_.describe(options_.most_subjects);
     }
     if (options_.compare_algorithms) {
@@ -69,38 +73,38 @@ class Replayer {
  private:
   std::optional<Error> play(const Record& record) {
     if (record.kind == Record::Kind::no_request) {
-      ++reading_.without_request;
+      ++stats_.without_request;
       print_error({"no_request", "the line holds no request"});
       return std::nullopt;
     }
-    const bool old_decides = old_lane_ != nullptr && !old_lane_->prepare(record);
-    if (std::optional<Error> error = old_decides ? old_lane_->decide() : std::nullopt) {
+    const bool old_decides = old_simulator_ != nullptr && !old_simulator_->prepare(record);
+    if (std::optional<Error> error = old_decides ? old_simulator_->decide() : std::nullopt) {
       return error;
     }
-    if (const std::optional<Error> fault = lane_.prepare(record)) {
-      reading_.note_fault(feed_, *fault);
+    if (const std::optional<Error> fault = simulator_.prepare(record)) {
+      stats_.record_error(reader_, *fault);
       print_error(*fault);
       return std::nullopt;
     }
-    if (std::optional<Error> error = lane_.decide(!options_.on_decision)) {
+    if (std::optional<Error> error = simulator_.decide(!options_.on_decision)) {
       return error;
     }
-    const engine::Job& job = lane_.job();
+    const engine::Job& job = simulator_.job();
     if (options_.on_decision) {
       line_.clear();
-      lane_.settles() ? json::append_settled(line_, job.bill.amended)
-                      : json::append_decision(line_, job, set_.headers);
+      simulator_.settles() ? json::append_settled(line_, job.outcome().changed)
+                           : json::append_decision(line_, job, set_.headers, header_lines_);
       options_.on_decision(line_);
     }
-    if (!lane_.settles()) {
+    if (!simulator_.settles()) {
       had_requests_ = had_requests_ || record.kind == Record::Kind::request;
-      reading_.note_time(job.bill.time.value_or(record.time));
-      tally_.add(job, lane_.route());
-      if (old_lane_ != nullptr) {
-        difference_.add(job, old_decides ? &old_lane_->job() : nullptr);
+      stats_.note_time(job.transaction().time.value_or(record.time));
+      report_counts_.add(job, simulator_.route());
+      if (old_simulator_ != nullptr) {
+        difference_.add(job, old_decides ? &old_simulator_->job() : nullptr);
       }
       if (options_.compare_algorithms) {
-        comparison_.add(job.bill);
+        comparison_.add(job.transaction());
       }
     }
     return std::nullopt;
@@ -109,35 +113,37 @@ class Replayer {
   void print_error(const Error& fault) {
     if (options_.on_decision) {
       line_.clear();
-      json::append_error(line_, fault);
+      http::append_error(line_, fault);
       options_.on_decision(line_);
     }
   }
 
   [[nodiscard]] std::vector<std::string> notes() const {
-    std::vector<std::string> notes = lane_.notes();
-    if (const std::optional<std::string> doubt =
-            reading_.has_fractions || !had_requests_ ? std::nullopt : tally_.doubt()) {
-      notes.push_back(*doubt);
+    std::vector<std::string> notes = simulator_.notes();
+    if (const std::optional<std::string> timestamp_precision_warning =
+            stats_.has_fractions || !had_requests_ ? std::nullopt
+                                                   : report_counts_.timestamp_precision_warning()) {
+      notes.push_back(*timestamp_precision_warning);
     }
-    if (reading_.late > 0) {
+    if (stats_.late > 0) {
       notes.push_back(
           fmt::format("{} records were too far out of order to be sorted, and were decided as they came.",
-                      with_commas(reading_.late)));
+                      with_commas(stats_.late)));
     }
     return notes;
   }
 
   const policy::PolicySet& set_;
   const Options& options_;
-  Feed& feed_;
-  Lane& lane_;
-  Lane* old_lane_;
-  Reading reading_;
-  Tally tally_;
+  LogReader& reader_;
+  Simulator& simulator_;
+  Simulator* old_simulator_;
+  InputStats stats_;
+  ReportCounts report_counts_;
   Difference difference_;
   Comparison comparison_;
   std::string line_;
+  std::string header_lines_;
   bool had_requests_ = false;
 };
 
@@ -148,21 +154,21 @@ Result<bj::object> run(const config::Config& config, const Input& input, const O
   if (options.against) {
     sets.push_back(options.against->policies.get());
   }
-  const Wanted wanted(sets, input.fields);
-  Result<Feed> feed = Feed::open(input, wanted, static_cast<bool>(options.on_decision));
-  if (!feed) {
-    return feed.error();
+  const FieldMap wanted(sets, input.fields);
+  Result<LogReader> reader = LogReader::open(input, wanted, static_cast<bool>(options.on_decision));
+  if (!reader) {
+    return reader.error();
   }
-  const Result<std::unique_ptr<Lane>> lane = Lane::open(config, wanted);
-  const Result<std::unique_ptr<Lane>> old_lane =
-      options.against ? Lane::open(*options.against, wanted) : std::unique_ptr<Lane>();
-  if (!lane || !old_lane) {
-    return lane ? old_lane.error() : lane.error();
+  const Result<std::unique_ptr<Simulator>> simulator = Simulator::open(config, wanted);
+  const Result<std::unique_ptr<Simulator>> old_simulator =
+      options.against ? Simulator::open(*options.against, wanted) : std::unique_ptr<Simulator>();
+  if (!simulator || !old_simulator) {
+    return simulator ? old_simulator.error() : simulator.error();
   }
-  Replayer replayer(*config.policies, options, *feed, **lane, old_lane->get());
+  Replayer replayer(*config.policies, options, *reader, **simulator, old_simulator->get());
   std::optional<Error> error = replayer.run();
-  error = error ? error : feed->find_unread();
-  if (const std::optional<Error> left_over = (*lane)->close()) {
+  error = error ? error : reader->find_unread();
+  if (const std::optional<Error> left_over = (*simulator)->close()) {
     error = Error{left_over->code, (error ? error->message + "\n" : "") + left_over->message};
   }
   if (error) {

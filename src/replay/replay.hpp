@@ -3,7 +3,7 @@
 #include <boost/json/object.hpp>
 
 #include "config/config.hpp"
-#include "replay/logs/feed.hpp"
+#include "replay/logs/log_reader.hpp"
 
 namespace penstock::replay {
 

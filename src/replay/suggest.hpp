@@ -1,10 +1,10 @@
 #pragma once
 
-#include "replay/logs/feed.hpp"
+#include "replay/logs/log_reader.hpp"
 
 namespace penstock::replay {
 
-struct Wish {
+struct SuggestOptions {
   std::string per = "ip";
   std::string share = "99.5";           // The percentage of subjects to leave untouched.
   std::optional<std::string> capacity;  // A rate for all together.
@@ -15,6 +15,6 @@ struct Suggestion {
   std::vector<std::string> faults;  // Of the first few lines that could not be read.
 };
 
-Result<Suggestion> suggest(const Input& input, const Wish& wish);
+Result<Suggestion> suggest(const Input& input, const SuggestOptions& options);
 
 }  // namespace penstock::replay

@@ -4,16 +4,18 @@
 
 #include "base/crypto.hpp"
 #include "config/config.hpp"
-#include "server/http/parser.hpp"
+#include "net/http/parser.hpp"
 
 namespace penstock::server {
 
 // Why the request may not use this listener, if it may not.
-inline std::optional<http::Fault> check_token(const config::Listener& listener, const http::Head& head) {
+inline std::optional<http::RequestError> check_token(const config::Listener& listener,
+                                                     const http::Head& head) {
   if (listener.token.empty() || equal_secrets(listener.token, head.value("X-Penstock-Token"))) {
     return std::nullopt;
   }
-  return http::Fault{401, {"unauthorized", "the token is missing or wrong; send it in X-Penstock-Token"}};
+  return http::RequestError{401,
+                            {"unauthorized", "the token is missing or wrong; send it in X-Penstock-Token"}};
 }
 
 }  // namespace penstock::server

@@ -19,8 +19,8 @@ std::vector<config::FileStamp> restamp(std::vector<config::FileStamp> files) {
 
 }  // namespace
 
-Reloader::Reloader(const config::Config& running, Vitals& vitals, Load load, OnLoaded on_loaded)
-    : vitals_(vitals),
+Reloader::Reloader(const config::Config& running, ServerMetrics& metrics, Load load, OnLoaded on_loaded)
+    : metrics_(metrics),
       load_(std::move(load)),
       on_loaded_(std::move(on_loaded)),
       policies_(running.policies),
@@ -44,7 +44,6 @@ void Reloader::watch(const std::stop_token& stop) {
     // A file that is still being written may be valid and yet not whole.
     const std::vector<config::FileStamp> seen = restamp(files_);
     if (requested || (seen != files_ && seen == last_seen)) {
-      files_ = seen;
       reload();
     }
     last_seen = seen;
@@ -52,8 +51,10 @@ void Reloader::watch(const std::stop_token& stop) {
 }
 
 void Reloader::reload() {
-  const Result<config::Config> config = load_(policies_);
-  vitals_.note_reload(config ? "" : config.error().message);
+  // After a failure too, these are the files to watch: the fix may be to create one of them.
+  files_.clear();
+  const Result<config::Config> config = load_(policies_, files_);
+  metrics_.note_reload(config ? "" : config.error().message);
   if (!config) {
     log::error("reload failed, so the old policies stay: " + config.error().message);
     return;
@@ -66,7 +67,6 @@ void Reloader::reload() {
         "store, listen, server, gateway, proxy and log are read only at start; restart to apply their "
         "changes");
   }
-  files_ = config->files;
   policies_ = config->policies;
   on_loaded_(policies_);
 }

@@ -6,12 +6,13 @@
 #include <thread>
 
 #include "config/config.hpp"
-#include "server/vitals.hpp"
+#include "server/server_metrics.hpp"
 
 namespace penstock::server {
 
-// Reads the policy file anew, given the policy set in force.
-using Load = std::function<Result<config::Config>(std::shared_ptr<const policy::PolicySet> previous)>;
+// Reads the policy file anew, given the policy set in force. It lists every file that it read or looked for.
+using Load = std::function<Result<config::Config>(std::shared_ptr<const policy::PolicySet> previous,
+                                                  std::vector<config::FileStamp>& files)>;
 
 // Reloads on request, and when the policy file or one that it names has changed and then stood still.
 // It works on a thread of its own, since a large file takes a while.
@@ -19,7 +20,7 @@ class Reloader {
  public:
   using OnLoaded = std::function<void(const std::shared_ptr<const policy::PolicySet>&)>;
 
-  Reloader(const config::Config& running, Vitals& vitals, Load load, OnLoaded on_loaded);
+  Reloader(const config::Config& running, ServerMetrics& metrics, Load load, OnLoaded on_loaded);
 
   // From any thread.
   void request();
@@ -28,7 +29,7 @@ class Reloader {
   void watch(const std::stop_token& stop);
   void reload();
 
-  Vitals& vitals_;
+  ServerMetrics& metrics_;
   Load load_;
   OnLoaded on_loaded_;
   std::shared_ptr<const policy::PolicySet> policies_;

@@ -12,18 +12,15 @@
 #include "base/log.hpp"
 #include "net/listener.hpp"
 #include "policy/rate.hpp"
-#include "server/api.hpp"
-#include "server/grpc/connection.hpp"
-#include "server/proxy/connection.hpp"
-#include "server/resp/connection.hpp"
+#include "server/server_thread.hpp"
 #include "server/systemd.hpp"
 
 namespace penstock::server {
 namespace {
 
-constexpr Micros store_patience = std::chrono::seconds{1};
+constexpr Micros store_connect_timeout = std::chrono::seconds{1};
 
-// Past the cap, this many more are kept just long enough to be told so; any others are closed unread.
+// Past the cap, this many connections get an error; any others are closed unread.
 constexpr std::size_t max_turned_away = 128;
 // The admin port has this many beyond the cap, so that a full server still answers its probes.
 constexpr std::size_t admin_reserve = 32;
@@ -58,129 +55,137 @@ std::size_t connection_cap(std::size_t wanted, std::size_t threads, bool proxyin
   return std::min(wanted, possible);
 }
 
+// Owns the threads and the listeners. It runs on the first thread, which also accepts every connection.
 class Server {
  public:
-  Server(const config::Config& config, engine::Engine& engine, const net::TlsContext* upstream_tls)
-      : config_(config) {
+  Server(const config::Config& config, engine::Engine& engine) : config_(config) {
     const std::size_t threads = config.server.threads > 0 ? config.server.threads : default_threads();
     max_connections_ = connection_cap(config.server.max_connections, threads,
-                                      config.server.proxy.listener.address.has_value());
-    vitals_.refusal_log.set_rate(config.log.refusals_a_minute);
+                                      config.server.listeners.at("proxy").address.has_value());
+    metrics_.refusal_log.set_rate(config.log.refusals_a_minute);
     for (std::size_t i = 0; i < threads; ++i) {
-      sites_.push_back(std::make_unique<Site>(config, engine, upstream_tls, vitals_));
+      threads_.push_back(std::make_unique<ServerThread>(config, engine, metrics_));
     }
   }
 
-  std::optional<Error> run(Load load) {
-    std::optional<Error> error = open("api", config_.server.api, make_api_connection, 0);
-    error = error ? error : open("admin", config_.server.admin, make_admin_connection, admin_reserve);
-    error = error ? error : open("proxy", config_.server.proxy.listener, proxy::make_connection, 0);
-    error = error ? error : open("grpc", config_.server.grpc, grpc::make_connection, 0);
-    error = error ? error : open("resp", config_.server.resp, resp::make_connection, 0);
-    if (error) {
-      return error;
+  std::optional<Error> run(std::span<const ListenerKind> kinds, Load load) {
+    for (const ListenerKind& kind : kinds) {
+      if (std::optional<Error> error = open(kind)) {
+        return error;
+      }
     }
     if (ports_.empty()) {
       return Error{"bad_config", "every listener is off; turn on api, proxy, grpc or resp"};
     }
-    first().loop().on_termination([this] { terminate(); });
-    Reloader reloader(config_, vitals_, std::move(load),
+    loop().on_termination([this] { terminate(); });
+    Reloader reloader(config_, metrics_, std::move(load),
                       [this](const auto& policies) { switch_to(policies); });
-    first().loop().on_hangup([&] { reloader.request(); });
-    first().worker().follow_overrides();
+    loop().on_hangup([&] { reloader.request(); });
+    first().context().worker().follow_overrides();
 
     // Connections wait in the kernel's queue until each thread has tried the store.
-    std::latch tried(static_cast<std::ptrdiff_t>(sites_.size() - 1));
-    std::vector<std::jthread> threads;
-    for (std::size_t i = 1; i < sites_.size(); ++i) {
-      threads.emplace_back([&tried, &site = *sites_[i]] {
-        site.worker().await_store(store_patience);
+    std::latch tried(std::ssize(threads_) - 1);
+    std::vector<std::jthread> others;
+    for (std::size_t i = 1; i < threads_.size(); ++i) {
+      others.emplace_back([&tried, &context = threads_[i]->context()] {
+        context.worker().await_store(store_connect_timeout);
         tried.count_down();
-        site.loop().run();
+        context.loop().run();
       });
     }
-    first().worker().await_store(store_patience);
+    first().context().worker().await_store(store_connect_timeout);
     tried.wait();
-    for (const std::unique_ptr<Port>& port : ports_) {
-      if (port->listener) {
-        port->listener->start([this, &port = *port](Descriptor socket, std::optional<net::IpAddress> peer) {
-          admit(port, {.socket = std::move(socket), .peer = peer, .tls = port.tls.get()});
+    for (const Port& port : ports_) {
+      if (port.listener) {
+        port.listener->start([this, &port](Descriptor socket, std::optional<net::IpAddress> peer) {
+          admit(
+              port,
+              {.socket = std::move(socket), .listener = port.settings, .peer = peer, .tls = port.tls.get()});
         });
-        log::info(fmt::format("{} listening on {}", port->name, port->listener->address().to_string()));
+        log::info(fmt::format("{} listening on {}", port.kind.name, port.listener->address().to_string()));
       }
     }
     accepting_ = true;
-    log::info(fmt::format("ready, with {} thread{}", sites_.size(), sites_.size() == 1 ? "" : "s"));
+    log::info(fmt::format("ready, with {} thread{}", threads_.size(), threads_.size() == 1 ? "" : "s"));
     notify_systemd("READY=1");
-    first().loop().run();
+    loop().run();
     return std::nullopt;
   }
 
  private:
-  using Make = std::unique_ptr<Connection> (*)(Site&, Arrival);
-
   struct Port {
-    std::string_view name;
-    Make make;
-    std::size_t reserve;
+    ListenerKind kind;
+    const config::Listener* settings;
+    std::size_t frontend;  // Its number in each thread.
     std::unique_ptr<net::TlsContext> tls{};
     std::unique_ptr<net::Listener> listener{};
   };
 
-  Site& first() { return *sites_.front(); }
+  ServerThread& first() { return *threads_.front(); }
+  net::Loop& loop() { return first().context().loop(); }
 
-  std::optional<Error> open(std::string_view name, const config::Listener& settings, Make make,
-                            std::size_t reserve) {
+  // Has each thread call `work` with itself.
+  template <typename Work>
+  void post_to_all(const Work& work) {
+    for (const std::unique_ptr<ServerThread>& thread : threads_) {
+      thread->context().loop().post([work, &thread = *thread] { work(thread); });
+    }
+  }
+
+  std::optional<Error> open(const ListenerKind& kind) {
+    const config::Listener& settings = config_.server.listeners.at(kind.name);
     if (!settings.address) {
       return std::nullopt;
     }
-    Port& port =
-        *ports_.emplace_back(std::make_unique<Port>(Port{.name = name, .make = make, .reserve = reserve}));
+    for (const std::unique_ptr<ServerThread>& thread : threads_) {
+      if (std::optional<Error> error = thread->add_frontend(kind.make)) {
+        return error;
+      }
+    }
+    Port& port = ports_.emplace_back(Port{.kind = kind, .settings = &settings, .frontend = ports_.size()});
     if (settings.tls) {
       Result<net::TlsContext> tls = net::TlsContext::load(net::TlsContext::Role::server, *settings.tls);
       if (!tls) {
         return tls.error();
       }
       port.tls = std::make_unique<net::TlsContext>(*std::move(tls));
-      if (make == grpc::make_connection) {
+      if (kind.speaks_http2) {
         port.tls->offer_http2();
       }
     }
-    Result<std::unique_ptr<net::Listener>> listener = net::Listener::open(first().loop(), *settings.address);
+    Result<std::unique_ptr<net::Listener>> listener = net::Listener::open(loop(), *settings.address);
     if (!listener) {
-      return Error{listener.error().code, fmt::format("{} with --{}", listener.error().message, name)};
+      return Error{listener.error().code, fmt::format("{} with --{}", listener.error().message, kind.name)};
     }
     port.listener = *std::move(listener);
     return std::nullopt;
   }
 
-  // From the reloader's thread. The line is logged once every site has switched.
+  // Runs on the reloader's thread. The log line follows once every thread has switched.
   void switch_to(const std::shared_ptr<const policy::PolicySet>& policies) {
-    first().engine().rulebook().replace(policies);
-    const auto left = std::make_shared<std::atomic<std::size_t>>(sites_.size());
-    for (const std::unique_ptr<Site>& site : sites_) {
-      site->loop().post([&site = *site, policies, left] {
-        site.set_policies(policies);
-        if (--*left == 0) {
-          log::info("reloaded the policies");
-        }
-      });
-    }
+    first().context().engine().registry().replace(policies);
+    post_to_all(
+        [policies, left = std::make_shared<std::atomic<std::size_t>>(threads_.size())](ServerThread& thread) {
+          thread.set_policies(policies);
+          if (--*left == 0) {
+            log::info("reloaded the policies");
+          }
+        });
   }
 
-  // In turn, so that a gateway's few long-lived connections spread evenly.
-  void admit(const Port& port, Arrival arrival) {
-    const std::size_t open = vitals_.open_connections.load(std::memory_order_relaxed);
-    const std::size_t cap = max_connections_ + (port.reserve > 0 ? max_turned_away + port.reserve : 0);
-    arrival.over_capacity = open >= cap;
-    if (open >= cap + (port.reserve > 0 ? port.reserve : max_turned_away)) {
+  // Threads take connections in turn, so that a gateway's few long-lived ones spread evenly.
+  void admit(const Port& port, AcceptedSocket accepted) {
+    const std::size_t open = metrics_.open_connections.load(std::memory_order_relaxed);
+    const std::size_t cap = max_connections_ + (port.kind.is_admin ? max_turned_away + admin_reserve : 0);
+    accepted.over_capacity = open >= cap;
+    if (open >= cap + (port.kind.is_admin ? admin_reserve : max_turned_away)) {
       return;
     }
-    vitals_.open_connections.fetch_add(1, std::memory_order_relaxed);
-    // The admin API works where the live overrides are followed.
-    Site& site = port.make == make_admin_connection ? first() : *sites_[next_site_++ % sites_.size()];
-    site.loop().post([&site, make = port.make, arrival = std::make_shared<Arrival>(std::move(arrival))] {
-      site.adopt(make(site, std::move(*arrival)));
+    metrics_.open_connections.fetch_add(1, std::memory_order_relaxed);
+    ServerThread& thread = port.kind.is_admin ? first() : *threads_[next_thread_++ % threads_.size()];
+    thread.context().loop().post([&thread, frontend = port.frontend,
+                                  accepted = std::make_shared<AcceptedSocket>(std::move(accepted))] {
+      thread.accept(frontend, std::move(*accepted));
     });
   }
 
@@ -190,74 +195,62 @@ class Server {
       return;
     }
     notify_systemd("STOPPING=1");
-    for (const std::unique_ptr<Site>& site : sites_) {
-      site->loop().post([&site = *site] { site.announce_shutdown(); });
-    }
+    post_to_all([](ServerThread& thread) { thread.announce_shutdown(); });
     const Micros delay = config_.server.drain_delay;
     if (delay == Micros::zero() || !accepting_) {
       drain();
       return;
     }
     log::info(fmt::format("no longer ready; serving for another {}", policy::format_duration(delay)));
-    drain_timer_.emplace(first().loop(), [this] { drain(); });
-    drain_timer_->start_in(delay);
+    drain_timer_.emplace(loop(), [this] { drain(); }).start_in(delay);
   }
 
   void drain() {
     log::info("draining");
-    for (const std::unique_ptr<Port>& port : ports_) {
-      if (port->make == make_admin_connection) {
+    for (Port& port : ports_) {
+      if (port.kind.is_admin) {
         continue;
       }
       if (accepting_) {
-        port->listener->accept_waiting();
+        port.listener->accept_waiting();
       }
-      port->listener.reset();
+      port.listener.reset();
     }
-    for (const std::unique_ptr<Site>& site : sites_) {
-      site->loop().post([this, &site = *site] {
-        site.drain();
-        site.when_drained([this] { on_site_drained(); });
-      });
-    }
+    post_to_all([this](ServerThread& thread) {
+      thread.drain();
+      thread.when_drained([this] { on_thread_drained(); });
+    });
   }
 
-  // From a site's thread. The first site is asked again, since it may have taken an admin request meanwhile.
-  void on_site_drained() {
-    if (++drained_ == sites_.size()) {
-      first().loop().post([this] { first().when_drained([this] { stop(); }); });
+  // Runs on the drained thread. The first thread is asked again, since it may have taken an admin request
+  // meanwhile.
+  void on_thread_drained() {
+    if (++drained_ == threads_.size()) {
+      loop().post([this] { first().when_drained([this] { stop(); }); });
     }
   }
 
   void stop() {
-    for (const std::unique_ptr<Site>& site : sites_) {
-      site->loop().stop();
+    for (const std::unique_ptr<ServerThread>& thread : threads_) {
+      thread->context().loop().stop();
     }
   }
 
   const config::Config& config_;
   std::size_t max_connections_ = 0;
-  Vitals vitals_;
+  ServerMetrics metrics_;
   std::atomic<std::size_t> drained_ = 0;
-  std::vector<std::unique_ptr<Site>> sites_;
-  std::vector<std::unique_ptr<Port>> ports_;
+  std::vector<std::unique_ptr<ServerThread>> threads_;
+  std::deque<Port> ports_;
   std::optional<net::Timer> drain_timer_;
-  std::size_t next_site_ = 0;
+  std::size_t next_thread_ = 0;
   bool accepting_ = false;
   bool terminating_ = false;
 };
 
 }  // namespace
 
-std::optional<Error> serve(const config::Config& config, Load load) {
-  std::optional<net::TlsContext> upstream_tls;
-  if (const config::Proxy& proxy = config.server.proxy; proxy.upstream_tls) {
-    Result<net::TlsContext> loaded = net::TlsContext::load(net::TlsContext::Role::client, proxy.tls);
-    if (!loaded) {
-      return loaded.error();
-    }
-    upstream_tls = *std::move(loaded);
-  }
+std::optional<Error> serve(const config::Config& config, std::span<const ListenerKind> kinds, Load load) {
   const Result<std::unique_ptr<engine::Engine>> engine = engine::Engine::open(config.store, config.policies);
   if (!engine) {
     return engine.error();
@@ -267,10 +260,11 @@ std::optional<Error> serve(const config::Config& config, Load load) {
   } else {
     log::info("store: memory; limits are per process, so several instances need store.url to share them");
   }
-  (*engine)->start_upkeep();
-  std::optional<Error> error =
-      Server(config, **engine, upstream_tls ? &*upstream_tls : nullptr).run(std::move(load));
-  error = error ? error : (*engine)->close();
+  (*engine)->start_maintenance();
+  if (std::optional<Error> error = Server(config, **engine).run(kinds, std::move(load))) {
+    return error;
+  }
+  std::optional<Error> error = (*engine)->close();
   if (!error) {
     log::info("stopped");
   }

@@ -9,7 +9,7 @@
 
 namespace penstock::store {
 
-// A change to the table that every instance copies. The store does not look inside a value.
+// A change to the live overrides. The value is opaque to the store.
 struct Change {
   std::string id;
   std::string value{};  // Empty: remove it.

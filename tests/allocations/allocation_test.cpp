@@ -6,9 +6,10 @@
 #include <array>
 #include <cstdlib>
 
+#include "frontends/http_api/connection.hpp"
+#include "frontends/resp/connection.hpp"
 #include "penstock/limiter.hpp"
-#include "server/api.hpp"
-#include "server/resp/connection.hpp"
+#include "server/server_thread.hpp"
 
 namespace {
 
@@ -90,15 +91,15 @@ TEST(Allocations, NoneInTheLibrary) {
   }
 }
 
-// A site of the real server on this thread, with one client.
+// A thread of the real server, run on this one, with one client.
 class Served : public testing::Test {
  protected:
-  template <typename Make>
-  void connect(Make make) {
+  void connect(server::MakeFrontend make) {
     std::array<int, 2> ends{};
     ASSERT_EQ(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()), 0);
     client_ = Descriptor(ends[0]);
-    site_.adopt(make(site_, {.socket = Descriptor(ends[1])}));
+    ASSERT_FALSE(thread_.add_frontend(make));
+    thread_.accept(0, {.socket = Descriptor(ends[1]), .listener = &listener_});
   }
 
   // The loop is the server's own Loop::run(), whose thread keeps Asio's small blocks for the next turn.
@@ -108,12 +109,12 @@ class Served : public testing::Test {
     std::size_t after = 0;
     std::array<char, 4096> answer{};
     std::unique_ptr<net::Timer> client;
-    client = std::make_unique<net::Timer>(site_.loop(), [&] {
+    client = std::make_unique<net::Timer>(context_.loop(), [&] {
       const ssize_t size = round == 0 ? 1 : ::recv(client_.get(), answer.data(), answer.size(), 0);
       before = size > 0 && round == rounds ? allocations : before;
       if (size > 0 && round++ == 2 * rounds) {
         after = allocations;
-        site_.loop().stop();
+        context_.loop().stop();
         return;
       }
       if (size > 0) {
@@ -122,7 +123,7 @@ class Served : public testing::Test {
       client->soon();
     });
     client->soon();
-    site_.loop().run();
+    context_.loop().run();
     EXPECT_TRUE(std::string_view(answer.data()).starts_with(answer_start)) << answer.data();
     return after - before;
   }
@@ -135,28 +136,30 @@ class Served : public testing::Test {
            tenant + "\r\n\r\n";
   }
 
-  // The site's timer fires twice a second, whatever the traffic, and each time may take a block or two.
+  // The thread's timer fires twice a second, whatever the traffic, and each time may take a block or two.
   static constexpr std::size_t for_ticks = rounds / 50;
 
   config::Config config_ = *config::load_text(policy_file, "policy");
   std::unique_ptr<engine::Engine> engine_ = *engine::Engine::open(config_.store, config_.policies);
-  server::Vitals vitals_;
-  server::Site site_{config_, *engine_, nullptr, vitals_};
+  server::ServerMetrics metrics_;
+  config::Listener listener_;
+  server::ServerThread thread_{config_, *engine_, metrics_};
+  server::ThreadContext& context_ = thread_.context();
   Descriptor client_;
 };
 
 TEST_F(Served, NoneForAnAdmissionByForwardAuth) {
-  connect(server::make_api_connection);
+  connect(server::api::make_frontend);
   EXPECT_LE(allocations_to_answer(auth(tenants[1]), "HTTP/1.1 200"), for_ticks);
 }
 
 TEST_F(Served, NoneForARefusalByForwardAuth) {
-  connect(server::make_api_connection);
+  connect(server::api::make_frontend);
   EXPECT_LE(allocations_to_answer(auth(tenants[2]), "HTTP/1.1 429"), for_ticks);
 }
 
 TEST_F(Served, NoneForAThrottle) {
-  connect(server::resp::make_connection);
+  connect(server::resp::make_frontend);
   const std::string pipeline =
       "CL.THROTTLE a-key-too-long-to-be-small 999999 1 60\r\n"
       "*5\r\n$11\r\nCL.THROTTLE\r\n$5\r\nspent\r\n$1\r\n0\r\n$1\r\n1\r\n$7\r\n9999999\r\n";

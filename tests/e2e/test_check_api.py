@@ -219,3 +219,17 @@ def test_values_are_folded_and_secrets_hashed(shared_client):
     decision = shared_client.check("login", email=" Ann@Example.ORG ", key="sesame")
     assert remaining(decision) == [3]
     assert "sesame" not in json.dumps(decision)
+
+
+def test_a_condition_that_starts_with_a_digit_is_not_joined_to_the_one_before(serve):
+    client = serve("""
+policies:
+  api:
+    per: tenant
+    limits: {all: 5/min}
+    overrides: [{when: {plan: tier1, 2fa: null}, limits: {all: 2/min}}]
+""").client()
+    limits = [client.check("api", tenant="acme", plan="tier1", **more)["limits"][0]["limit"]
+              for more in ({}, {"2fa": "yes"})]
+    client.close()
+    assert limits == [2, 5]

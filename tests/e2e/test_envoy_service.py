@@ -12,6 +12,7 @@ import pytest
 
 from parts.envoy import (INVALID_ARGUMENT, OK, OVER, UNAUTHENTICATED, UNAVAILABLE, Peer, Service, descriptor, headers,
                          request, rule, standing, write_rules)
+from parts.penstock import Penstock
 from parts.process import ROOT
 from parts.redis_server import RedisServer
 from parts.store_certificates import Authority
@@ -102,3 +103,27 @@ class TestGrpcurl:
         assert answers == [[OK, (OK, 2)], [OK, (OK, 0)], [OVER, (OVER, 0)], [OK, (OK, 1)]]
         assert "InvalidArgument" in call(request()).stderr
         assert "Unauthenticated" in call(request("n=1"), OTHER).stderr
+
+
+def test_negative_hits_do_not_turn_one_limits_refusal_into_anothers_ban(running, tmp_path, store_url):
+    policies = {"api": {"per": "tenant", "limits": {"a": {"rate": "100/h", "block": "2h"}, "b": "2/h"}}}
+    penstock = running(Service(tmp_path, None, store_url, policies=policies))
+    body = json.dumps(request(descriptor("tenant=acme", -1), descriptor("tenant=acme", 2), domain="api"))
+    with contextlib.closing(penstock.client()) as client:
+        assert [client.request("POST", "/json", body)[0] for _ in range(3)] == [200, 429, 200]
+        decision = client.check("api", tenant="acme", dry_run=True)
+    assert decision["reason"] == "limited" and decision["limits"][0]["remaining"] > 90
+
+
+def test_a_flood_of_shadow_subjects_resets_no_enforced_one(running, tmp_path):
+    rules = write_rules(tmp_path / "edge.yaml", rule("n", 1), rule("trial", 1, shadow_mode=True))
+    policy = {"store": {"max_keys": 100}, "envoy": {"on_store_error": "deny"}}
+    penstock = running(Penstock(tmp_path, policy, "--envoy-config", str(rules)))
+    with contextlib.closing(penstock.client()) as client:
+        def send(key, count):
+            """The codes, each with whether a limit gave it and not a full store."""
+            answers = [client.request("POST", "/json", json.dumps(request(f"{key}={i}"))) for i in range(count)]
+            return {(status, "currentLimit" in json.loads(body)["statuses"][0]) for status, _, body in answers}
+
+        assert send("n", 20) == send("trial", 2000) == {(200, True)}
+        assert send("n", 20) == {(429, True)}

@@ -3,6 +3,7 @@ import pytest
 
 from hold_cases import RACERS, post
 from parts.process import free_port, wait_for
+from parts.redis_server import RedisServer
 from parts.upstream import CHUNKED, LAST_CHUNK, Proxy, chunk, message, ok, request
 
 SLOT = {"algorithm": "concurrency", "max": 1}
@@ -152,3 +153,17 @@ def test_a_hold_counted_locally_is_settled_at_its_share_of_the_rate(serve):
     assert post(penstock, "/v1/settle", ticket=held["ticket"], cost=2000) == (200, {"settled": True})
     _, refusal = post(penstock, "/v1/check", policies=["site"])
     assert refusal["retry_after_ms"] > 900_000  # At one a second, where the whole fleet drains a thousand.
+
+
+def test_settles_do_not_count_as_connections(running, tmp_path, app):
+    redis = running(RedisServer(tmp_path))
+    proxy = running(Proxy(tmp_path, app, store=redis.url, server={"threads": 1, "max_connections": 6},
+                          routes=[{"match": "/free", "policies": []},
+                                  {"match": "/**", "policies": ["site"], "count": [401]}]))
+    begun = [proxy.begin(request("GET /manual")) for _ in range(3)]
+    redis.pause()
+    for caller, call in begun:
+        call.finish(answer(200))
+        assert caller.read().status == 200
+    assert [proxy.connect().ask(request("GET /free")).status for _ in range(3)] == [200] * 3
+    redis.resume()

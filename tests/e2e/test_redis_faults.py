@@ -341,3 +341,12 @@ def test_a_remembered_refusal_lasts_a_second_at_most(server, serve):
         ask(server.port, "FLUSHALL")
         time.sleep(1)
         assert outcome(client.check("deny", tenant="acme")) == ("ok", False)
+
+
+def test_a_cost_above_the_local_share_waits_for_the_store(server, serve):
+    server.kill()
+    jobs = {"per": "global", "on_store_error": "local", "limits": {"all": "100/min"}}
+    penstock = serve(config(server.url, {"jobs": jobs}, instances=INSTANCES))
+    above_share = check(penstock, "jobs", cost=30)
+    assert (outcome(above_share), above_share["retry_after_ms"]) == (("limited", True), 1000)
+    assert check(penstock, "jobs", cost=101)["reason"] == "cost_too_high"

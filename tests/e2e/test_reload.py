@@ -128,3 +128,13 @@ def test_a_setting_that_needs_a_restart_is_reported(serve):
     with logging(penstock, "restart to apply"):
         replace(penstock.folder / "policy.yaml", policy(20, max_keys=1000))
     wait_for(lambda: standing(penstock)[0] == 20, "the new numbers")
+
+
+def test_a_failed_reload_is_tried_again_when_its_missing_file_appears(serve):
+    penstock = serve(policy(10))
+    with logging(penstock, FAILED):
+        replace(penstock.folder / "policy.yaml",
+                json.dumps(json.loads(policy(20)) | {"client_ip": {"trusted_proxies": [{"file": "ranges"}]}}))
+    with logging(penstock, RELOADED):
+        replace(penstock.folder / "ranges", "10.0.0.0/8\n")
+    assert standing(penstock) == (20, 1)

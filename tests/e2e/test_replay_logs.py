@@ -26,6 +26,7 @@ FORMS = {
     "HTTP/0.9": (f'192.0.2.1 - - {STAMP} "GET /a" 200 5', "192.0.2.1"),
     "absolute target": (f'192.0.2.1 - - {STAMP} "GET http://example.org/a HTTP/1.1" 200 5', "192.0.2.1"),
     "zone": ('192.0.2.1 - - [01/Mar/2026:06:30:00 -0530] "GET /a HTTP/2.0" 200 5', "192.0.2.1"),
+    "Werkzeug": ('192.0.2.1 - - [01/Mar/2026 12:00:00] "GET /a HTTP/1.1" 200 -', "192.0.2.1"),
     "JSON": (json.dumps({"ts": NOON * 1000, "client_ip": "192.0.2.1", "method": "GET", "uri": "/a"}), "192.0.2.1"),
 }
 
@@ -150,6 +151,12 @@ def test_one_wild_time_changes_no_other_verdict(report):
     assert listed(report(policy("5/min"), log)["subjects"]) == refusals(events, 5, 60)
 
 
+def test_zeros_between_gzip_members_are_skipped(tmp_path):
+    member = gzip.compress(text_of([line()]).encode())
+    result = replayed(tmp_path, policy("1/min"), write(tmp_path / "a.gz", member + bytes(512) + member))
+    assert result.stdout.startswith("1 allowed, 1 refused, 0 unreadable\n")
+
+
 def test_the_first_unreadable_lines_are_named(tmp_path):
     log = write(tmp_path / "a.log", ["junk", line(), "", line()[:30], *["junk"] * 6, line()])
     result = replayed(tmp_path, policy("1/min"), log)
@@ -162,7 +169,9 @@ def test_the_first_unreadable_lines_are_named(tmp_path):
     (lzma.compress(line().encode()), [], "xzcat"), ([line()], ["--format", "$remote_addr"], "no time"),
     ([line()], ["--field", "tenant"], "--field"), ([line()], ["--field", "absent=x"], "no policy reads"),
     ([json.dumps({"time": NOON, "remoteIP": "192.0.2.1", "uri": "/"})], [], "--field ip="),
-], ids=["junk", "cut gzip", "xz", "no time", "half a field", "stray field", "client not found"])
+    (gzip.compress(line().encode()) + line().encode(), [], "damaged"),
+], ids=["junk", "cut gzip", "xz", "no time", "half a field", "stray field", "client not found",
+        "text after gzip"])
 def test_errors_name_their_cause(tmp_path, log, flags, cause):
     result = replayed(tmp_path, policy("1/min"), write(tmp_path / "a.log", log), *flags)
     assert (result.returncode, result.stdout) == (1, "") and cause in result.stderr

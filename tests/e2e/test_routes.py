@@ -175,3 +175,23 @@ def test_a_route_that_could_never_match_is_refused(tmp_path, route, cause):
     (tmp_path / "policy.yaml").write_text(json.dumps(POLICY | {"routes": [route | {"policies": []}]}))
     result = run("check", "-c", tmp_path / "policy.yaml")
     assert result.returncode == 1 and cause in result.stderr, result.stderr
+
+
+def test_a_route_that_a_large_body_could_hide_keeps_its_cost_to_itself(running, tmp_path):
+    site = running(guarded(tmp_path, {
+        "policies": {"tokens": {"limits": {"all": "100000/366d"}}, "rest": {"limits": {"all": "600/366d"}}},
+        "routes": [{"match": "POST /chat", "policies": ["tokens"], "cost": 4000},
+                   {"match": "/**", "policies": ["rest"]}]}))
+    body = json.dumps({"prompt": "x" * (70 << 10)}).encode()
+    with site.charging("tokens", 4000, ip="127.0.0.1"), site.charging("rest", 1, ip="127.0.0.1"):
+        assert site.send("POST /chat", [JSON], body).status == 200
+
+
+def test_a_guessed_route_that_lacks_its_attribute_adds_no_cost(running, tmp_path):
+    site = running(guarded(tmp_path, {
+        "attributes": {"owner": {"query": "owner"}},
+        "policies": {"deletes": {"per": "owner", "limits": ROOMY}, "rest": {"limits": ROOMY}},
+        "routes": [{"match": "DELETE /files", "policies": ["deletes"], "cost": 50},
+                   {"match": "/**", "policies": ["rest"]}]}))
+    with site.charging("rest", 1, ip="127.0.0.1"):
+        assert site.send("POST /files", [FORM], b"x=" + b"x" * 70_000).status == 200

@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "base/text.hpp"
+#include "frontends/envoy/config_files.hpp"
 #include "policy/summary.hpp"
 #include "replay/replay.hpp"
 #include "store/memory/entry.hpp"
@@ -20,13 +21,15 @@ void use(const Result<config::Config>& config) {
     return;
   }
   policy::for_each_limit(*config->policies, [](const policy::LimitSummary& limit) {
-    if (limit.rule && is_rate(limit.rule->algorithm)) {
-      require(peak_per_window(*limit.rule) >= 0 && !policy::format_numbers(*limit.rule).empty(),
+    if (limit.rule && of(*limit.rule).is_rate()) {
+      const algorithms::Rule& rule = *limit.rule;
+      const algorithms::Definition& algorithm = of(rule);
+      require(algorithm.peak_per_window(rule) >= 0 && !policy::format_numbers(rule).empty(),
               "a rule has a peak");
-      algorithms::State state = fresh(*limit.rule, system_now());
-      if (limit.rule->algorithm != algorithms::Algorithm::sliding_log && fits(*limit.rule, state, {})) {
-        state = add(*limit.rule, state, limit.rule->capacity);
-        require(retry_after(*limit.rule, state, {}) > Micros::zero(), "a full limit has a wait");
+      algorithms::State state = algorithm.fresh(rule, system_now());
+      if (rule.algorithm != Algorithm::sliding_log && algorithm.fits(rule, state, {})) {
+        state = algorithm.add(rule, state, rule.capacity);
+        require(algorithm.retry_after(rule, state, {}) > Micros::zero(), "a full limit has a wait");
       }
     }
   });
@@ -42,7 +45,8 @@ void policy_file(std::string_view bytes) {
 }
 
 void envoy_file(std::string_view bytes) {
-  use(config::load_text("{}", "flags", {.envoy_config = TempFile(bytes).path()}));
+  use(config::load_text("{}", "flags",
+                        {.envoy_config = TempFile(bytes).path(), .read_envoy = server::envoy::read_files}));
 }
 
 // The bytes are the entries. They get a header and a checksum, so that they are read.
@@ -59,8 +63,8 @@ void snapshot(std::string_view bytes) {
   {
     const Instant now = std::chrono::sys_days{std::chrono::year{2026} / 1 / 1};
     store::memory::MemoryStore store({.max_keys = 1, .clock = [&] { return now; }});
-    engine::Rulebook rulebook(config::load_limit("1/s")->policies);
-    const store::Replica overrides = rulebook.replica();
+    engine::PolicyRegistry registry(config::load_limit("1/s")->policies);
+    const store::Replica overrides = registry.replica();
     require(!store::memory::Snapshot::claim(folder / "state")->restore(store, &overrides),
             "a damaged snapshot is set aside");
     store.walk([&](const auto& /*owner*/,
@@ -79,7 +83,7 @@ void logs(std::string_view bytes) {
   const TempFile log(bytes);
   input.logs = {log.path()};
   static_cast<void>(
-      replay::run(site().config(), input, {.against = site().config(), .compare_algorithms = true}));
+      replay::run(context().config(), input, {.against = context().config(), .compare_algorithms = true}));
 }
 
 }  // namespace penstock::fuzz

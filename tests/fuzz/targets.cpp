@@ -5,8 +5,9 @@
 #include <iostream>
 
 #include "base/text.hpp"
-#include "json/find.hpp"
-#include "json/write.hpp"
+#include "frontends/envoy/config_files.hpp"
+#include "frontends/json/write.hpp"
+#include "identity/json_field.hpp"
 
 namespace penstock::fuzz {
 namespace {
@@ -77,25 +78,26 @@ TempFile::TempFile(std::string_view bytes) : file_(::memfd_create("input", MFD_C
   require(std::cmp_equal(::write(file_.get(), bytes.data(), bytes.size()), bytes.size()), "writing a file");
 }
 
-server::Site& site() {
-  static const config::Config config =
-      must(config::load_text(policy_text, "policy", {.envoy_config = TempFile(envoy_text).path()}));
+server::ThreadContext& context() {
+  static const config::Config config = must(config::load_text(
+      policy_text, "policy",
+      {.envoy_config = TempFile(envoy_text).path(), .read_envoy = server::envoy::read_files}));
   static const std::unique_ptr<engine::Engine> engine =
       must(engine::Engine::open(config.store, config.policies));
-  static server::Vitals vitals;
-  static server::Site made(config, *engine, nullptr, vitals);
+  static server::ServerMetrics metrics;
+  static server::ThreadContext made(config, *engine, metrics);
   return made;
 }
 
 void decide(engine::Job& job) {
-  if (job.bill.purpose != store::Purpose::charge) {
-    site().worker().amend(job);
+  context().worker().run(job);
+  if (!job.transaction().is<store::Charge>()) {
     return;
   }
-  site().worker().decide(job);
   std::string answer;
-  json::append_decision(answer, job, site().policies().headers);
-  require(json::find(answer, "allowed", false).readable && is_utf8(answer), "a decision is JSON");
+  json::append_decision(answer, job, context().policies().headers, context().scratch().header_lines);
+  require(identity::find_json_field(answer, "allowed", false).readable && is_utf8(answer),
+          "a decision is JSON");
 }
 
 }  // namespace penstock::fuzz

@@ -3,7 +3,7 @@
 #include <map>
 #include <string_view>
 
-#include "server/site.hpp"
+#include "server/thread_context.hpp"
 
 // Each target feeds any bytes to one parser and to what follows it, and aborts if a promise is broken.
 namespace penstock::fuzz {
@@ -25,9 +25,9 @@ class TempFile {
 };
 
 // A server's thread, with a policy file that uses every feature and a small memory store.
-server::Site& site();
+server::ThreadContext& context();
 
-// Decides or amends a job whose bill has been written, and writes its answer.
+// Runs a job whose transaction is complete, and writes the answer to a Charge.
 void decide(engine::Job& job);
 
 // In wire.cpp.

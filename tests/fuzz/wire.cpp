@@ -5,20 +5,21 @@
 
 #include <list>
 
+#include "frontends/envoy/exchange.hpp"
+#include "frontends/envoy/grpc/health.hpp"
+#include "frontends/envoy/grpc/session.hpp"
+#include "frontends/json/read.hpp"
+#include "frontends/resp/connection_commands.hpp"
+#include "frontends/resp/throttle.hpp"
+#include "identity/request.hpp"
 #include "policy/path.hpp"
 #include "policy/ticket.hpp"
-#include "server/envoy/exchange.hpp"
-#include "server/grpc/health.hpp"
-#include "server/grpc/session.hpp"
-#include "server/identity/identity.hpp"
-#include "server/resp/manners.hpp"
-#include "server/resp/throttle.hpp"
 #include "targets.hpp"
 
 namespace penstock::fuzz {
 namespace {
 
-using server::http::Step;
+using http::Step;
 
 const unsigned char* raw(std::string_view text) {
   return reinterpret_cast<const unsigned char*>(text.data());
@@ -34,7 +35,7 @@ std::string base64url(std::string_view bytes) {
 // Gives the parser `piece` more bytes at a time. Returns the body and the bytes used, if the message is
 // whole.
 template <bool IsRequest>
-std::optional<std::pair<std::string, std::size_t>> read_message(server::http::Parser<IsRequest>& parser,
+std::optional<std::pair<std::string, std::size_t>> read_message(http::Parser<IsRequest>& parser,
                                                                 std::string_view bytes, std::size_t piece) {
   std::string body;
   std::size_t used = 0;
@@ -87,9 +88,9 @@ class Calls final : public server::grpc::Session::Events {
 }  // namespace
 
 void http(std::string_view bytes) {
-  server::http::RequestParser whole;
-  server::http::RequestParser split;
-  server::http::ResponseParser response;
+  http::RequestParser whole;
+  http::RequestParser split;
+  http::ResponseParser response;
   read_message(response, bytes, 7);
   const auto message = read_message(whole, bytes, bytes.size());
   require(bytes.size() > 4000 || message == read_message(split, bytes, 3),
@@ -97,45 +98,46 @@ void http(std::string_view bytes) {
   if (!message) {
     return;
   }
-  const policy::PolicySet& set = site().policies();
-  server::identity::Request request{.head = whole.head()};
-  if (read_forwarded(set.client_ip, request)) {
-    read_direct(set.client_ip, net::IpAddress::loopback(), request);
+  const policy::PolicySet& set = context().policies();
+  identity::Request request{.head = whole.head()};
+  identity::HeaderLines lines;
+  if (read_forwarded(set.client_ip, request, lines)) {
+    read_direct(set.client_ip, net::IpAddress::loopback(), request, lines);
     request.body = {.bytes = message->first, .whole = bytes.size() % 8 != 0};
   }
   engine::Job job;
-  if (!write_bill(request, set, site().scratch().query, job.bill)) {
+  if (!resolve_request(request, set, context().scratch().resolver, job.start())) {
     decide(job);
   }
 }
 
 void resp(std::string_view bytes) {
   namespace front = server::resp;
-  front::Manners manners("password");
+  front::ConnectionCommands commands("password");
   front::Words words;
   std::string out;
-  for (front::Parsed parsed; (parsed = front::parse_command(bytes, words)).size > 0;
+  for (net::resp::Parsed parsed; (parsed = net::resp::parse_command(bytes, words)).size > 0;
        bytes.remove_prefix(parsed.size)) {
     front::Words part;
-    const front::Parsed cut = front::parse_command(bytes.substr(0, parsed.size - 1), part);
+    const net::resp::Parsed cut = net::resp::parse_command(bytes.substr(0, parsed.size - 1), part);
     require(cut.size == 0 && cut.fault.empty(), "part of a command is only incomplete");
     if (Result<front::Throttle> throttle = front::read_throttle(words)) {
       engine::Job job;
       if (throttle->quantity < 0) {  // As a connection does: a credit, and then a look.
-        write_bill(job.bill, site().policies(), 0, words[1], *throttle);
+        fill_job(job, context().policies(), words[1], commands.key_suffix(), *throttle);
         decide(job);
         throttle->quantity = 0;
       }
-      write_bill(job.bill, site().policies(), 0, words[1], *throttle);
+      fill_job(job, context().policies(), words[1], commands.key_suffix(), *throttle);
       decide(job);
       out.clear();
       front::append_reply(out, job, throttle->quantity);
-      require(throttle->quantity <= 0 || !job.bill.charges[0].counted ||
+      require(throttle->quantity <= 0 || !job.outcome().limits[0].read ||
                   out.starts_with("*5\r\n:0") == job.verdict.allowed(),
               "the reply is the store's verdict");
     } else if (!words.empty()) {
       require(throttle.error().message.find_first_of("\r\n") == std::string::npos, "an error is one line");
-      manners.answer(words, out);
+      commands.answer(words, out);
     }
   }
 }
@@ -155,7 +157,8 @@ void grpc(std::string_view bytes) {
 void envoy_request(std::string_view bytes) {
   using Format = server::envoy::Exchange::Format;
   const Format format = bytes.starts_with('{') ? Format::json : Format::protobuf;
-  server::envoy::Exchange exchange(site(), [] {});
+  server::envoy::Scratch scratch;
+  server::envoy::Exchange exchange(context(), scratch, [] {});
   if (!exchange.read(bytes, format)) {
     require(exchange.decide(std::nullopt), "the memory store answers at once");
     std::string answer;
@@ -164,14 +167,15 @@ void envoy_request(std::string_view bytes) {
 }
 
 void check(std::string_view bytes) {
-  server::Site::Scratch& scratch = site().scratch();
+  static json::CheckReader reader;
+  static Check asked;
   engine::Job job;
-  if (!scratch.reader.read(bytes, scratch.check) &&
-      !scratch.query.resolve(site().policies(), scratch.check, job.bill)) {
+  job.start();
+  if (!reader.read(bytes, asked) && !job.resolve(context().scratch().resolver, context().policies(), asked)) {
     decide(job);
     engine::Job settle;
     if (!job.ticket().empty()) {
-      require(!policy::read_ticket(job.ticket(), std::ssize(bytes) % 7, settle.bill),
+      require(!policy::read_ticket(job.ticket(), std::ssize(bytes) % 7, settle.start()),
               "our own ticket is read");
       decide(settle);
     }
@@ -194,7 +198,7 @@ void address(std::string_view bytes) {
   }
   static_cast<void>(net::Endpoint::parse(bytes));
   static_cast<void>(store::redis::Location::parse(std::string(bytes)));
-  policy::ClientIp client_ip = site().policies().client_ip;
+  policy::ClientIp client_ip = context().policies().client_ip;
   for (const char* header : {"X-Forwarded-For", "Forwarded"}) {
     client_ip.header = header;
     static_cast<void>(client_ip.walk(net::IpAddress::loopback(), {&bytes, 1}));
@@ -210,17 +214,17 @@ void path(std::string_view bytes) {
           "a clean path has no dot segment");
   fold_case(slow);
   require(quick == slow, "the quick way cleans alike");
-  policy::Query& query = site().scratch().query;
-  query.start(site().policies());
-  query.add_request("GET", bytes, bytes);
-  query.supply_parameters();
-  require(query.routes().first != nullptr, "/** matches every path");
+  policy::Resolver& resolver = context().scratch().resolver;
+  resolver.start(context().policies());
+  resolver.add_request("GET", bytes, bytes);
+  resolver.supply_parameters();
+  require(resolver.routes().first != nullptr, "/** matches every path");
   static_cast<void>(policy::RouteTable().add({.match = std::string(bytes)}));
 }
 
 // The first line is the header, and the rest the claims. They are signed, so that they are read.
 void jwt(std::string_view bytes) {
-  const policy::JwtRules& rules = site().policies().jwt;
+  const policy::JwtRules& rules = context().policies().jwt;
   require(!rules.verify(bytes, system_now()), "an unsigned token is refused");
   static_cast<void>(policy::JwtKey::from_jwks(bytes));
   const std::string header = base64url(take_until(bytes, '\n'));
@@ -233,9 +237,9 @@ void jwt(std::string_view bytes) {
 
 void ticket(std::string_view bytes) {
   for (const std::string& text : {std::string(bytes), base64url(bytes)}) {
-    if (engine::Job job; !policy::read_ticket(text, 3, job.bill)) {
+    if (engine::Job job; !policy::read_ticket(text, 3, job.start())) {
       decide(job);
-      require(!job.bill.amended, "a ticket that we did not issue settles nothing");
+      require(!job.outcome().changed, "a ticket that we did not issue settles nothing");
     }
   }
 }

@@ -12,16 +12,16 @@ from pathlib import Path
 from parts.redis_server import RedisServer
 from parts.upstream import App
 
-from .crowd import STEP, Crowd
+from .failures import Failure, Workers
 from .faults import Faults
 from .footprint import Footprint
+from .idle_connections import STEP, IdleConnections
 from .server import Server
 from .traffic import Traffic
-from .verdict import Crew, Failure
 
 CONNECTIONS = 10_000  # Over both servers.
 OPEN_FILES = CONNECTIONS + 2000
-OVERTIME = 300
+GRACE_SECONDS = 300
 # Redis writes each charge to its file before it replies, so killing it loses none.
 DURABLE = ["--appendonly", "yes", "--appendfsync", "no", "--auto-aof-rewrite-percentage", "0"]
 
@@ -41,25 +41,25 @@ def run_rounds(faults: Faults, seconds: float) -> tuple[int, float]:
 
 
 def exercise(app: App, redis: RedisServer, servers: list[Server], seconds: float) -> None:
-    crew = Crew()
-    faults = Faults(crew, redis, servers)
+    workers = Workers()
+    faults = Faults(workers, redis, servers)
     footprints = [Footprint(server) for server in servers]
     with contextlib.ExitStack() as leaving:
-        crowds = [leaving.enter_context(contextlib.closing(Crowd(server, CONNECTIONS // len(servers))))
-                  for server in servers]
-        leaving.callback(crew.stop)
-        for crowd, footprint in zip(crowds, footprints):
-            crowd.gather()
-            crew.repeat(f"the crowd on {crowd.server.name}", crowd.step, STEP)
-            crew.repeat("the watch", footprint.sample, 0.5)
-        crew.repeat("the app", app.calls.clear, 1)
-        traffics = [Traffic(server, crew) for server in servers]
+        pools = [leaving.enter_context(contextlib.closing(IdleConnections(server, CONNECTIONS // len(servers))))
+                 for server in servers]
+        leaving.callback(workers.stop)
+        for pool, footprint in zip(pools, footprints):
+            pool.open_all()
+            workers.repeat(f"idle connections on {pool.server.name}", pool.step, STEP)
+            workers.repeat("memory sampling", footprint.sample, 0.5)
+        workers.repeat("the app", app.calls.clear, 1)
+        traffics = [Traffic(server, workers) for server in servers]
         rounds, warm_since = run_rounds(faults, seconds)
-    crew.rest(0)
+    workers.sleep(0)
     print(f"{rounds} rounds of {len(faults.all)} faults, with {CONNECTIONS:,} idle and slow connections")
     for server, traffic, footprint in zip(servers, traffics, footprints):
-        print(f"On {server.name}: {traffic.judge()}\n  {footprint.judge_memory(warm_since)}")
-        footprint.judge_descriptors(crew)
+        print(f"On {server.name}: {traffic.evaluate()}\n  {footprint.check_memory(warm_since)}")
+        footprint.check_descriptors(workers)
 
 
 def soak(folder: Path, seconds: float) -> None:
@@ -77,7 +77,7 @@ def soak(folder: Path, seconds: float) -> None:
 
 
 def give_up(number: int, _: object) -> None:
-    raise Failure(f"not done {OVERTIME} s after its time" if number == signal.SIGALRM else "interrupted")
+    raise Failure(f"not done {GRACE_SECONDS} s after its time" if number == signal.SIGALRM else "interrupted")
 
 
 def main() -> int:
@@ -93,7 +93,7 @@ def main() -> int:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     for number in (signal.SIGALRM, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, give_up)
-    signal.alarm(int(minutes * 60) + OVERTIME)
+    signal.alarm(int(minutes * 60) + GRACE_SECONDS)
     folder = Path(tempfile.mkdtemp(prefix="penstock-soak-"))
     try:
         soak(folder, minutes * 60)

@@ -2,10 +2,10 @@
 import time
 from statistics import median
 
+from .failures import Failure, Workers
 from .server import Server
-from .verdict import Crew, Failure
 
-MOST_GROWTH_MIB = 2
+MAX_GROWTH_MIB = 2
 SPARE_DESCRIPTORS = 10  # For connections to Redis, and files that are opened at first use.
 
 
@@ -19,17 +19,17 @@ class Footprint:
         self.server.check_alive()
         self._samples.append((time.monotonic(), self.server.memory()))
 
-    def judge_memory(self, warm_since: float) -> str:
+    def check_memory(self, warm_since: float) -> str:
         """Compares the first and last thirds of the time since warm-up. Medians pass over a fault's peak."""
         sizes = [size for moment, size in self._samples if moment >= warm_since]
         third = max(1, len(sizes) // 3)
         early, late = median(sizes[:third]), median(sizes[-third:])
         figures = f"{early:.1f} MiB after warm-up, {late:.1f} at the end, {max(sizes):.1f} at most"
-        if late - early > MOST_GROWTH_MIB:
+        if late - early > MAX_GROWTH_MIB:
             raise Failure(f"memory grows: {figures}, on {self.server.name}")
         return figures
 
-    def judge_descriptors(self, crew: Crew) -> None:
+    def check_descriptors(self, workers: Workers) -> None:
         """Call it once every client has left."""
-        crew.until(lambda: len(self.server.descriptors()) <= self._descriptors + SPARE_DESCRIPTORS,
-                   f"descriptors leak: the server on {self.server.name} keeps some with no client left")
+        workers.until(lambda: len(self.server.descriptors()) <= self._descriptors + SPARE_DESCRIPTORS,
+                      f"descriptors leak: the server on {self.server.name} keeps some with no client left")

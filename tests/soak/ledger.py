@@ -3,9 +3,9 @@ import random
 import threading
 from collections import Counter
 
-from .doors import Outcome
+from .failures import Failure
+from .protocols import Outcome
 from .server import QUOTA
-from .verdict import Failure
 
 
 class Ledger:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from parts.penstock import Penstock
 
-from .verdict import Failure
+from .failures import Failure
 
 LISTENERS = ["api", "admin", "proxy", "grpc", "resp"]
 QUOTA = 20
@@ -17,11 +17,11 @@ STRICT = ["token_bucket", "sliding_log", "sliding_counter"]
 BRIEF = "brief"
 
 
-def policy_file(store: str, edition: int) -> str:
-    """The limit of the policy `edition` shows which file is in force."""
+def policy_file(store: str, version: int) -> str:
+    """The limit of the policy `version` shows which file is in force."""
     limits = {name: {"rate": f"{QUOTA}/366d", "algorithm": name} for name in STRICT}
     limits[BRIEF] = {"rate": f"{QUOTA}/s", "algorithm": "sliding_log"}
-    limits["edition"] = {"rate": f"{edition}/s"}
+    limits["version"] = {"rate": f"{version}/s"}
     return json.dumps({
         "store": {"url": store, "timeout": "500ms"},
         "server": {"threads": 2, "idle_timeout": "30d", "request_timeout": "20s"},
@@ -35,13 +35,13 @@ def policy_file(store: str, edition: int) -> str:
 
 
 class Server(Penstock):
-    """`troubled` is set from the start of a fault until service is back, and `starved` too if it takes descriptors."""
+    """`in_fault` is set from a fault's start until service is back; `out_of_fds` too in a descriptor shortage."""
 
     def __init__(self, folder: Path, store: str, upstream: str) -> None:
-        self.store, self.edition = store, 1
+        self.store, self.version = store, 1
         self.name = "memory" if store == "memory" else "Redis"
-        self.troubled = self.starved = False
-        super().__init__(folder, policy_file(store, self.edition), "--upstream", upstream, api=None, admin=None)
+        self.in_fault = self.out_of_fds = False
+        super().__init__(folder, policy_file(store, self.version), "--upstream", upstream, api=None, admin=None)
         self._ports = {name: Penstock.port(self, name) for name in LISTENERS}
 
     def port(self, listener: str = "api") -> int:
@@ -51,10 +51,10 @@ class Server(Penstock):
         (self.folder / "policy.new").write_text(text)
         (self.folder / "policy.new").replace(self.folder / "policy.yaml")
 
-    def edition_in_force(self) -> int | None:
+    def active_version(self) -> int | None:
         """None if the store gave no decision."""
         with contextlib.closing(self.client()) as client:
-            limits = client.check("edition", dry_run=True, user="operator")["limits"]
+            limits = client.check("version", dry_run=True, user="operator")["limits"]
         return int(limits[0]["limit"]) if limits else None
 
     def descriptors(self) -> list[int]:

@@ -12,7 +12,7 @@ std::string rate_in(const std::string& file) {
   const config::Config config = must(config::load_text(file, "f"));
   const Rule rule = config.policies->policies.at(0).limits.at(0).base.rule.value_or(Rule{});
   return policy::format_rate(rule) + " " + std::to_string(rule.capacity) + " " +
-         std::string(to_string(rule.algorithm));
+         std::string(algorithms::definition(rule.algorithm).name);
 }
 
 std::string fault_in(const std::string& file) {

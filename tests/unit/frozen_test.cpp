@@ -2,9 +2,9 @@
 // never written again: a new format adds new files.
 
 #include "base/file.hpp"
-#include "policy/query.hpp"
+#include "frontends/resp/throttle.hpp"
+#include "policy/resolver.hpp"
 #include "policy/ticket.hpp"
-#include "server/resp/throttle.hpp"
 #include "support.hpp"
 
 namespace penstock::test {
@@ -41,22 +41,24 @@ class Frozen : public testing::Test {
   using Decide = std::function<void(engine::Job&)>;
 
   engine::Job& run(const Decide& decide, Micros at) {
-    job_.bill.time = new_year + at;
+    job_.transaction().time = new_year + at;
     decide(job_);
-    EXPECT_EQ(job_.bill.failure, store::Failure::none);
+    EXPECT_FALSE(job_.failed());
     return job_;
   }
 
   engine::Job& check(const Decide& decide, Check asked, Micros at) {
     asked.attributes = {{"tenant", "acme"}};
-    EXPECT_FALSE(policy::Query().resolve(*config_.policies, asked, job_.bill));
+    policy::Resolver resolver;
+    job_.start();
+    EXPECT_FALSE(job_.resolve(resolver, *config_.policies, asked));
     return run(decide, at);
   }
 
   std::string throttle(const Decide& decide, std::string_view quantity, Micros at) {
     const server::resp::Throttle asked =
         must(server::resp::read_throttle({"", "", "9", "7", "86400", quantity}));
-    write_bill(job_.bill, *config_.policies, 0, "key", asked);
+    fill_job(job_, *config_.policies, "key", store::Key::suffix_for_throttle(0), asked);
     std::string reply;
     server::resp::append_reply(reply, run(decide, at), asked.quantity);
     return reply;
@@ -69,7 +71,7 @@ class Frozen : public testing::Test {
       std::vector<std::int64_t> left;
       for (const auto& line :
            check(decide, {.policies = {"all"}, .dry_run = true, .hold = 1h}, 1min).verdict.lines) {
-        left.push_back(line.standing.remaining + 1);
+        left.push_back(line.remaining.count + 1);
       }
       return left;
     };
@@ -78,8 +80,8 @@ class Frozen : public testing::Test {
     EXPECT_EQ(std::pair(ban.reason, ban.retry_after),
               std::pair(Reason::blocked, std::optional<Micros>(59min)));
     EXPECT_EQ(throttle(decide, "0", 1min), "*5\r\n:0\r\n:10\r\n:7\r\n:-1\r\n:36969\r\n");
-    ASSERT_FALSE(policy::read_ticket(ticket, 5, job_.bill));
-    EXPECT_TRUE(run(decide, 1min).bill.amended);
+    ASSERT_FALSE(policy::read_ticket(ticket, 5, job_.start()));
+    EXPECT_TRUE(run(decide, 1min).outcome().changed);
     EXPECT_THAT(remaining(), testing::ElementsAre(4, 4, 4, 4, 4, 10));
   }
 
@@ -104,11 +106,11 @@ TEST_F(Frozen, EachRedisValueOfVersion1IsRead) {
 TEST_F(Frozen, EachSnapshotEntryOfVersion1IsRead) {
   const TempFolder folder;
   const auto engine = open_memory(folder.write("state", fixture("every-kind-v1.snapshot")));
-  expect_all_there([&](engine::Job& job) { engine::Worker::decide_in_memory(*engine, job); },
+  expect_all_there([&](engine::Job& job) { engine::Worker::run_in_memory(*engine, job); },
                    fixture("every-kind-v1.snapshot-ticket"));
   const policy::LiveTable::Entry live = config_.policies->live->get("all/token/tenant=globex");
-  ASSERT_TRUE(live && live->tier);
-  EXPECT_EQ(std::pair(live->note, live->tier->rule.value_or(Rule{}).count),
+  ASSERT_TRUE(live && live->limit_values);
+  EXPECT_EQ(std::pair(live->note, live->limit_values->rule.value_or(Rule{}).count),
             std::pair(std::string("a note"), std::int64_t{99}));
 }
 

@@ -21,16 +21,15 @@ class Memory : public testing::Test {
         store::memory::Options{.max_keys = max_keys, .clock = [this] { return now; }});
   }
 
-  store::Bill charge(std::string_view policy, const std::string& subject, std::int64_t cost = 1,
-                     FailureMode mode = FailureMode::allow) {
-    store::Bill bill;
-    add_charge(bill, policy, subject, rule, cost).on_store_error = mode;
-    store->apply(bill);
-    return bill;
+  store::Outcome charge(std::string_view policy, const std::string& subject, std::int64_t cost = 1,
+                        FailureMode mode = FailureMode::allow) {
+    store::Transaction transaction;
+    add_limit(transaction, policy, subject, rule, cost).on_store_error = mode;
+    return run_now(*store, transaction);
   }
 
   std::int64_t used(std::string_view policy, const std::string& subject) {
-    return load(rule, charge(policy, subject, algorithms::max_count).charges[0].seen);
+    return load(rule, charge(policy, subject, algorithms::max_count).limits[0].before);
   }
 
   void flood(std::string_view policy, int subjects, FailureMode mode = FailureMode::allow) {
@@ -73,12 +72,12 @@ TEST_F(Memory, ExpiredKeysGoBeforeLiveOnes) {
 TEST_F(Memory, ADenyPolicysKeysAreNeverDropped) {
   open(10);
   flood("login", 10, FailureMode::deny);
-  EXPECT_EQ(charge("login", "new", 1, FailureMode::deny).failure, store::Failure::unavailable);
-  EXPECT_EQ(charge("api", "new").failure, store::Failure::unavailable);
-  EXPECT_TRUE(charge("login", "flood0", 1, FailureMode::deny).charges[0].taken);
+  EXPECT_EQ(charge("login", "new", 1, FailureMode::deny).failure, store::StoreFailure::unavailable);
+  EXPECT_EQ(charge("api", "new").failure, store::StoreFailure::unavailable);
+  EXPECT_TRUE(charge("login", "flood0", 1, FailureMode::deny).limits[0].charged);
   EXPECT_EQ(used("login", "flood9"), 1);
   now += 1h;
-  EXPECT_TRUE(charge("login", "new", 1, FailureMode::deny).charges[0].taken);
+  EXPECT_TRUE(charge("login", "new", 1, FailureMode::deny).limits[0].charged);
 }
 
 TEST_F(Memory, SweepsReturnExpiredKeysASliceAtATime) {
@@ -101,12 +100,11 @@ TEST_F(Memory, ThreadsTogetherPassExactlyTheLimit) {
     std::vector<std::jthread> threads(4);
     for (std::size_t i = 0; i < threads.size(); ++i) {
       threads[i] = std::jthread([&, i] {
-        store::Bill bill;
-        add_charge(bill, "p", i % 2 == 0 ? "a" : "b", rule_of("3000/h"));
-        add_charge(bill, "p", i % 2 == 0 ? "b" : "a", rule_of("3000/h"));
+        store::Transaction transaction;
+        add_limit(transaction, "p", i % 2 == 0 ? "a" : "b", rule_of("3000/h"));
+        add_limit(transaction, "p", i % 2 == 0 ? "b" : "a", rule_of("3000/h"));
         for (int left = 2000; left > 0; --left) {
-          store->apply(bill);
-          admitted += bill.charges[0].taken ? 1 : 0;
+          admitted += run_now(*store, transaction).limits[0].charged ? 1 : 0;
         }
       });
     }
@@ -132,7 +130,7 @@ TEST_F(Memory, ASnapshotKeepsEveryAlgorithmEvenPastASmallerCap) {
     ASSERT_FALSE(snapshot.restore(*store));
     EXPECT_EQ(used("other", "flood2999"), last_before);
     flood("api2", 50);
-    EXPECT_EQ(used("api", "acme"), before) << to_string(algorithm);
+    EXPECT_EQ(used("api", "acme"), before) << algorithms::definition(algorithm).name;
   }
 }
 

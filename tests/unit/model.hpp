@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <map>
-#include <span>
 #include <string>
 #include <vector>
 
-#include "store/bill.hpp"
+#include "store/transaction.hpp"
 
 namespace penstock::test {
 
@@ -22,81 +21,77 @@ class Model {
     Micros delay{};
   };
 
-  // One answer for each limit.
-  std::vector<Answer> decide(const store::Bill& bill, Instant now) {
+  // Returns one answer for each limit.
+  std::vector<Answer> decide(const store::Transaction& transaction, Instant now) {
     std::vector<Answer> answers;
     std::map<int, bool> refused;
-    std::vector<const store::Charge*> limits;
-    bool too_high = false;
-    for (const store::Charge& charge : bill.charges) {
-      if (is_limit(charge.rule.algorithm)) {
-        limits.push_back(&charge);
-        too_high = too_high || (charge.group == 0 && charge.cost > charge.rule.capacity);
-      }
-    }
+    const store::Charge& operation = transaction.charge();
+    const bool too_high = std::ranges::any_of(transaction.limits, [](const store::LimitRequest& limit) {
+      return limit.enforced() && limit.cost > limit.rule.capacity;
+    });
     std::vector<Micros> blocked;
-    for (const store::Charge* charge : limits) {
-      const Key key{histories_[std::string(bill.key(*charge))], charge->rule, now};
-      const auto admits = [&](Micros wait) { return key.admits(wait, charge->cost, bill.max_delay); };
+    for (const store::LimitRequest& limit : transaction.limits) {
+      const Key key{histories_[std::string(limit.key.text())], limit.rule, now};
+      const auto admits = [&](Micros wait) { return key.admits(wait, limit.cost, operation.max_delay); };
       Answer answer{.wait = shortest(admits), .delay = key.delay({})};
-      blocked.push_back(block(bill, *charge, key, too_high));
+      blocked.push_back(block(operation, limit, key, too_high));
       if (answer.wait) {
-        answer.wait = std::max(charge->rule.algorithm == Algorithm::concurrency
+        answer.wait = std::max(limit.rule.algorithm == Algorithm::concurrency
                                    ? std::min<Micros>(*answer.wait, std::chrono::seconds{1})
                                    : *answer.wait,
                                blocked.back());
       }
       answer.fits = answer.wait == Micros{};
-      refused[charge->group] = refused[charge->group] || !answer.fits;
+      refused[limit.shadow_group] = refused[limit.shadow_group] || !answer.fits;
       answers.push_back(answer);
     }
-    for (std::size_t i = 0; i < limits.size(); ++i) {
-      const store::Charge& charge = *limits[i];
-      History& kept = histories_[std::string(bill.key(charge))];
+    for (std::size_t i = 0; i < transaction.limits.size(); ++i) {
+      const store::LimitRequest& limit = transaction.limits[i];
+      History& kept = histories_[std::string(limit.key.text())];
       History history = kept;
-      const Key key{history, charge.rule, now};
-      if (!refused[0] && !refused[charge.group]) {
-        history.push_back({key.start(), charge.cost, charge.rule.count, bill.ticket,
-                           bill.holding ? now + bill.charges.back().rule.window : now, charge.group != 0});
+      const Key key{history, limit.rule, now};
+      if (!refused[0] && !refused[limit.shadow_group]) {
+        history.push_back({key.start(), limit.cost, limit.rule.count, hold_of(transaction),
+                           transaction.hold ? now + transaction.hold->length : now, !limit.enforced()});
       }
       const auto remaining = [&](Micros wait) { return wait < blocked[i] ? 0 : key.remaining(wait); };
       answers[i].remaining = remaining({});
       answers[i].reset_after =
           shortest([&](Micros wait) { return remaining(wait) > answers[i].remaining; }).value_or(Micros{});
-      kept = bill.dry_run ? kept : history;
+      kept = operation.dry_run ? kept : history;
     }
     return answers;
   }
 
-  // `held` is the bill that opened the hold. Returns whether it was still open.
-  bool settle(const store::Bill& held, std::int64_t cost, Instant now) {
+  // `held` is the transaction that opened the hold. Returns whether it was still open.
+  bool settle(const store::Transaction& held, std::int64_t cost, Instant now) {
     bool open = false;
-    for (const store::Charge& charge : held.charges) {
-      History& history = histories_[std::string(held.key(charge))];
-      const auto event = std::ranges::find(history, held.ticket, &Event::ticket);
+    for (const store::LimitRequest& limit : held.limits) {
+      History& history = histories_[std::string(limit.key.text())];
+      const auto event = std::ranges::find(history, hold_of(held), &Event::hold);
       if (event == history.end() || now >= event->open_until) {
         continue;
       }
       open = true;
       event->open_until = now;
-      const std::int64_t extra = charge.fixed_cost && cost > 0 ? 0 : cost - charge.cost;
-      const Wide window = charge.rule.window.count();
-      const Wide load = (Key{history, charge.rule, now}.load({}) + window - 1) / window;
-      if (charge.rule.algorithm == Algorithm::concurrency || extra == 0) {
+      const std::int64_t extra = limit.cost_source.is_fixed && cost > 0 ? 0 : cost - limit.cost;
+      const Wide window = limit.rule.window.count();
+      const Wide load = (Key{history, limit.rule, now}.load({}) + window - 1) / window;
+      if (limit.rule.algorithm == Algorithm::concurrency || extra == 0) {
         continue;
       }
       if (extra > 0) {
         const Wide most = std::min<Wide>(
-            algorithms::max_debt, is_bucket(charge.rule.algorithm)
-                                      ? Wide{algorithms::max_drain_time.count()} * charge.rule.count / window
+            algorithms::max_debt, is_bucket(limit.rule.algorithm)
+                                      ? Wide{algorithms::max_drain_time.count()} * limit.rule.count / window
                                       : algorithms::max_debt);
         if (most > load) {
           history.push_back({now, static_cast<std::int64_t>(std::min<Wide>(most - load, extra)),
-                             charge.rule.count, "", now});
+                             limit.rule.count, "", now});
         }
-      } else if (is_bucket(charge.rule.algorithm)) {
+      } else if (is_bucket(limit.rule.algorithm)) {
         const Wide undrained =
-            charge.rule.capacity - Wide{(now - event->at).count()} * charge.rule.count / window;
+            limit.rule.capacity - Wide{(now - event->at).count()} * limit.rule.count / window;
         history.push_back({now, -static_cast<std::int64_t>(std::clamp<Wide>(undrained, 0, -extra)),
                            history.back().count, "", now});
       } else {
@@ -108,13 +103,20 @@ class Model {
 
  private:
   using Wide = algorithms::Wide;
-  using Algorithm = algorithms::Algorithm;
+
+  static bool is_bucket(Algorithm algorithm) {
+    return algorithm == Algorithm::token_bucket || algorithm == Algorithm::leaky_bucket;
+  }
+
+  static std::string hold_of(const store::Transaction& transaction) {
+    return std::string(transaction.hold ? transaction.hold->id.bytes() : "");
+  }
 
   struct Event {
     Instant at;
     std::int64_t cost;
     std::int64_t count;
-    std::string ticket;
+    std::string hold;
     Instant open_until;
     bool shadow = false;
   };
@@ -173,13 +175,12 @@ class Model {
   };
 
   // How much longer the limit is blocked, counting a block that this check starts.
-  Micros block(const store::Bill& bill, const store::Charge& limit, const Key& key, bool too_high) {
-    const std::span<const store::Charge> rest(&limit, bill.charges.data() + bill.charges.size());
-    if (rest.size() < 3 || rest[2].rule.algorithm != Algorithm::block ||
-        rest[1].rule.algorithm != Algorithm::held) {
+  Micros block(const store::Charge& operation, const store::LimitRequest& limit, const Key& key,
+               bool too_high) {
+    if (!limit.block) {
       return {};
     }
-    Ban& kept = bans_[std::string(bill.key(rest[2]))];
+    Ban& kept = bans_[std::string(limit.key.text())];
     Ban ban = kept;
     Wide held = 0;
     for (const Event& event : key.history) {
@@ -191,12 +192,12 @@ class Model {
     }
     if (key.now >= ban.until && !too_high &&
         key.load({}) > (limit.rule.capacity - limit.cost + held) * limit.rule.window.count()) {
-      ban.offences = key.now - ban.until >= rest[2].rule.window
+      ban.offences = key.now - ban.until >= limit.block->forget_after
                          ? 1
-                         : std::min(ban.offences + 1, rest[2].block_steps.size());
-      ban.until = key.now + rest[2].block_steps[ban.offences - 1];
+                         : std::min(ban.offences + 1, limit.block->steps.size());
+      ban.until = key.now + limit.block->steps[ban.offences - 1];
     }
-    kept = bill.dry_run ? kept : ban;
+    kept = operation.dry_run ? kept : ban;
     return std::max(ban.until - key.now, Micros{});
   }
 

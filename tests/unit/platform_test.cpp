@@ -4,7 +4,7 @@
 
 #include "base/cpus.hpp"
 #include "base/wide_text.hpp"
-#include "server/admin/metrics_page.hpp"
+#include "frontends/admin/metrics_page.hpp"
 #include "support.hpp"
 
 namespace penstock::test {

@@ -5,17 +5,29 @@
 #include "base/text.hpp"
 #include "model.hpp"
 #include "policy/ticket.hpp"
+#include "store/layers/deny_cache.hpp"
+#include "store/layers/fallback.hpp"
+#include "store/layers/multi_slot.hpp"
 #include "support.hpp"
 
 namespace penstock::test {
 namespace {
 
+// A check, and the ticket of its hold if it has one.
+struct Asked {
+  store::Transaction transaction;
+  std::string ticket;
+};
+
 // Random limits, and random batches of checks against them. In a story with holds, limits may also block or
-// count slots, and time never steps back.
+// count permits, and time never steps back.
 class Story {
  public:
-  Story(std::uint64_t seed, bool holds)
-      : holds_(holds), random_(seed), subject_("story" + std::to_string(seed)) {
+  Story(std::uint64_t seed, bool holds, bool may_step_back)
+      : holds_(holds),
+        may_step_back_(may_step_back && !holds),
+        random_(seed),
+        subject_("story" + std::to_string(seed)) {
     for (std::int64_t left = between(1, 4); left > 0; --left) {
       Rule rule{.algorithm = static_cast<Algorithm>(between(0, holds ? 5 : 4))};
       rule.window =
@@ -27,13 +39,14 @@ class Story {
             TimeZone::find("America/Santiago").value());
       }
       plans_.push_back({with_numbers(rule), with_numbers(rule)});
-      policy::Policy& policy = policies_.emplace_back(policy::Policy{.name = "p" + std::to_string(left)});
-      policy::Limit& limit = policy.limits.emplace_back(policy::Limit{
-          .name = "l", .forget_after = 2 * rule.window, .held_suffix = "}:held", .block_suffix = "}:block"});
+      policy::Policy& policy = policies_.emplace_back(
+          policy::Policy{.name = "p" + std::to_string(left), .on_store_error = store::FailureMode::local});
+      policy::Limit& limit =
+          policy.limits.emplace_back(policy::Limit{.name = "l", .forget_after = 2 * rule.window});
       if (rule.algorithm == Algorithm::concurrency || (holds && chance(5))) {
         limit.fixed_cost = 1;
       }
-      if (holds && is_rate(rule.algorithm) && chance(2)) {
+      if (holds && of(rule).is_rate() && chance(2)) {
         limit.block_steps = {rule.window / 4, rule.window / 2, rule.window};
       }
     }
@@ -41,26 +54,26 @@ class Story {
   }
 
   // Checks that arrive at one time. Many are alike, so that they coalesce.
-  std::vector<store::Bill> next_batch(Micros last_wait) {
+  std::vector<Asked> next_batch(Micros last_wait) {
     const Rule& rule = plans_[index(plans_.size())][0];
     const std::int64_t window = rule.window.count();
     const std::int64_t wait = std::min(last_wait.count(), 2 * window);
     const Instant before = now_;
     now_ += Micros{one_of({0, 1, wait, wait - 1, window, window / rule.count, between(0, window),
                            between(0, window / 20), -between(0, window / 20)})};
-    now_ = holds_ ? std::max(now_, before) : now_;
-    std::vector<store::Bill> bills;
+    now_ = may_step_back_ ? now_ : std::max(now_, before);
+    std::vector<Asked> batch;
     for (std::int64_t left = one_of({1, 1, 3, 12}); left > 0; --left) {
-      bills.push_back(!bills.empty() && !holds_ && chance(2) ? bills[index(bills.size())] : next_bill());
+      batch.push_back(!batch.empty() && !holds_ && chance(2) ? batch[index(batch.size())] : next_check());
     }
-    return bills;
+    return batch;
   }
 
   // One of the holds so far, perhaps settled already, and its true cost.
-  std::pair<const store::Bill&, std::int64_t> next_settle(const std::vector<store::Bill>& held) {
-    const store::Bill& bill = held[held.size() - 1 - index(std::min<std::size_t>(held.size(), 4))];
-    const std::int64_t cost = bill.charges.empty() ? 1 : bill.charges.front().cost;
-    return {bill,
+  std::pair<const Asked&, std::int64_t> next_settle(const std::vector<Asked>& held) {
+    const Asked& asked = held[held.size() - 1 - index(std::min<std::size_t>(held.size(), 4))];
+    const std::int64_t cost = asked.transaction.limits.empty() ? 1 : asked.transaction.limits[0].cost;
+    return {asked,
             std::min(one_of({0, 0, cost, between(0, cost), between(cost, 3 * cost)}), algorithms::max_count)};
   }
 
@@ -79,15 +92,16 @@ class Story {
   Rule with_numbers(Rule rule) {
     rule.count = one_of({between(1, 12), between(1, 12), between(1, 1000), between(1, algorithms::max_count),
                          algorithms::max_count});
-    rule.capacity = is_bucket(rule.algorithm) && chance(2)
+    rule.capacity = of(rule).is_bucket() && chance(2)
                         ? between(1, std::min(20 * rule.count, algorithms::max_count))
                         : rule.count;
     rule.capacity = rule.algorithm == Algorithm::concurrency ? between(1, 4) : rule.capacity;
     return rule;
   }
 
-  store::Bill next_bill() {
-    store::Bill bill;
+  Asked next_check() {
+    Asked asked;
+    store::Transaction& transaction = asked.transaction;
     const std::size_t plan = chance(4) ? 1 : 0;
     const Rule& sample = plans_[index(plans_.size())][plan];
     const std::int64_t cost =
@@ -99,27 +113,28 @@ class Story {
         group = static_cast<std::uint8_t>(group + (chance(8) ? 1 : 0));
         policy::Policy& policy = policies_[i];
         policy.shadow = group > 0;
-        const std::size_t first = bill.charges.size();
-        add_limit(bill, policy, policy.limits[0],
-                  {.rule = plans_[i][plan], .key_suffix = policy::key_suffix("l", plans_[i][plan])},
-                  subject_ + (chance(6) ? "x" : ""), cost);
-        bill.charges[first].group = group;
+        policy::add_limit(
+            transaction, policy, policy.limits[0],
+            {.rule = plans_[i][plan], .key_suffix = store::Key::suffix_for("l", plans_[i][plan])},
+            subject_ + (chance(6) ? "x" : ""), cost)
+            .shadow_group = group;
       }
     }
     const Micros hold{between(1000, sample.window.count())};
-    if (holds_ && (chance(2) || policy::set_hold(bill, std::nullopt))) {
-      EXPECT_FALSE(policy::set_hold(bill, hold));
+    if (holds_ && (chance(2) || policy::forgo_hold(transaction))) {
+      EXPECT_FALSE(policy::open_hold(transaction, hold, asked.ticket));
     }
-    bill.dry_run = chance(10);
+    transaction.charge().dry_run = chance(10);
     if (chance(3)) {
-      bill.max_delay =
+      transaction.charge().max_delay =
           Micros{one_of({0, between(0, sample.window.count()), sample.window.count() / sample.count})};
     }
-    bill.time = now_;
-    return bill;
+    transaction.time = now_;
+    return asked;
   }
 
   bool holds_;
+  bool may_step_back_;
   std::deque<policy::Policy> policies_;
   std::mt19937_64 random_;
   std::string subject_;
@@ -130,18 +145,17 @@ class Story {
 std::int64_t count_of(std::optional<Micros> span) { return span.value_or(-1us).count(); }
 
 void expect_as_modelled(const engine::Verdict& verdict, const std::vector<Model::Answer>& answers) {
-  ASSERT_FALSE(verdict.degraded);
   ASSERT_EQ(verdict.lines.size(), answers.size());
   Micros wait{};
   Micros delay{};
   for (std::size_t i = 0; i < answers.size(); ++i) {
     const engine::Verdict::Line& line = verdict.lines[i];
     const Model::Answer& answer = answers[i];
-    ASSERT_EQ(std::tuple(line.admits(), line.standing.remaining, line.standing.reset_after.count(),
+    ASSERT_EQ(std::tuple(line.admits(), line.remaining.count, line.remaining.reset_after.count(),
                          count_of(line.wait)),
               std::tuple(answer.fits, answer.remaining, answer.reset_after.count(), count_of(answer.wait)))
-        << to_string(line.charge->rule.algorithm);
-    if (line.charge->group == 0) {
+        << algorithms::definition(line.rule().algorithm).name;
+    if (line.request->enforced()) {
       wait = std::max(wait, answer.wait.value_or(Micros::max()));
       delay = std::max(delay, answer.delay);
     }
@@ -151,51 +165,145 @@ void expect_as_modelled(const engine::Verdict& verdict, const std::vector<Model:
   ASSERT_EQ(verdict.delay.count(), wait == 0us ? delay.count() : 0);
 }
 
+// A remembered refusal knows how the limits that refuse stand now, but the others only as they stood then.
+void expect_refusal_as_modelled(const engine::Verdict& verdict, const std::vector<Model::Answer>& answers) {
+  ASSERT_FALSE(verdict.allowed());
+  ASSERT_EQ(verdict.lines.size(), answers.size());
+  for (std::size_t i = 0; i < answers.size(); ++i) {
+    if (const engine::Verdict::Line& line = verdict.lines[i]; line.request->enforced() && !line.admits()) {
+      ASSERT_EQ(count_of(line.wait), count_of(answers[i].wait));
+    }
+  }
+}
+
 std::uint64_t setting(const char* name, std::int64_t usual) {
   const char* const text = std::getenv(name);
   return static_cast<std::uint64_t>(parse_digits(text != nullptr ? text : "").value_or(usual));
 }
 
-using Property = OnBothStores;
-INSTANTIATE_TEST_SUITE_P(Stores, Property, OnBothStores::kinds(), OnBothStores::name);
+// The layers that are put on a store. From the bottom up, they are in the order of these fields.
+struct Layers {
+  const char* name;
+  StoreKind store = StoreKind::memory;
+  bool is_down = false;
+  bool deny_cache = false;
+  bool multi_slot = false;
+  bool fallback = false;
+};
 
-// PENSTOCK_SEED and PENSTOCK_STORIES choose other stories.
-TEST_P(Property, AnswersEqualTheModels) {
-  Rig rig(GetParam());
-  const std::uint64_t first = setting("PENSTOCK_SEED", 1);
-  std::array<int, 2> verdicts{};
-  for (std::uint64_t seed = first; seed < first + setting("PENSTOCK_STORIES", 300); ++seed) {
-    Story story(seed, seed % 2 == 0);
-    std::vector<store::Bill> held;
+class Property : public testing::TestWithParam<Layers> {
+ protected:
+  Property() {
+    const Layers& layers = GetParam();
+    if (layers.is_down) {
+      push<FakeStore>(
+          [](store::Completion completion) { completion.fail(store::StoreFailure::unavailable); });
+    }
+    if (layers.deny_cache) {
+      push<store::DenyCache>(*top_, versions_, &cache_hits, [this] { return Deadline{now_ - new_year}; });
+    }
+    if (layers.multi_slot) {
+      push<store::MultiSlot>(*top_, 60s);
+    }
+    if (layers.fallback) {
+      push<store::Fallback>(*top_, local_, 1);
+    }
+  }
+
+  void tell(std::uint64_t seed) {
+    // A deny cache has a monotonic clock.
+    Story story(seed, seed % 2 == 0, !GetParam().deny_cache);
+    std::vector<Asked> held;
     Model model;
-    Micros last_wait{};
-    for (int batch = 0; batch < 25; ++batch) {
-      SCOPED_TRACE("seed " + std::to_string(seed) + ", batch " + std::to_string(batch));
-      std::deque<engine::Job> jobs;
-      std::vector<engine::Job*> submitted;
-      for (const store::Bill& bill : story.next_batch(last_wait)) {
-        submitted.push_back(&jobs.emplace_back(engine::Job{.bill = bill}));
-      }
-      rig.decide(submitted);
-      for (const engine::Job& job : jobs) {
-        ASSERT_NO_FATAL_FAILURE(expect_as_modelled(job.verdict, model.decide(job.bill, story.now())));
-        last_wait = job.verdict.retry_after.value_or(0us);
-        ++verdicts.at(job.verdict.allowed() ? 1 : 0);
-        if (!job.ticket().empty()) {
-          held.push_back(job.bill);
-        }
+    for (int round = 0; round < 25; ++round) {
+      SCOPED_TRACE("seed " + std::to_string(seed) + ", batch " + std::to_string(round));
+      const std::vector<Asked> batch = story.next_batch(last_wait_);
+      now_ = story.now();
+      // Checks that are split, or that may be answered from memory, keep their order only if they come
+      // singly.
+      const std::size_t together = GetParam().multi_slot || GetParam().deny_cache ? 1 : batch.size();
+      for (std::size_t i = 0; i < batch.size(); i += together) {
+        ASSERT_NO_FATAL_FAILURE(check(std::span(batch).subspan(i, together), model, held));
       }
       if (!held.empty()) {
-        const auto [bill, cost] = story.next_settle(held);
-        engine::Job job;
-        ASSERT_FALSE(policy::read_ticket(bill.ticket, cost, job.bill));
-        job.bill.time = story.now();
-        rig.decide({&job});
-        ASSERT_EQ(job.bill.failure, store::Failure::none);
-        ASSERT_EQ(job.bill.amended, model.settle(bill, cost, story.now()));
+        const auto [asked, cost] = story.next_settle(held);
+        store::Transaction settle;
+        ASSERT_FALSE(policy::read_ticket(asked.ticket, cost, settle));
+        settle.time = now_;
+        const store::Outcome outcome = rig_.run(*top_, settle);
+        if (!GetParam().is_down) {
+          ASSERT_EQ(outcome.failure, store::StoreFailure::none);
+        }
+        ASSERT_EQ(outcome.changed, model.settle(asked.transaction, cost, now_));
+      }
+    }
+    last_wait_ = {};
+  }
+
+  std::array<int, 2> verdicts{};
+  Counter cache_hits;
+
+ private:
+  template <typename Kind, typename... Arguments>
+  void push(Arguments&&... arguments) {
+    top_ = layers_.emplace_back(std::make_unique<Kind>(std::forward<Arguments>(arguments)...)).get();
+  }
+
+  void check(std::span<const Asked> batch, Model& model, std::vector<Asked>& held) {
+    std::deque<store::Pending> calls;
+    std::vector<store::Pending*> submitted;
+    for (const Asked& asked : batch) {
+      submitted.push_back(&calls.emplace_back());
+      calls.back().transaction() = asked.transaction;
+    }
+    const std::int64_t hits_before = cache_hits.get();
+    rig_.run(*top_, submitted);
+    for (std::size_t i = 0; i < batch.size(); ++i) {
+      const store::Transaction& transaction = calls[i].transaction();
+      engine::Verdict verdict;
+      verdict.derive(transaction, calls[i].outcome());
+      ASSERT_EQ(verdict.degraded, GetParam().is_down && !transaction.limits.empty());
+      const auto expect = cache_hits.get() > hits_before ? expect_refusal_as_modelled : expect_as_modelled;
+      ASSERT_NO_FATAL_FAILURE(expect(verdict, model.decide(transaction, now_)));
+      last_wait_ = verdict.retry_after.value_or(0us);
+      ++verdicts.at(verdict.allowed() ? 1 : 0);
+      if (transaction.hold && verdict.allowed() && !transaction.charge().dry_run) {
+        held.push_back(batch[i]);
       }
     }
   }
+
+  Rig rig_{GetParam().store};
+  store::KeyVersions versions_;
+  store::memory::MemoryStore local_{{.linger = 24h * 365 * 250}};
+  std::vector<std::unique_ptr<store::Store>> layers_;
+  store::Store* top_ = &rig_.store();
+  Instant now_ = new_year;
+  Micros last_wait_{};
+};
+
+INSTANTIATE_TEST_SUITE_P(Stores, Property,
+                         testing::Values(Layers{.name = "memory"},
+                                         Layers{.name = "redis", .store = StoreKind::redis},
+                                         Layers{.name = "deny_cache", .deny_cache = true},
+                                         Layers{.name = "multi_slot", .multi_slot = true},
+                                         Layers{.name = "fallback", .is_down = true, .fallback = true},
+                                         Layers{.name = "all_on_redis",
+                                                .store = StoreKind::redis,
+                                                .deny_cache = true,
+                                                .multi_slot = true,
+                                                .fallback = true}),
+                         [](const testing::TestParamInfo<Layers>& layers) { return layers.param.name; });
+
+// PENSTOCK_SEED and PENSTOCK_STORIES choose other stories.
+TEST_P(Property, AnswersEqualTheModels) {
+  const std::uint64_t first = setting("PENSTOCK_SEED", 1);
+  const bool has_layers = GetParam().deny_cache || GetParam().multi_slot || GetParam().fallback;
+  const std::uint64_t stories = setting("PENSTOCK_STORIES", has_layers ? 100 : 300);
+  for (std::uint64_t seed = first; seed < first + stories; ++seed) {
+    ASSERT_NO_FATAL_FAILURE(tell(seed));
+  }
+  EXPECT_EQ(cache_hits.get() > 0, GetParam().deny_cache);
   // Stories that nearly always pass, or nearly always fail, would prove little.
   EXPECT_GT(5 * std::min(verdicts[0], verdicts[1]), verdicts[0] + verdicts[1]);
 }
@@ -209,17 +317,19 @@ TEST(Peak, IsWhatAGreedyClientGetsInOneWindow) {
       std::int64_t most = 0;
       for (Micros start{}; start < rule.window; ++start) {
         store::memory::MemoryStore store({});
-        store::Bill bill;
-        add_charge(bill, "p", "s", rule);
+        store::Transaction transaction;
+        add_limit(transaction, "p", "s", rule);
         std::int64_t admitted = 0;
-        for (Micros time = start; time < start + rule.window; time += bill.charges[0].taken ? 0us : 1us) {
-          bill.time = new_year + time;
-          store.apply(bill);
-          admitted += bill.charges[0].taken ? 1 : 0;
+        for (Micros time = start; time < start + rule.window; ++time) {
+          transaction.time = new_year + time;
+          while (run_now(store, transaction).limits[0].charged) {
+            ++admitted;
+          }
         }
         most = std::max(most, admitted);
       }
-      EXPECT_EQ(peak_per_window(rule), most) << to_string(algorithm) << ' ' << count;
+      EXPECT_EQ(of(rule).peak_per_window(rule), most)
+          << algorithms::definition(algorithm).name << ' ' << count;
     }
   }
 }

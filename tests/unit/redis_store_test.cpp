@@ -1,8 +1,7 @@
 #include <deque>
 
 #include "base/text.hpp"
-#include "store/redis/refusals.hpp"
-#include "store/redis/slot.hpp"
+#include "store/cluster_slot.hpp"
 #include "support.hpp"
 
 namespace penstock::test {
@@ -19,8 +18,8 @@ class Redis : public testing::Test {
     std::vector<engine::Job*> submitted;
     for (const std::string& subject : subjects) {
       engine::Job& job = jobs.emplace_back();
-      add_charge(job.bill, "p", subject, rule, cost);
-      job.bill.time = new_year + at;
+      add_limit(job.transaction(), "p", subject, rule, cost);
+      job.transaction().time = new_year + at;
       submitted.push_back(&job);
     }
     rig.decide(submitted);
@@ -50,7 +49,7 @@ TEST_F(Redis, ChecksThatWaitTogetherShareCallsOf64Keys) {
   std::vector<std::string> subjects(200);
   std::ranges::generate(subjects, [i = 0]() mutable { return std::to_string(i++); });
   for (const engine::Job& job : check(subjects, rule_of("5/min"))) {
-    EXPECT_EQ(job.verdict.lines.at(0).standing.remaining, 4);
+    EXPECT_EQ(job.verdict.lines.at(0).remaining.count, 4);
   }
   EXPECT_EQ(calls("mget"), 4);
 }
@@ -59,7 +58,7 @@ TEST_F(Redis, IdenticalChecksCoalesceAndKeepTheirOrder) {
   std::int64_t remaining = 300;
   for (const engine::Job& job : check(std::vector<std::string>(600, "hot"), rule_of("300/min"))) {
     EXPECT_EQ(job.verdict.allowed(), remaining > 0);
-    EXPECT_EQ(job.verdict.lines.at(0).standing.remaining, std::max<std::int64_t>(--remaining, 0));
+    EXPECT_EQ(job.verdict.lines.at(0).remaining.count, std::max<std::int64_t>(--remaining, 0));
   }
   EXPECT_EQ(calls("mget"), 1);
   EXPECT_EQ(calls("setex"), 2);
@@ -104,7 +103,7 @@ TEST_F(Redis, ADamagedKeyFailsOnlyItsOwnChecksAndIsLeftAlone) {
                                     Algorithm::sliding_counter}) {
     const Rule rule = rule_of("5/min", algorithm);
     const auto key = [&](const std::string& subject) {
-      return "rl:p:{" + subject + policy::key_suffix("limit", rule);
+      return "rl:p:{" + subject + store::Key::suffix_for("limit", rule);
     };
     ask({"SET", key("text"), "hello"});
     ask({"SET", key("empty"), ""});
@@ -114,9 +113,9 @@ TEST_F(Redis, ADamagedKeyFailsOnlyItsOwnChecksAndIsLeftAlone) {
     ask({"RPUSH", key("list"), "a", "b"});
     const auto jobs = check({"good", "text", "text", "empty", "long", "short", "hash", "list", "good"}, rule);
     for (std::size_t i = 1; i + 1 < jobs.size(); ++i) {
-      EXPECT_TRUE(jobs[i].verdict.degraded) << to_string(algorithm) << ' ' << i;
+      EXPECT_TRUE(jobs[i].verdict.degraded) << algorithms::definition(algorithm).name << ' ' << i;
     }
-    EXPECT_EQ(jobs.back().verdict.lines.at(0).standing.remaining, 3);
+    EXPECT_EQ(jobs.back().verdict.lines.at(0).remaining.count, 3);
     EXPECT_EQ(ask({"HGET", key("hash"), "a"}) + ask({"GET", key("text")}) + ask({"LLEN", key("list")}),
               "bhello2");
   }
@@ -125,64 +124,12 @@ TEST_F(Redis, ADamagedKeyFailsOnlyItsOwnChecksAndIsLeftAlone) {
 TEST_F(Redis, AFlushedScriptIsLoadedAgainAndChargesOnce) {
   check({"s"}, rule_of("5/min"));
   ask({"SCRIPT", "FLUSH"});
-  EXPECT_EQ(check({"s"}, rule_of("5/min"))[0].verdict.lines.at(0).standing.remaining, 3);
+  EXPECT_EQ(check({"s"}, rule_of("5/min"))[0].verdict.lines.at(0).remaining.count, 3);
 }
 
 TEST(Slot, MatchesTheClusterSpecification) {
-  EXPECT_EQ(store::redis::slot_of("123456789"), 12739);
-  EXPECT_EQ(store::redis::slot_of("foo"), 12182);
-}
-
-class Remembered : public testing::Test {
- protected:
-  static store::Bill bill_of(std::string_view rate, std::int64_t cost = 1) {
-    store::Bill bill;
-    add_charge(bill, "p", "s", rule_of(rate), cost);
-    return bill;
-  }
-
-  // A refusal of an empty bucket, sent at 0 and received at 10 ms.
-  void remember(std::string_view rate) {
-    store::Bill bill = bill_of(rate);
-    store::Charge& charge = bill.charges[0];
-    charge.counted = true;
-    charge.seen = add(charge.rule, fresh(charge.rule, new_year), charge.rule.capacity);
-    ASSERT_FALSE(bill.judge());
-    refusals.remember(bill, start, start + 10ms);
-  }
-
-  bool answers(store::Bill bill, Micros at) { return refusals.answer(bill, start + at); }
-
-  Deadline start = Monotonic::now();
-  store::redis::KeyVersions versions;
-  store::redis::Refusals refusals{versions};
-};
-
-TEST_F(Remembered, ARefusalEndsAtItsRetryTimeAndNeverAdvisesTooShortAWait) {
-  remember("4/s");
-  store::Bill bill = bill_of("4/s");
-  ASSERT_TRUE(refusals.answer(bill, start + 110ms));
-  EXPECT_EQ(retry_after(bill.charges[0].rule, bill.charges[0].seen, {}), 150ms);
-  EXPECT_TRUE(answers(bill_of("4/s"), 250ms - 1us));
-  EXPECT_FALSE(answers(bill_of("4/s"), 250ms));
-}
-
-TEST_F(Remembered, ARefusalLastsASecondAtMost) {
-  remember("1/h");
-  EXPECT_TRUE(answers(bill_of("1/h"), 1s - 1us));
-  EXPECT_FALSE(answers(bill_of("1/h"), 1s));
-}
-
-TEST_F(Remembered, OnlyTheSameCheckIsAnsweredAndACountedChargeEndsThat) {
-  remember("4/h");
-  EXPECT_FALSE(answers(bill_of("4/h", 2), 20ms));
-  EXPECT_FALSE(answers(bill_of("3/h"), 20ms));
-  store::Bill dry = bill_of("4/h");
-  dry.dry_run = true;
-  EXPECT_FALSE(answers(dry, 20ms));
-  EXPECT_TRUE(answers(bill_of("4/h"), 20ms));
-  versions.touch(dry.text);
-  EXPECT_FALSE(answers(bill_of("4/h"), 20ms));
+  EXPECT_EQ(store::slot_of("123456789"), 12739);
+  EXPECT_EQ(store::slot_of("foo"), 12182);
 }
 
 }  // namespace

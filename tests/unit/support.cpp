@@ -9,27 +9,28 @@
 #include <fstream>
 #include <thread>
 
-#include "engine/decision.hpp"
-#include "policy/query.hpp"
+#include "frontends/library/decision.hpp"
 #include "policy/rate.hpp"
-#include "store/redis/link.hpp"
+#include "policy/resolver.hpp"
+#include "store/redis/connection/redis_connection.hpp"
 
 namespace penstock::test {
 
 Rule rule_of(std::string_view rate, Algorithm algorithm) { return must(policy::parse_rate(rate, algorithm)); }
 
-store::Charge& add_charge(store::Bill& bill, std::string_view policy, std::string_view subject,
-                          const Rule& rule, std::int64_t cost) {
-  const std::string key =
-      std::string(policy) + ":{" + std::string(subject) + policy::key_suffix("limit", rule);
-  bill.charges.push_back({.key_offset = static_cast<std::uint32_t>(bill.text.size()),
-                          .key_size = static_cast<std::uint32_t>(key.size()),
-                          .policy = policy,
-                          .name = "limit",
-                          .rule = rule,
-                          .cost = cost});
-  bill.text += key;
-  return bill.charges.back();
+store::LimitRequest& add_limit(store::Transaction& transaction, std::string_view policy,
+                               std::string_view subject, const Rule& rule, std::int64_t cost) {
+  store::LimitRequest& limit =
+      transaction.limits.add({.policy = policy, .name = "limit", .rule = rule, .cost = cost});
+  limit.key.assign(policy, subject, store::Key::suffix_for("limit", rule));
+  return limit;
+}
+
+store::Outcome run_now(store::Store& store, const store::Transaction& transaction) {
+  store::Pending pending;
+  pending.transaction() = transaction;
+  EXPECT_TRUE(pending.submit_to(store));
+  return pending.outcome();
 }
 
 TempFolder::TempFolder() : path_(std::filesystem::temp_directory_path() / ("penstock-" + random_hex(8))) {
@@ -78,9 +79,10 @@ store::redis::Options RedisServer::options() const {
 std::string RedisServer::ask(std::initializer_list<std::string_view> words) const {
   net::Loop loop;
   std::optional<std::string> answer;
-  store::redis::Link link(loop, nullptr, [&](const std::string& why) { answer = why; });
-  link.open(options().location.endpoints.front(), {}, 60s);
-  link.send(words, [&](const store::redis::Reply& reply) {
+  store::redis::RedisConnection connection(loop, nullptr,
+                                           [&](const net::CloseReason& why) { answer = why.text; });
+  connection.open(options().location.endpoints.front(), {}, 60s);
+  connection.send(words, [&](const store::redis::Reply& reply) {
     std::string text(reply.text());
     for (std::size_t i = 0; i < reply.size(); ++i) {
       text += (i > 0 ? " " : "") + std::string(reply[i].text());
@@ -101,13 +103,32 @@ Rig::Rig(StoreKind kind, std::size_t max_log_entries) {
   engine_ = must(engine::Engine::open(options, std::make_shared<policy::PolicySet>()));
   worker_ = std::make_unique<engine::Worker>(*engine_, loop_);
   worker_->await_store(60s);
+  stack_ = std::make_unique<store::Stack>(engine_->stores(), loop_, nullptr);
+}
+
+void Rig::run(store::Store& top, const std::vector<store::Pending*>& batch) {
+  std::size_t waiting = batch.size();
+  for (store::Pending* pending : batch) {
+    pending->on_complete([&] { --waiting; });
+    if (pending->submit_to(top)) {
+      --waiting;
+    }
+  }
+  loop_.run_until([&] { return waiting == 0; });
+}
+
+store::Outcome Rig::run(store::Store& top, const store::Transaction& transaction) {
+  store::Pending pending;
+  pending.transaction() = transaction;
+  run(top, {&pending});
+  return pending.outcome();
 }
 
 void Rig::decide(const std::vector<engine::Job*>& jobs) {
   std::size_t waiting = jobs.size();
   for (engine::Job* job : jobs) {
-    job->on_decided = [&] { --waiting; };
-    if (job->bill.purpose == store::Purpose::charge ? worker_->decide(*job) : worker_->amend(*job)) {
+    job->on_done = [&] { --waiting; };
+    if (worker_->run(*job)) {
       --waiting;
     }
   }
@@ -116,10 +137,12 @@ void Rig::decide(const std::vector<engine::Job*>& jobs) {
 
 Decision Rig::check(const policy::PolicySet& policies, const Check& check, Micros after_new_year) {
   engine::Job job;
-  if (const std::optional<Error> error = policy::Query().resolve(policies, check, job.bill)) {
+  policy::Resolver resolver;
+  job.start();
+  if (const std::optional<Error> error = job.resolve(resolver, policies, check)) {
     throw std::runtime_error(error->message);
   }
-  job.bill.time = new_year + after_new_year;
+  job.transaction().time = new_year + after_new_year;
   decide({&job});
   return to_decision(job, policies.headers);
 }

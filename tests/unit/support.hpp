@@ -16,7 +16,6 @@
 namespace penstock::test {
 
 using namespace std::chrono_literals;
-using algorithms::Algorithm;
 using algorithms::Rule;
 using testing::HasSubstr;
 
@@ -34,9 +33,22 @@ T must(Result<T> result) {
 
 Rule rule_of(std::string_view rate, Algorithm algorithm = Algorithm::token_bucket);
 
-// Adds a charge on the key `<policy>:{<subject>}:...`. `policy` must be a literal.
-store::Charge& add_charge(store::Bill& bill, std::string_view policy, std::string_view subject,
-                          const Rule& rule, std::int64_t cost = 1);
+// Adds a limit on the key `<policy>:{<subject>}:...`. `policy` must be a literal.
+store::LimitRequest& add_limit(store::Transaction& transaction, std::string_view policy,
+                               std::string_view subject, const Rule& rule, std::int64_t cost = 1);
+
+// Submits to a store that answers at once, as the memory store does.
+store::Outcome run_now(store::Store& store, const store::Transaction& transaction);
+
+// A store that is a function.
+class FakeStore final : public store::Store {
+ public:
+  explicit FakeStore(std::function<void(store::Completion)> on_submit) : on_submit_(std::move(on_submit)) {}
+  void submit(store::Completion completion) override { on_submit_(std::move(completion)); }
+
+ private:
+  std::function<void(store::Completion)> on_submit_;
+};
 
 class TempFolder {
  public:
@@ -83,12 +95,20 @@ class Rig {
 
   Decision check(const policy::PolicySet& policies, const Check& check, Micros after_new_year = {});
 
+  // The same store, below the engine.
+  [[nodiscard]] store::Store& store() const { return stack_->top(); }
+
+  // Submits them together to `top`, which must lead to this rig's store, and waits for every answer.
+  void run(store::Store& top, const std::vector<store::Pending*>& batch);
+  store::Outcome run(store::Store& top, const store::Transaction& transaction);
+
   std::unique_ptr<RedisServer> redis;
 
  private:
   std::unique_ptr<engine::Engine> engine_;
   net::Loop loop_;
   std::unique_ptr<engine::Worker> worker_;
+  std::unique_ptr<store::Stack> stack_;
 };
 
 class OnBothStores : public testing::TestWithParam<StoreKind> {

@@ -25,7 +25,7 @@ std::size_t longest_probe(const Table& table) {
 
 void put(Table& table, const Hash128& key, Instant expires_at) {
   Entry& entry = table.insert(key);
-  entry.set_standing(expires_at, 1);
+  entry.set_expiry(expires_at, 1);
   table.note_expiry(entry);
 }
 

@@ -1,13 +1,13 @@
-#include "json/read.hpp"
-#include "json/write.hpp"
-#include "server/http/parser.hpp"
+#include "frontends/json/read.hpp"
+#include "frontends/json/write.hpp"
+#include "net/http/parser.hpp"
 #include "support.hpp"
 
 namespace penstock::test {
 namespace {
 
-using server::http::RequestParser;
-using server::http::Step;
+using http::RequestParser;
+using http::Step;
 
 // The requests in `bytes`, arriving in two pieces, as "METHOD target body;" or the status of a fault.
 std::string parse(std::string_view bytes, std::size_t cut) {

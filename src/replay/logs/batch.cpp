@@ -1,7 +1,7 @@
 #include "replay/logs/batch.hpp"
 
 #include "base/text.hpp"
-#include "json/find.hpp"
+#include "identity/json_field.hpp"
 #include "replay/logs/times.hpp"
 
 namespace penstock::replay {
@@ -10,7 +10,7 @@ namespace {
 using Kind = Record::Kind;
 
 bool has(std::string_view line, std::string_view path) {
-  const json::Found found = json::find(line, path, false);
+  const identity::JsonField found = identity::find_json_field(line, path, false);
   return found.misshapen || !found.values.empty();
 }
 
@@ -49,7 +49,7 @@ bool complete_request(std::span<std::string_view> values) {
 
 }  // namespace
 
-BatchParser::BatchParser(const Wanted& wanted, std::unique_ptr<Format> given)
+BatchParser::BatchParser(const FieldMap& wanted, std::unique_ptr<Format> given)
     : wanted_(wanted), format_(std::move(given)) {
   name_ = format_ ? "given" : name_;
 }
@@ -68,7 +68,7 @@ void BatchParser::split(std::string_view bytes) {
             : std::min(bytes.find('\n'), bytes.size());
     std::string_view line = bytes.substr(0, end);
     bytes.remove_prefix(std::min(end + (bytes.substr(end).starts_with("\r\n") ? 2 : 1), bytes.size()));
-    // Files that were joined have marks in the middle, and one truncated by copytruncate starts with zeros.
+    // Joined files have byte order marks in the middle, and a file cut by copytruncate starts with zeros.
     line.remove_prefix(line.starts_with("\xef\xbb\xbf") ? 3 : 0);
     line.remove_prefix(line.starts_with('\0') ? std::min(line.find_first_not_of('\0'), line.size()) : 0);
     split_.push_back(line);
@@ -77,10 +77,11 @@ void BatchParser::split(std::string_view bytes) {
 
 void BatchParser::detect(Batch& batch) {
   std::vector<std::string_view> values(wanted_.slots());
-  Filling filling(wanted_.slots(), batch.arena);
+  LineFields filling(wanted_.slots(), batch.arena);
   for (const std::string_view line : split_) {
     const bool is_json = trim(line).starts_with('{');
-    if (line.size() > max_line_bytes || (is_json && !json::find(line, "time", false).readable)) {
+    if (line.size() > max_line_bytes ||
+        (is_json && !identity::find_json_field(line, "time", false).readable)) {
       continue;
     }
     const std::string_view name = is_json ? writer_of(line) : "combined";
@@ -98,7 +99,7 @@ void BatchParser::detect(Batch& batch) {
   }
 }
 
-void BatchParser::read(std::string_view line, std::span<std::string_view> values, Filling& filling,
+void BatchParser::read(std::string_view line, std::span<std::string_view> values, LineFields& filling,
                        Record& record) {
   filling.start(values);
   const bool fits = format_->read(line, filling);
@@ -134,7 +135,7 @@ void BatchParser::parse(Batch& batch, bool cut) {
     detect(batch);
   }
   const std::size_t slots = wanted_.slots();
-  Filling filling(slots, batch.arena);
+  LineFields filling(slots, batch.arena);
   const auto has_text = [](std::string_view line) { return !trim(line).empty(); };
   batch.values.assign(format_ ? slots * static_cast<std::size_t>(std::ranges::count_if(split_, has_text)) : 0,
                       {});

@@ -10,8 +10,8 @@ inline constexpr std::size_t max_line_bytes = 1 << 20;
 struct Record {
   enum class Kind : std::uint8_t {
     request,
-    check,       // In our JSON Lines, which whoever decides it reads.
-    no_request,  // The server could make nothing of what it was sent, so no limiter would have seen it.
+    check,       // A line of Penstock's JSON Lines, parsed later.
+    no_request,  // The server could not parse the request, so no limiter would have seen it.
     too_long,
     unreadable,
   };
@@ -36,7 +36,7 @@ struct Batch {
 class BatchParser {
  public:
   // `given` may be null.
-  BatchParser(const Wanted& wanted, std::unique_ptr<Format> given);
+  BatchParser(const FieldMap& wanted, std::unique_ptr<Format> given);
 
   // Fills in the rest of `batch` from its bytes. If `cut`, its first line has lost its start.
   void parse(Batch& batch, bool cut);
@@ -49,9 +49,9 @@ class BatchParser {
  private:
   void split(std::string_view bytes);
   void detect(Batch& batch);
-  void read(std::string_view line, std::span<std::string_view> values, Filling& filling, Record& record);
+  void read(std::string_view line, std::span<std::string_view> values, LineFields& filling, Record& record);
 
-  const Wanted& wanted_;
+  const FieldMap& wanted_;
   std::unique_ptr<Format> format_;
   std::string_view name_ = "unknown";
   bool holds_checks_ = false;

@@ -114,7 +114,8 @@ class ByteSource::Impl {
     return inflating_ ? !error : read_file(out);
   }
 
-  // A file may hold several members, and zeros after them.
+  // A file may hold several members, with zeros after each. zlib's gzread() cannot do this job: it drops
+  // whatever else follows a member, and reports no error.
   void inflate_some(std::string& out) {
     packed_.erase(0, in_member_ ? 0 : packed_.find_first_not_of('\0'));
     if (packed_.empty() && !in_member_) {

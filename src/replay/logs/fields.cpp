@@ -45,8 +45,8 @@ std::string normal_name(std::string_view field) {
   return lowered(name);
 }
 
-Wanted::Wanted(std::span<const policy::PolicySet* const> sets,
-               const std::map<std::string, std::string>& chosen)
+FieldMap::FieldMap(std::span<const policy::PolicySet* const> sets,
+                   const std::map<std::string, std::string>& chosen)
     : names_{
           {"msec", "startutc", "ts", "time_iso8601", "time_local", "time", "timestamp", "@timestamp", "date"},
           {"remote_addr", "request.client_ip", "request.remote_ip", "request.remote_addr", "clienthost",
@@ -81,12 +81,12 @@ Wanted::Wanted(std::span<const policy::PolicySet* const> sets,
     } else if (const auto builtin = builtin_names().find(name); builtin != builtin_names().end()) {
       names_[builtin->second] = {normal_name(field)};
     } else {
-      strays_.push_back(name);
+      unknown_fields_.push_back(name);
     }
   }
 }
 
-Bindings Wanted::bind(std::string_view field) const {
+Bindings FieldMap::bind(std::string_view field) const {
   const std::string name = normal_name(field);
   Bindings bindings;
   for (std::size_t slot = 0; slot < names_.size(); ++slot) {

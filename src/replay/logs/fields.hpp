@@ -24,7 +24,7 @@ enum Slot : std::uint8_t {
   builtin_slots,
 };
 
-// A field that can fill a slot. The lowest rank that has a value does.
+// Binds a field to a slot. Of the fields with a value, the lowest rank wins.
 struct Binding {
   std::size_t slot;
   std::uint8_t rank;
@@ -35,10 +35,10 @@ using Bindings = std::vector<Binding>;
 std::string normal_name(std::string_view field);
 
 // Which fields of a log fill which slots. Fields go by nginx's names for them, in any format.
-class Wanted {
+class FieldMap {
  public:
   // `chosen` maps an attribute, or one of ip, time, request, method, path, host and status, to its field.
-  Wanted(std::span<const policy::PolicySet* const> sets, const std::map<std::string, std::string>& chosen);
+  FieldMap(std::span<const policy::PolicySet* const> sets, const std::map<std::string, std::string>& chosen);
 
   [[nodiscard]] std::size_t slots() const { return names_.size(); }
   [[nodiscard]] Bindings bind(std::string_view field) const;
@@ -49,26 +49,26 @@ class Wanted {
   }
 
   // Those of `chosen` that no policy knows.
-  [[nodiscard]] const std::vector<std::string>& strays() const { return strays_; }
+  [[nodiscard]] const std::vector<std::string>& unknown_fields() const { return unknown_fields_; }
 
  private:
   std::vector<std::vector<std::string>> names_;  // By slot, best first.
   std::map<std::string, std::size_t> attribute_slots_;
-  std::vector<std::string> strays_;
+  std::vector<std::string> unknown_fields_;
 };
 
 // One line's slots, as a format fills them.
-class Filling {
+class LineFields {
  public:
   // A value that is not part of the line is written to `arena`, which must have room for the line.
-  Filling(std::size_t slots, std::string& arena) : ranks_(slots), arena_(arena) {}
+  LineFields(std::size_t slots, std::string& arena) : ranks_(slots), arena_(arena) {}
 
   void start(std::span<std::string_view> values) {
     values_ = values;
     std::ranges::fill(ranks_, UINT8_MAX);
   }
 
-  // Logs write `-` for nothing. For the request, that is worth knowing.
+  // Logs write `-` for an absent value. Only the slots of the request line keep that dash.
   void offer(const Bindings& bindings, std::string_view value) {
     const bool absent = value.empty() || value == "-";
     for (const auto [slot, rank] : bindings) {
@@ -99,16 +99,16 @@ class Format {
   virtual ~Format() = default;
 
   // Returns whether the line has this form.
-  virtual bool read(std::string_view line, Filling& filling) = 0;
+  virtual bool read(std::string_view line, LineFields& filling) = 0;
 };
 
 // The common and combined formats, with Apache's virtual host before them and any fields after.
-std::unique_ptr<Format> make_combined_format(const Wanted& wanted);
+std::unique_ptr<Format> make_combined_format(const FieldMap& wanted);
 
 // An nginx log_format: its string, or the whole directive.
-Result<std::unique_ptr<Format>> make_template_format(const Wanted& wanted, std::string_view log_format);
+Result<std::unique_ptr<Format>> make_template_format(const FieldMap& wanted, std::string_view log_format);
 
 // An object a line, as nginx, Caddy and Traefik write.
-std::unique_ptr<Format> make_json_format(const Wanted& wanted);
+std::unique_ptr<Format> make_json_format(const FieldMap& wanted);
 
 }  // namespace penstock::replay

@@ -1,6 +1,6 @@
 #include <boost/json/basic_parser_impl.hpp>
 
-#include "json/tokens.hpp"
+#include "base/json_tokens.hpp"
 #include "replay/logs/fields.hpp"
 
 namespace penstock::replay {
@@ -11,9 +11,9 @@ constexpr std::size_t max_known_paths = 4096;
 // A nested key goes by its path, joined with dots. Of a list, the first item counts.
 class Handler : public json::TokenHandler {
  public:
-  explicit Handler(const Wanted& wanted) : wanted_(wanted) {}
+  explicit Handler(const FieldMap& wanted) : wanted_(wanted) {}
 
-  void start(Filling& filling) {
+  void start(LineFields& filling) {
     filling_ = &filling;
     path_.clear();
     starts_.clear();
@@ -66,8 +66,8 @@ class Handler : public json::TokenHandler {
     return true;
   }
 
-  const Wanted& wanted_;
-  Filling* filling_ = nullptr;
+  const FieldMap& wanted_;
+  LineFields* filling_ = nullptr;
   std::string path_;
   std::vector<std::size_t> starts_;  // Of the keys of each open object.
   StringMap<Bindings> known_;
@@ -75,10 +75,10 @@ class Handler : public json::TokenHandler {
 
 class JsonFormat final : public Format {
  public:
-  explicit JsonFormat(const Wanted& wanted) : parser_(options(), wanted) {}
+  explicit JsonFormat(const FieldMap& wanted) : parser_(options(), wanted) {}
 
-  bool read(std::string_view line, Filling& filling) override {
-    line = json::mended(line, spare_);
+  bool read(std::string_view line, LineFields& filling) override {
+    line = json::sanitize(line, spare_);
     parser_.reset();
     parser_.handler().start(filling);
     boost::json::error_code code;
@@ -98,7 +98,7 @@ class JsonFormat final : public Format {
 
 }  // namespace
 
-std::unique_ptr<Format> make_json_format(const Wanted& wanted) {
+std::unique_ptr<Format> make_json_format(const FieldMap& wanted) {
   return std::make_unique<JsonFormat>(wanted);
 }
 

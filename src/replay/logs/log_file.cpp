@@ -3,7 +3,7 @@
 namespace penstock::replay {
 namespace {
 
-// Past this much, records are let go sooner.
+// Past this size, buffered records are released early.
 constexpr std::size_t max_held_bytes = 48 << 20;
 
 std::size_t weight_of(const Batch& batch) {
@@ -14,11 +14,11 @@ std::size_t weight_of(const Batch& batch) {
 }  // namespace
 
 bool LogFile::is_due() const {
-  if (in_order_.empty() && strays_.empty()) {
+  if (in_order_.empty() && out_of_order_.empty()) {
     return false;
   }
-  const Held& next = stray_is_next() ? strays_.top() : in_order_.front();
-  return parser_.holds_checks() || held_bytes_ > max_held_bytes || next.time + mended_disorder < last_read_ ||
+  const Held& next = stray_is_next() ? out_of_order_.top() : in_order_.front();
+  return parser_.holds_checks() || held_bytes_ > max_held_bytes || next.time + reorder_window < last_read_ ||
          next.time == Instant{};
 }
 
@@ -34,8 +34,8 @@ std::optional<Error> LogFile::advance() {
     }
   }
   if (stray_is_next()) {
-    current_ = strays_.top();
-    strays_.pop();
+    current_ = out_of_order_.top();
+    out_of_order_.pop();
   } else if (!in_order_.empty()) {
     current_ = in_order_.front();
     in_order_.pop_front();
@@ -91,10 +91,10 @@ std::optional<Error> LogFile::read_batch() {
     if (parser_.holds_checks() || in_order_.empty() || record.time >= in_order_.back().time) {
       in_order_.push_back(held);
     } else {
-      strays_.push(held);
+      out_of_order_.push(held);
     }
   }
-  // The earlier of two, so that one line with a wild time lets nothing go.
+  // The earlier of two times is used, so that one wild timestamp releases no records.
   last_read_ = std::min(batch->records.back().time, batch->records[batch->records.size() / 2].time);
   return std::nullopt;
 }

@@ -9,8 +9,8 @@
 
 namespace penstock::replay {
 
-// Servers write a line when its request ends, and from several buffers. This much disorder is mended.
-inline constexpr Micros mended_disorder = std::chrono::seconds{60};
+// Servers log a request when it ends, from several buffers. Lines this late are reordered.
+inline constexpr Micros reorder_window = std::chrono::seconds{60};
 
 // One log's records in the order of their times, or for our JSON Lines as they come.
 class LogFile {
@@ -40,7 +40,7 @@ class LogFile {
   };
 
   [[nodiscard]] bool stray_is_next() const {
-    return !strays_.empty() && (in_order_.empty() || in_order_.front() > strays_.top());
+    return !out_of_order_.empty() && (in_order_.empty() || in_order_.front() > out_of_order_.top());
   }
   [[nodiscard]] bool is_due() const;
   std::optional<Error> read_batch();
@@ -55,7 +55,7 @@ class LogFile {
   std::list<Batch> spare_;
   std::size_t held_bytes_ = 0;
   std::deque<Held> in_order_;
-  std::priority_queue<Held, std::vector<Held>, std::greater<>> strays_;
+  std::priority_queue<Held, std::vector<Held>, std::greater<>> out_of_order_;
   Instant last_read_;
   Held current_;
 };

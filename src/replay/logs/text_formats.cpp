@@ -45,7 +45,7 @@ std::string_view unescaped(std::string_view text, std::string& arena) {
   return std::string_view(arena).substr(start);
 }
 
-void offer(Filling& filling, const Bindings& bindings, std::string_view value) {
+void offer(LineFields& filling, const Bindings& bindings, std::string_view value) {
   if (!bindings.empty()) {
     filling.offer(bindings, value.find('\\') == npos ? value : unescaped(value, filling.arena()));
   }
@@ -67,7 +67,7 @@ std::size_t find_unescaped(std::string_view text, std::string_view stop) {
 
 class CombinedFormat final : public Format {
  public:
-  explicit CombinedFormat(const Wanted& wanted)
+  explicit CombinedFormat(const FieldMap& wanted)
       : wanted_(wanted),
         vhost_(wanted.bind("vhost")),
         client_(wanted.bind("remote_addr")),
@@ -83,7 +83,7 @@ class CombinedFormat final : public Format {
                 std::ranges::any_of(later_, [](const Bindings& b) { return !b.empty(); });
   }
 
-  bool read(std::string_view line, Filling& filling) override {
+  bool read(std::string_view line, LineFields& filling) override {
     // A user's name may hold spaces and brackets, but no bare quote.
     const std::size_t time_end = line.find("] \"");
     const std::size_t time_start = line.substr(0, time_end).rfind('[');
@@ -111,7 +111,7 @@ class CombinedFormat final : public Format {
   static constexpr std::size_t max_named = 256;
 
   // `client ident user `, where anything may come first: a virtual host, a collector's prefix, earlier hops.
-  bool read_who(std::string_view who, Filling& filling) const {
+  bool read_who(std::string_view who, LineFields& filling) const {
     who = trim(who);
     std::size_t end = who.find(" - ");
     if (end == npos) {  // Its ident is no dash.
@@ -140,7 +140,7 @@ class CombinedFormat final : public Format {
   }
 
   // A word, a quoted text, or either after `name=`.
-  void read_later(std::string_view& line, const Bindings& by_place, Filling& filling) {
+  void read_later(std::string_view& line, const Bindings& by_place, LineFields& filling) {
     line = trim(line);
     const std::size_t equals = line.substr(0, line.find_first_of(" \"")).find('=');
     const std::string_view name = equals == npos ? "" : take_until(line, '=');
@@ -172,7 +172,7 @@ class CombinedFormat final : public Format {
     return bindings;
   }
 
-  const Wanted& wanted_;
+  const FieldMap& wanted_;
   Bindings vhost_, client_, user_, time_, request_, status_;
   std::vector<Bindings> later_;
   StringMap<Bindings> named_;
@@ -191,7 +191,7 @@ class TemplateFormat final : public Format {
   TemplateFormat(std::string lead, std::vector<Piece> pieces)
       : lead_(std::move(lead)), pieces_(std::move(pieces)) {}
 
-  bool read(std::string_view line, Filling& filling) override {
+  bool read(std::string_view line, LineFields& filling) override {
     if (!line.starts_with(lead_)) {
       return false;
     }
@@ -258,11 +258,11 @@ std::string string_of(std::string_view directive) {
 
 }  // namespace
 
-std::unique_ptr<Format> make_combined_format(const Wanted& wanted) {
+std::unique_ptr<Format> make_combined_format(const FieldMap& wanted) {
   return std::make_unique<CombinedFormat>(wanted);
 }
 
-Result<std::unique_ptr<Format>> make_template_format(const Wanted& wanted, std::string_view log_format) {
+Result<std::unique_ptr<Format>> make_template_format(const FieldMap& wanted, std::string_view log_format) {
   std::string text = string_of(log_format);
   for (std::size_t at = 0; (at = text.find("\\t")) != npos;) {
     text.replace(at, 2, "\t");

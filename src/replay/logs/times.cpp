@@ -1,5 +1,7 @@
 #include "replay/logs/times.hpp"
 
+#include <absl/time/time.h>
+
 #include <array>
 #include <charconv>
 #include <cmath>
@@ -9,82 +11,27 @@
 namespace penstock::replay {
 namespace {
 
-using namespace std::chrono;
-
-// Takes pieces off the front of a text. After one that does not fit, `ok` is false.
-struct Cursor {
-  std::string_view rest;
-  bool ok = true;
-
-  unsigned number(std::size_t digits, unsigned most) {
-    unsigned value = 0;
-    for (std::size_t i = 0; i < digits; ++i) {
-      ok = ok && i < rest.size() && is_digit(rest[i]);
-      value = ok ? 10 * value + static_cast<unsigned>(rest[i] - '0') : 0;
-    }
-    ok = ok && value <= most;
-    rest.remove_prefix(ok ? digits : 0);
-    return value;
-  }
-
-  bool skip(std::string_view any_of) {
-    const bool there = !rest.empty() && any_of.find(rest.front()) != std::string_view::npos;
-    rest.remove_prefix(there ? 1 : 0);
-    return there;
-  }
-
-  Cursor& then(std::string_view any_of) {
-    ok = skip(any_of) && ok;
-    return *this;
-  }
-
-  Micros fraction() {
-    Micros span{};
-    const bool there = skip(".,");
-    for (Micros worth = seconds{1}; there && !rest.empty() && is_digit(rest.front()); rest.remove_prefix(1)) {
-      worth /= 10;
-      span += worth * (rest.front() - '0');
-    }
-    return span;
-  }
-
-  minutes zone() {
-    skip(" ");
-    const int sign = rest.starts_with('-') ? -1 : 1;
-    if (!skip("+-")) {
-      skip("Zz");
-      return {};
-    }
-    const hours whole{number(2, 23)};
-    skip(":");
-    return sign * (whole + minutes{rest.empty() ? 0 : number(2, 59)});
-  }
+constexpr std::array layouts{
+    "%d/%b/%Y:%H:%M:%E*S",    // nginx and Apache
+    "%Y-%m-%d%ET%H:%M:%E*S",  // ISO 8601
+    "%Y-%m-%d %H:%M:%E*S",    // SQL
+    "%Y/%m/%d %H:%M:%E*S",    // Go, and nginx's error log
+    "%d/%b/%Y %H:%M:%E*S",    // Django and Werkzeug
+    "%Y/%m/%d%ET%H:%M:%E*S", "%d/%b/%Y%ET%H:%M:%E*S",
 };
 
-year_month_day read_date(Cursor& text) {
-  constexpr std::array<std::string_view, 12> months{"Jan", "Feb", "Mar", "Apr", "May", "Jun",
-                                                    "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"};
-  if (text.rest[2] != '/') {
-    const year in{static_cast<int>(text.number(4, 9999))};
-    const month of{text.then("-/").number(2, 12)};
-    return {in, of, day{text.then("-/").number(2, 31)}};
-  }
-  const day on{text.number(2, 31)};
-  const auto* const named = std::ranges::find(months, text.rest.substr(1, 3));
-  text.rest.remove_prefix(4);
-  return {year{static_cast<int>(text.then("/").number(4, 9999))},
-          month{static_cast<unsigned>(named - months.begin() + 1)}, on};
-}
-
 std::optional<Instant> read_civil(std::string_view written) {
-  Cursor text{written};
-  const year_month_day date = read_date(text);
-  Micros into = hours{text.then(":Tt ").number(2, 23)};
-  into += minutes{text.then(":").number(2, 59)};
-  into += seconds{text.then(":").number(2, 60)};
-  into += text.fraction();
-  into -= text.zone();
-  return text.ok && text.rest.empty() && date.ok() ? std::optional{sys_days{date} + into} : std::nullopt;
+  std::string text(written);
+  std::ranges::replace(text, ',', '.');
+  for (const char* zone : {" %Ez", ""}) {
+    for (const char* layout : layouts) {
+      if (absl::Time time;
+          is_digit(text.front()) && absl::ParseTime(std::string(layout) + zone, text, &time, nullptr)) {
+        return from_unix_micros(absl::ToUnixMicros(time));
+      }
+    }
+  }
+  return std::nullopt;
 }
 
 std::optional<Instant> read_unix(std::string_view written) {

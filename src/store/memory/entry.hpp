@@ -3,10 +3,10 @@
 #include <memory>
 #include <type_traits>
 
+#include "algorithms/block.hpp"
+#include "algorithms/definition.hpp"
 #include "algorithms/hold_set.hpp"
-#include "algorithms/state.hpp"
 #include "base/crypto.hpp"
-#include "store/bill.hpp"
 
 namespace penstock::store::memory {
 
@@ -19,9 +19,9 @@ class Entry {
   // All zeros: an empty slot.
   Entry() = default;
 
-  // It keeps 96 bits of the key.
+  // An entry keeps 96 bits of the key.
   explicit Entry(const Hash128& key)
-      : low_(key.low), high_(static_cast<std::uint32_t>(key.high)), kind_(bucket) {}
+      : low_(key.low), high_(static_cast<std::uint32_t>(key.high)), kind_(unset) {}
 
   [[nodiscard]] bool is_empty() const { return kind_ == empty; }
   [[nodiscard]] Hash128 key() const { return {.low = low_, .high = high_}; }
@@ -32,56 +32,62 @@ class Entry {
   [[nodiscard]] Instant expires_at() const { return Instant{std::chrono::milliseconds{expires_at_ms_}}; }
   [[nodiscard]] std::uint32_t fullness() const { return fullness_; }  // Of its limit, at its last charge.
 
-  [[nodiscard]] algorithms::State read(const Charge& charge, Instant now) const;
+  // A shadow limit wrote it, so it may be evicted even from a pinned table.
+  [[nodiscard]] bool is_shadow() const { return is_shadow_; }
+  void set_shadow(bool shadow) { is_shadow_ = shadow; }
 
-  // What a log or a set of holds needs beyond a summary.
-  struct Addition {
-    std::int64_t cost;
-    std::uint64_t hold_id;
-    std::size_t max_log_entries;
-  };
+  // The state of a limit's counter at `now`. A log's summary depends on the cost that is asked about.
+  [[nodiscard]] algorithms::State read(const algorithms::Rule& rule, std::int64_t cost, Instant now) const;
 
-  // Takes a state that follows from read(), or from a fresh one.
-  void write(const algorithms::Rule& rule, const algorithms::State& next, const Addition& addition);
+  // These three take a state that follows from read(), or from a fresh one, and that includes the charge.
+  void write_value(const algorithms::Rule& rule, const algorithms::State& next);
+  void append_to_log(const algorithms::Rule& rule, const algorithms::State& next, std::int64_t cost,
+                     std::size_t max_entries);
+  void open_hold(const algorithms::HoldSet::Key& hold, std::int64_t cost, Instant now);
 
   // The part of its limit that is in use, from 0 to 1.
   [[nodiscard]] double used_share(Instant now) const;
 
-  // What it holds: a log, or holds, or else a state as it was written, with a sliding counter's window.
-  [[nodiscard]] algorithms::SlidingLog* log() const { return kind_ == logged ? log_ : nullptr; }
-  [[nodiscard]] algorithms::HoldSet* holds() const { return kind_ == held ? holds_ : nullptr; }
-  [[nodiscard]] algorithms::State state() const;
-  [[nodiscard]] Micros counter_window() const { return std::chrono::milliseconds{third()}; }
+  // An entry holds a log, a set of holds, or a value as it was written. A value has its stored letter.
+  [[nodiscard]] algorithms::LogEntries* log() const { return kind_ == log_letter ? log_ : nullptr; }
+  [[nodiscard]] algorithms::HoldSet* holds() const { return kind_ == holds_letter ? holds_ : nullptr; }
+  [[nodiscard]] char letter() const { return kind_; }
+  [[nodiscard]] algorithms::State value() const {
+    return {at_,
+            {first_, static_cast<std::int64_t>(second_),
+             static_cast<std::int64_t>(std::uint64_t{third_high_} << 20 | std::uint64_t{third_low_})}};
+  }
 
-  void set(std::unique_ptr<algorithms::SlidingLog> log);
+  void set(std::unique_ptr<algorithms::LogEntries> log);
   void set(std::unique_ptr<algorithms::HoldSet> holds);
-  void set(const algorithms::State& state, Micros length);
-  void set_standing(Instant expires_at, std::uint32_t fullness);
+  void set(char letter, const algorithms::State& value);
+  void set_expiry(Instant expires_at, std::uint32_t fullness);
 
   void release();
 
+  static constexpr char log_letter = 'L';
+  static constexpr char holds_letter = 'H';
+
  private:
-  enum Kind : std::uint8_t { empty, bucket, window, counter, mark, cell, logged, held };
+  static constexpr char empty = 0;
+  static constexpr char unset = '?';
 
-  // A number of 40 bits, which lies in two words' spare room.
-  [[nodiscard]] std::int64_t third() const {
-    return static_cast<std::int64_t>(std::uint64_t{third_high_} << 20 | std::uint64_t{third_low_});
-  }
+  void note_charge(const algorithms::Rule& rule, const algorithms::State& next);
 
-  void pack(Kind kind, Instant at, std::int64_t first, std::int64_t second, std::int64_t third = 0);
-
+  // A value's third field has 40 bits, which lie in the spare room of two words.
   std::uint64_t low_ = 0;
   std::uint32_t high_ = 0;
   std::uint32_t fullness_ : 20 = 0;
-  Kind kind_ : 4 = empty;
+  bool is_shadow_ : 1 = false;
+  char kind_ : 8 = empty;
   std::uint64_t expires_at_ms_ : 44 = 0;
   std::uint64_t third_high_ : 20 = 0;
   Instant at_;
-  std::uint64_t first_ : 44 = 0;
+  std::uint64_t second_ : 44 = 0;
   std::uint64_t third_low_ : 20 = 0;
   union {
-    std::int64_t second_ = 0;
-    algorithms::SlidingLog* log_;
+    std::int64_t first_ = 0;
+    algorithms::LogEntries* log_;
     algorithms::HoldSet* holds_;
   };
 };

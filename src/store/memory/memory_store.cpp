@@ -3,13 +3,16 @@
 #include <algorithm>
 #include <bit>
 
-#include "store/memory/decision.hpp"
+#include "base/log.hpp"
+#include "store/memory/attempt.hpp"
 
 namespace penstock::store::memory {
 namespace {
 
+constexpr Micros no_room_memory = std::chrono::seconds{5};
+
 constexpr std::size_t max_shards = 4096;
-// At the cap, a shard holds enough keys to stand for the whole store, and few enough to be moved in a moment.
+// At the cap, a shard is big enough to be a fair sample, and small enough to rehash quickly.
 constexpr std::size_t least_keys_per_shard = 8192;
 
 // Entries looked at for expiry: by one sweep, and in one table at the cap.
@@ -19,24 +22,28 @@ constexpr std::size_t least_shards_per_sweep = 4;
 constexpr std::size_t sweeps_per_round = 32;
 constexpr std::size_t entries_per_slice = 1024;
 
-// The table to evict from: the largest that is not pinned, unless a pinned one that wants room is as
-// large. Then the flood is that policy's own, and must not wash out another.
+// Chooses the table with the most evictable entries. If a pinned table that wants room is at least as large,
+// only its shadow limits are evicted, so that a flood on one policy cannot evict another's keys.
 Table* choose_victim(Shard& shard, std::span<const std::uint64_t> pinned_wanting_room) {
   Table* victim = nullptr;
   std::size_t most = 0;
   for (const std::uint64_t policy : pinned_wanting_room) {
-    most = std::max(most, shard.table(policy).size());
+    Table& table = shard.table(policy);
+    most = std::max(most, table.size());
+    if (table.pinned() && table.size() > table.pinned_size()) {
+      victim = &table;
+    }
   }
   for (const auto& [policy, table] : shard.tables) {
-    if (!table->pinned() && table->size() > most) {
+    if (const std::size_t evictable = table->size() - table->pinned_size(); evictable > most) {
       victim = table.get();
-      most = table->size();
+      most = evictable;
     }
   }
   return victim;
 }
 
-// Visits the first few that are live. Returns the key to go on from, if there is more.
+// Visits one slice's live entries. Returns the key to resume from, if any.
 template <typename Visit>
 std::optional<std::uint64_t> visit_slice(std::span<const Entry> slots, Instant now, Visit visit) {
   std::size_t seen = 0;
@@ -60,40 +67,37 @@ MemoryStore::MemoryStore(Options options)
 
 MemoryStore::~MemoryStore() = default;
 
-void MemoryStore::apply(Bill& bill) { Decision(*this, bill).run(); }
+void MemoryStore::submit(Completion completion) {
+  Attempt(*this, completion.transaction(), completion.outcome(), completion.take_prefetched()).run();
+  completion.complete();
+}
 
-void MemoryStore::foresee(Bill& bill) const {
-  for (Charge& charge : bill.charges) {
-    charge.hash = hasher_(bill.key(charge));
-    // A policy's holds and blocks lie in a table of their own, which is never evicted from.
-    charge.table = is_rate(charge.rule.algorithm) ? stable_hash(charge.policy) : ~stable_hash(charge.policy);
-    shards_[shard_index(charge.hash)].prefetch(charge.table, charge.hash);
+std::optional<Hash128> MemoryStore::prefetch(const Transaction& transaction) {
+  if (transaction.limits.empty() || !transaction.uses(0, KeyKind::counter)) {
+    return std::nullopt;
   }
-  bill.foreseen = true;
+  const Hash128 hash = hasher_(transaction.limits[0].key.text());
+  shards_[shard_index(hash)].prefetch(Attempt::table_id(transaction.limits[0], KeyKind::counter), hash);
+  return hash;
+}
+
+bool MemoryStore::lacks_room() const { return last_without_room_.load() > Monotonic::now() - no_room_memory; }
+
+void MemoryStore::note_no_room() {
+  const Deadline now = Monotonic::now();
+  if (last_without_room_.exchange(now) < now - no_room_memory) {
+    log::error(
+        "the memory store has no room, since it never drops holds, blocks or a deny policy's keys; new "
+        "subjects follow on_store_error until some expire or store.max_keys is raised");
+  }
 }
 
 std::size_t MemoryStore::shard_index(const Hash128& key) const { return key.high & (shards_.size() - 1); }
 
 std::size_t MemoryStore::expire(Table& table, Instant time, std::size_t budget) {
-  const std::size_t removed = table.expire(time, budget);
-  if (table.pinned() && removed > 0) {
-    pinned_size_.fetch_sub(removed, std::memory_order_relaxed);
-  }
+  std::size_t removed = 0;
+  change_table(table, [&] { removed = table.expire(time, budget); });
   return removed;
-}
-
-Entry& MemoryStore::insert(Table& table, const Hash128& key) {
-  if (table.pinned()) {
-    pinned_size_.fetch_add(1, std::memory_order_relaxed);
-  }
-  return table.insert(key);
-}
-
-void MemoryStore::pin(Table& table, bool pinned) {
-  if (table.pinned() != pinned) {
-    table.set_pinned(pinned);
-    pinned_size_.fetch_add(pinned ? table.size() : -table.size(), std::memory_order_relaxed);
-  }
 }
 
 bool MemoryStore::reserve(std::size_t keys) {
@@ -106,13 +110,13 @@ bool MemoryStore::reserve(std::size_t keys) {
   return false;
 }
 
-std::size_t MemoryStore::make_room(const Bill& bill, std::span<const Hash128> keys,
+std::size_t MemoryStore::make_room(std::optional<Instant> given_time, std::span<const Hash128> keys,
                                    std::span<const std::uint64_t> pinned, bool may_evict) {
   const std::size_t first = next_thinned_.fetch_add(1, std::memory_order_relaxed);
   for (std::size_t tried = 0; tried < shards_.size(); ++tried) {
     Shard& shard = shards_[(first + tried) % shards_.size()];
     const std::scoped_lock lock(shard.mutex);
-    const Instant time = bill.time ? *bill.time : now();
+    const Instant time = given_time ? *given_time : now();
     std::size_t freed = 0;
     for (const auto& [policy, table] : shard.tables) {
       freed += expire(*table, time, expiry_at_cap);
@@ -138,9 +142,11 @@ bool MemoryStore::walk(const std::function<void(const Owner&, const Entry&)>& vi
     }
     for (const auto& [policy, table] : tables) {
       for (std::optional<std::uint64_t> next = 0; next;) {
-        next = visit_slice(table->slots_from(*next), now(),
-                           [&, owner = Owner{.policy = policy, .pinned = table->pinned()}](
-                               const Entry& entry) { visit(owner, entry); });
+        next = visit_slice(
+            table->slots_from(*next), now(),
+            [&, owner = Owner{.policy = policy, .pinned = table->pinned()}](const Entry& entry) {
+              visit({.policy = owner.policy, .pinned = owner.pinned && !entry.is_shadow()}, entry);
+            });
         lock.unlock();
         if (!between()) {
           return false;
@@ -153,7 +159,9 @@ bool MemoryStore::walk(const std::function<void(const Owner&, const Entry&)>& vi
 }
 
 void MemoryStore::expect(const Owner& owner, const Hash128& key) {
-  shards_[shard_index(key)].table(owner.policy).expect_one();
+  Table& table = shards_[shard_index(key)].table(owner.policy);
+  table.expect_one();
+  change_table(table, [&] { table.set_pinned(table.pinned() || owner.pinned); });
 }
 
 void MemoryStore::adopt(const Owner& owner, Entry entry) {
@@ -162,14 +170,15 @@ void MemoryStore::adopt(const Owner& owner, Entry entry) {
     return;
   }
   Table& table = shards_[shard_index(entry.key())].table(owner.policy);
-  Entry* place = table.find(entry.key());
-  if (place == nullptr) {
-    place = &insert(table, entry.key());
-    size_.fetch_add(1, std::memory_order_relaxed);
-  }
-  std::exchange(*place, entry).release();
-  table.note_expiry(*place);
-  pin(table, owner.pinned);
+  change_table(table, [&] {
+    if (!table.erase(entry.key())) {
+      size_.fetch_add(1, std::memory_order_relaxed);
+    }
+    Entry& place = table.insert(entry.key());
+    place = entry;
+    table.note_expiry(place);
+    table.mark_shadow(place, table.pinned() && !owner.pinned);
+  });
 }
 
 void MemoryStore::sweep() {

@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "base/crypto.hpp"
-#include "store/bill.hpp"
+#include "algorithms/log_entries.hpp"
+#include "store/store.hpp"
 
 namespace penstock::store::memory {
 
@@ -23,27 +23,30 @@ inline constexpr std::size_t default_max_keys = 1'000'000;
 
 struct Options {
   std::size_t max_keys = default_max_keys;
-  // The part of the cap that keys which are never dropped cannot take, so that a flood of them leaves
-  // the other policies room to count.
-  std::size_t reserved_keys = 0;
+  // Keeps an eighth of the cap from pinned keys, so that a flood of them leaves other policies room to count.
+  bool reserves_room = false;
   std::size_t max_log_entries = algorithms::default_max_log_entries;
   // How long an expired key is kept below the cap, for a clock that steps back as a replayed log's does.
   Micros linger{};
   Clock clock{};  // Default: the system's.
+
+  [[nodiscard]] std::size_t reserved_keys() const { return reserves_room ? max_keys / 8 : 0; }
 };
 
 // Limits counted in this process. Thread-safe and exact: a decision holds the locks of all its keys.
-class MemoryStore {
+class MemoryStore final : public Store {
  public:
   explicit MemoryStore(Options options);
-  ~MemoryStore();
+  ~MemoryStore() override;
 
-  // Decides, settles or resets `bill` at once. It fails only when a new key finds no room.
-  void apply(Bill& bill);
+  // Always answers before it returns. It fails only when a new key finds no room.
+  void submit(Completion completion) override;
 
-  // For a caller with several bills in hand: starts to load this one's keys, so that the waits for
-  // memory overlap. The bill must not change before apply().
-  void foresee(Bill& bill) const;
+  // Overlaps the cache misses of several transactions.
+  std::optional<Hash128> prefetch(const Transaction& transaction) override;
+
+  // Whether a transaction has failed for lack of room in the last few seconds.
+  [[nodiscard]] bool lacks_room() const;
 
   // Drops a bounded slice of the expired keys. New keys do some of this too, so calling it only
   // returns memory sooner.
@@ -54,8 +57,8 @@ class MemoryStore {
   bool walk(const std::function<void(const Owner&, const Entry&)>& visit,
             const std::function<bool()>& between);
 
-  // To restore what walk() saw, before any decision: expect each key, adopt the seed, and then the entries,
-  // even past the cap. It takes over what an entry owns.
+  // To restore what walk() saw, before any decision: expect() each key, adopt_seed(), then adopt() each
+  // entry. adopt() ignores the cap, and takes ownership.
   void expect(const Owner& owner, const Hash128& key);
   [[nodiscard]] const KeyedHasher::Seed& seed() const { return hasher_.seed(); }
   void adopt_seed(const KeyedHasher::Seed& seed) { hasher_ = KeyedHasher(seed); }
@@ -65,22 +68,24 @@ class MemoryStore {
   [[nodiscard]] std::uint64_t evictions() const { return evictions_.load(std::memory_order_relaxed); }
 
  private:
-  class Decision;
+  class Attempt;
 
   [[nodiscard]] Instant now() const { return options_.clock ? options_.clock() : system_now(); }
   [[nodiscard]] std::size_t shard_index(const Hash128& key) const;
 
-  // These keep the count of pinned keys. Each needs the table's lock.
+  // Calls `change`, and keeps the count of pinned keys right. It needs the table's lock.
+  template <typename Change>
+  void change_table(Table& table, Change change);
   std::size_t expire(Table& table, Instant time, std::size_t budget);
-  Entry& insert(Table& table, const Hash128& key);
-  void pin(Table& table, bool pinned);
+
+  void note_no_room();
 
   // Counts `keys` against the cap, if they fit.
   bool reserve(std::size_t keys);
 
-  // Removes entries for the sake of `bill`, and returns how many. They stay counted against the cap,
-  // so that no other thread takes their places. Call it with no lock held.
-  std::size_t make_room(const Bill& bill, std::span<const Hash128> keys,
+  // Removes entries for the sake of a transaction on `keys`, and returns how many. They stay counted against
+  // the cap, so that no other thread takes their places. Call it with no lock held.
+  std::size_t make_room(std::optional<Instant> given_time, std::span<const Hash128> keys,
                         std::span<const std::uint64_t> pinned, bool may_evict);
 
   Options options_;
@@ -91,6 +96,7 @@ class MemoryStore {
   std::atomic<std::uint64_t> evictions_ = 0;
   std::atomic<std::size_t> next_swept_ = 0;
   std::atomic<std::size_t> next_thinned_ = 0;
+  std::atomic<Deadline> last_without_room_{Deadline::min()};
 };
 
 }  // namespace penstock::store::memory

@@ -22,7 +22,7 @@ struct alignas(64) Shard {
   std::mutex mutex;
   std::uint64_t last_policy = 0;  // Beside the mutex, so that a run of one policy costs no look-up.
   Table* last_table = nullptr;
-  alignas(64) std::array<Hint, hint_count> hints;  // Apart from the mutex, whose line passes between cores.
+  alignas(64) std::array<Hint, hint_count> hints;  // Kept off the mutex's contended cache line.
   boost::unordered_flat_map<std::uint64_t, std::unique_ptr<Table>> tables;  // By stable_hash(policy).
 
   Table& table(std::uint64_t policy) {
@@ -37,7 +37,7 @@ struct alignas(64) Shard {
     return *last_table;
   }
 
-  // Without the lock.
+  // Needs no lock.
   void prefetch(std::uint64_t policy, const Hash128& key) const {
     const Hint& hint = hints[policy % hint_count];
     prefetch_from(hint.slots.load(std::memory_order_relaxed) +
@@ -45,8 +45,8 @@ struct alignas(64) Shard {
     __builtin_prefetch(&mutex, 1);
   }
 
-  // With the lock. If the hint was wrong, it prefetches now.
-  void mend_hint(std::uint64_t policy, const Table& used, const Hash128& key) {
+  // Requires the lock. Prefetches if the hint was wrong.
+  void update_hint(std::uint64_t policy, const Table& used, const Hash128& key) {
     Hint& hint = hints[policy % hint_count];
     if (const auto slots = reinterpret_cast<std::uintptr_t>(used.slots().data());
         hint.slots.load(std::memory_order_relaxed) != slots ||

@@ -16,12 +16,12 @@
 #include "base/text.hpp"
 #include "store/memory/entry.hpp"
 #include "store/memory/memory_store.hpp"
-#include "store/state_codec.hpp"
 
 namespace penstock::store::memory {
 namespace {
 
-using algorithms::SlidingLog;
+using algorithms::BlockState;
+using algorithms::LogEntries;
 
 constexpr std::string_view magic = "PENSTOCK";
 constexpr std::int64_t version = 1;
@@ -52,60 +52,63 @@ void append_entry(std::string& out, const Owner& owner, const Entry& entry) {
   out += owner.pinned ? '\1' : '\0';
   append_big_endian(out, ceil_millis(entry.expires_at().time_since_epoch()), 6);
   append_big_endian(out, entry.fullness(), 3);
+  out += entry.letter();
   if (const algorithms::HoldSet* const holds = entry.holds()) {
-    out += 'H';
     append_big_endian(out, std::ssize(holds->costs()), 4);
     for (const auto& [key, cost] : holds->costs()) {
-      append_big_endian(out, unix_micros(key.first), 7);
+      append_instant(out, key.first);
       append_big_endian(out, static_cast<std::int64_t>(key.second), 8);
       append_big_endian(out, cost, 5);
     }
-  } else if (const SlidingLog* const log = entry.log()) {
-    const std::span<const SlidingLog::Entry> entries = log->entries();
-    out += 'L';
+  } else if (const LogEntries* const log = entry.log()) {
+    const std::span<const LogEntries::Entry> entries = log->entries();
     append_big_endian(out, log->window().count(), 6);
     append_big_endian(out, static_cast<std::int64_t>(entries.size() - 1), 4);
     for (std::size_t i = 1; i < entries.size(); ++i) {
-      append_big_endian(out, unix_micros(entries[i].at), 7);
+      append_instant(out, entries[i].at);
       append_big_endian(out, static_cast<std::int64_t>(entries[i].total - entries[i - 1].total), 6);
     }
+  } else if (const algorithms::Definition* const algorithm = algorithms::find_by_letter(entry.letter())) {
+    algorithm->encode_for_snapshot(out, entry.value());
   } else {
-    const algorithms::State state = entry.state();
-    append_state(out, state);
-    if (std::holds_alternative<algorithms::CounterState>(state)) {
-      append_big_endian(out, entry.counter_window().count(), 6);
-    }
+    entry.value().as<BlockState>().encode(out);
   }
 }
 
-bool read_held(ByteReader& bytes, Entry& entry) {
-  if (bytes.rest().starts_with('L')) {
-    bytes.take(1);
-    auto log = std::make_unique<SlidingLog>(Micros{bytes.big_endian(6)});
+bool read_contents(ByteReader& bytes, Entry& entry) {
+  const auto letter = static_cast<char>(bytes.big_endian(1));
+  if (letter == Entry::log_letter) {
+    auto log = std::make_unique<LogEntries>(Micros{bytes.big_endian(6)});
     for (std::int64_t left = bytes.big_endian(4); left > 0 && !bytes.overrun(); --left) {
-      const Instant at = std::max(from_unix_micros(bytes.big_endian(7)), log->entries().back().at);
+      const Instant at = std::max(bytes.instant(), log->entries().back().at);
       log->append(at, bytes.big_endian(6), SIZE_MAX);
     }
     entry.set(std::move(log));
     return true;
   }
-  if (bytes.rest().starts_with('H')) {
-    bytes.take(1);
+  if (letter == Entry::holds_letter) {
     auto holds = std::make_unique<algorithms::HoldSet>();
     for (std::int64_t left = bytes.big_endian(4); left > 0 && !bytes.overrun(); --left) {
-      const algorithms::HoldSet::Key key{from_unix_micros(bytes.big_endian(7)), bytes.big_endian(8)};
+      const algorithms::HoldSet::Key key{bytes.instant(), bytes.big_endian(8)};
       holds->open(key, bytes.big_endian(5), Instant{});
     }
     entry.set(std::move(holds));
     return true;
   }
-  const algorithms::State state = read_state(bytes).value_or(algorithms::LogState{});
-  const Micros window{std::holds_alternative<algorithms::CounterState>(state) ? bytes.big_endian(6) : 1};
-  entry.set(state, window);
-  return window > Micros::zero() && !std::holds_alternative<algorithms::LogState>(state);
+  if (letter == BlockState::value_letter) {
+    entry.set(letter, algorithms::State::from(BlockState::decode(bytes)));
+    return !bytes.overrun();
+  }
+  const algorithms::Definition* const algorithm = algorithms::find_by_letter(letter);
+  if (algorithm == nullptr || algorithm->storage != algorithms::Storage::value) {
+    return false;
+  }
+  const std::optional<algorithms::State> state = algorithm->decode_from_snapshot(bytes);
+  entry.set(letter, state.value_or(algorithms::State{}));
+  return state && !bytes.overrun();
 }
 
-// Returns whether they could all be read. On a trial the store is only told what to expect.
+// Returns whether every entry could be read. A trial only calls expect() on the store.
 bool read_entries(ByteReader bytes, MemoryStore& store, const Replica* table, bool trial) {
   const auto next_hash = [&] { return static_cast<std::uint64_t>(bytes.big_endian(8)); };
   while (!bytes.rest().empty()) {
@@ -113,19 +116,16 @@ bool read_entries(ByteReader bytes, MemoryStore& store, const Replica* table, bo
     Entry entry(Hash128{next_hash(), next_hash()});
     owner.pinned = bytes.big_endian(1) != 0;
     const Instant expires_at{std::chrono::milliseconds{bytes.big_endian(6)}};
-    entry.set_standing(expires_at, static_cast<std::uint32_t>(bytes.big_endian(3)));
+    entry.set_expiry(expires_at, static_cast<std::uint32_t>(bytes.big_endian(3)));
     if (bytes.rest().starts_with('O')) {
       bytes.take(1);
-      const auto next_text = [&] {
-        return std::string(bytes.take(static_cast<std::size_t>(bytes.big_endian(4))));
-      };
-      const Change change{.id = next_text(), .value = next_text()};
+      const Change change{.id = std::string(bytes.sized(4)), .value = std::string(bytes.sized(4))};
       if (table != nullptr && !trial) {
         table->apply(change);
       }
       continue;
     }
-    if (!read_held(bytes, entry)) {
+    if (!read_contents(bytes, entry)) {
       return false;
     }
     if (trial) {
@@ -246,10 +246,8 @@ std::optional<Error> Snapshot::save(MemoryStore& store, const std::vector<Change
   for (const Change& change : table) {
     bytes.append(entry_head_size, '\0');
     bytes += 'O';
-    for (const std::string* text : {&change.id, &change.value}) {
-      append_big_endian(bytes, std::ssize(*text), 4);
-      bytes += *text;
-    }
+    append_sized(bytes, change.id, 4);
+    append_sized(bytes, change.value, 4);
   }
   Checksum checksum;
   const auto write_out = [&] {

@@ -15,8 +15,7 @@ constexpr std::size_t usual_percent = 68;
 // early.
 constexpr std::size_t longest_shift = 1024;
 
-// An eviction weighs this many entries at most, spread over the table, and removes one in
-// `weighed_per_victim` of them, so that a flood pays for the weighing in instalments.
+// Eviction samples at most this many entries, and removes one in `weighed_per_victim` to amortize the cost.
 constexpr std::size_t max_weighed = 4096;
 constexpr std::size_t weighed_per_victim = 128;
 
@@ -92,8 +91,9 @@ bool Table::erase(const Hash128& key) {
   return entry != nullptr;
 }
 
-// Those after it that are away from home each come one nearer.
+// Uses backward-shift deletion.
 void Table::remove(std::size_t position) {
+  mark_shadow(slots_[position], false);
   slots_[position].release();
   for (; !slots_[position + 1].is_empty() && home_of(slots_[position + 1].key().low, homes_) <= position;
        ++position) {
@@ -105,14 +105,14 @@ void Table::remove(std::size_t position) {
 
 std::size_t Table::expire(Instant now, std::size_t budget) {
   const std::size_t before = size_;
-  // Empty slots count too, at a discount.
+  // An empty slot uses a quarter as much of the budget as an entry.
   constexpr std::size_t entry_weight = 4;
   budget *= entry_weight;
   for (std::size_t position = earliest_ <= now ? seek(cursor_) : 0; earliest_ <= now;) {
     if (position == slots_.size()) {
       earliest_ = std::exchange(earliest_in_pass_, Instant::max());
       cursor_ = position = 0;
-      // Only now, since in mid-pass what is left lies all at one end.
+      // Shrinking waits for the pass to end, since mid-pass the survivors lie at one end.
       if (size_ < homes_ / 4) {
         rebuild(homes_for(size_));
       }
@@ -133,7 +133,7 @@ std::size_t Table::expire(Instant now, std::size_t budget) {
 std::size_t Table::evict(Instant now, std::span<const Hash128> spared) {
   struct Candidate {
     double share;
-    std::uint64_t lot;  // Breaks ties. Going by position would empty one end of the table.
+    std::uint64_t tie_breaker;  // Breaks ties. Going by position would empty one end of the table.
     std::size_t position;
   };
   const std::size_t stride = size_ / (max_weighed + 1) + 1;
@@ -141,9 +141,10 @@ std::size_t Table::evict(Instant now, std::span<const Hash128> spared) {
   candidates.reserve(slots_.size() / stride + 1);
   for (std::size_t position = evictions_++ % stride; position < slots_.size(); position += stride) {
     const Entry& entry = slots_[position];
-    if (!entry.is_empty() &&
+    if (!entry.is_empty() && (!pinned_ || entry.is_shadow()) &&
         std::ranges::none_of(spared, [&](const Hash128& key) { return entry.has_key(key); })) {
-      candidates.push_back({.share = entry.used_share(now), .lot = entry.key().high, .position = position});
+      candidates.push_back(
+          {.share = entry.used_share(now), .tie_breaker = entry.key().high, .position = position});
     }
   }
   if (candidates.empty()) {
@@ -152,7 +153,7 @@ std::size_t Table::evict(Instant now, std::span<const Hash128> spared) {
   const std::size_t most = std::max<std::size_t>(candidates.size() / weighed_per_victim, 1);
   std::ranges::partial_sort(
       candidates, candidates.begin() + static_cast<std::ptrdiff_t>(most), {},
-      [](const Candidate& candidate) { return std::pair(candidate.share, candidate.lot); });
+      [](const Candidate& candidate) { return std::pair(candidate.share, candidate.tie_breaker); });
   candidates.resize(most);
   const double ceiling = candidates.front().share + victim_margin;
   std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.share > ceiling; });

@@ -6,7 +6,7 @@
 
 namespace penstock::store::memory {
 
-// Where a key would lie in a table, had no other taken its place.
+// A key's home is its position if nothing collides.
 inline std::size_t home_of(std::uint64_t key_low, std::size_t homes) {
   __extension__ using Product = unsigned __int128;
   return static_cast<std::size_t>(Product{key_low} * homes >> 64);
@@ -21,9 +21,8 @@ inline void prefetch_from(std::uintptr_t home) {
   }
 }
 
-// One policy's entries in one shard. They lie in the table itself, in the order of their keys, each at
-// its home or just after it. So a look-up waits for memory once, growth is one pass, and a key marks a
-// place in a walk whatever changes meanwhile. Not thread-safe.
+// One policy's entries in one shard, in a linear-probing hash table ordered by key. A look-up costs one cache
+// miss, growth is one pass, and a key is a stable cursor for a walk. Not thread-safe.
 class Table {
  public:
   Table() = default;
@@ -38,8 +37,8 @@ class Table {
   // Returns whether it was there.
   bool erase(const Hash128& key);
 
-  // One more key is coming. Keys that come in order would crowd into one corner of a table that grew with
-  // them, so the next insertion makes room for all that were announced.
+  // Announces a key, so that the next insertion reserves room for all of them. Otherwise sorted keys would
+  // cluster as the table grew.
   void expect_one() { ++expected_; }
 
   // Call after writing to an entry.
@@ -61,15 +60,23 @@ class Table {
   [[nodiscard]] std::size_t size() const { return size_; }
   [[nodiscard]] std::size_t homes() const { return homes_; }
 
-  // Empty ones among them: all; or from the first whose key's low half is not below `key_low`.
+  // Both include empty slots. slots_from() starts at the first key whose low half is at least `key_low`.
   [[nodiscard]] std::span<const Entry> slots() const { return slots_.all(); }
   [[nodiscard]] std::span<const Entry> slots_from(std::uint64_t key_low) const {
     return slots().subspan(seek(key_low));
   }
 
-  // A pinned table's live entries are never evicted.
+  // A pinned table's live entries are never evicted, except those of shadow limits.
   [[nodiscard]] bool pinned() const { return pinned_; }
   void set_pinned(bool pinned) { pinned_ = pinned; }
+  [[nodiscard]] std::size_t pinned_size() const { return pinned_ ? size_ - shadow_size_ : 0; }
+
+  void mark_shadow(Entry& entry, bool shadow) {
+    if (entry.is_shadow() != shadow) {
+      entry.set_shadow(shadow);
+      shadow_size_ = shadow ? shadow_size_ + 1 : shadow_size_ - 1;
+    }
+  }
 
  private:
   [[nodiscard]] std::size_t seek(std::uint64_t key_low) const;
@@ -82,6 +89,7 @@ class Table {
   Instant earliest_in_pass_ = Instant::max();  // The same, for the entries before the cursor.
   bool pinned_ = false;
   std::size_t size_ = 0;
+  std::size_t shadow_size_ = 0;
   std::size_t expected_ = 0;
   std::uint64_t cursor_ = 0;  // The low half of a key.
   std::uint32_t evictions_ = 0;

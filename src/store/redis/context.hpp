@@ -4,10 +4,9 @@
 #include <optional>
 
 #include "net/tls.hpp"
-#include "store/redis/health.hpp"
+#include "store/redis/connection/health.hpp"
+#include "store/redis/metrics.hpp"
 #include "store/redis/options.hpp"
-#include "store/redis/refusals.hpp"
-#include "store/redis/tallies.hpp"
 
 namespace penstock::store::redis {
 
@@ -33,13 +32,6 @@ struct Context {
   Options options;
   std::unique_ptr<net::TlsContext> tls;
   Health health;
-  KeyVersions versions;
-};
-
-// What one thread's connections share.
-struct Local {
-  Refusals refusals;
-  Tallies* tallies;  // May be null.
 };
 
 }  // namespace penstock::store::redis

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "algorithms/sliding_log.hpp"
+#include "algorithms/log_entries.hpp"
 #include "base/time.hpp"
 #include "net/endpoint.hpp"
 #include "net/tls_options.hpp"
@@ -42,7 +42,7 @@ struct Options {
   std::string prefix = "rl";
   Micros timeout = std::chrono::milliseconds{25};
   std::size_t max_log_entries = algorithms::default_max_log_entries;
-  // For bills that bring their own time: long TTLs, no deadlines, and no remembered refusals.
+  // For transactions with their own time: long TTLs, no deadlines, and no deny cache.
   bool replay = false;
 };
 

@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "store/redis/feed.hpp"
-#include "store/redis/router.hpp"
+#include "store/redis/override_sync.hpp"
+#include "store/redis/topology/router.hpp"
 
 namespace penstock::store::redis {
 namespace {
@@ -12,29 +12,30 @@ namespace {
 std::optional<std::string> remove_matching(net::Loop& loop, const Context& context,
                                            const net::Endpoint& server) {
   std::optional<std::string> failure;
-  Link link(loop, context.tls.get(), [&](const std::string& why) { failure = why; });
+  RedisConnection connection(loop, context.tls.get(),
+                             [&](const net::CloseReason& why) { failure = why.text; });
   const Location& location = context.options.location;
-  const Link::OnReply check = [&](const Reply& reply) {
+  const RedisConnection::OnReply check = [&](const Reply& reply) {
     if (reply.is_error()) {
-      failure = explain(reply.text());
+      failure = explain(reply.text()).text;
     }
   };
-  link.open(server, location.credentials, context.options.timeout);
+  connection.open(server, location.credentials, context.options.timeout);
   if (location.database != 0) {
-    link.send({"SELECT", std::to_string(location.database)}, check);
+    connection.send({"SELECT", std::to_string(location.database)}, check);
   }
   std::string cursor = "0";
   do {
-    link.send({"SCAN", cursor, "MATCH", context.options.prefix + ":*", "COUNT", "1000"},
-              [&](const Reply& reply) {
-                check(reply);
-                cursor = reply[0].text();
-                // One by one, since a cluster refuses a command that spans slots.
-                for (std::size_t i = 0; i < reply[1].size(); ++i) {
-                  link.send({"UNLINK", reply[1][i].text()}, check);
-                }
-              });
-    if (!loop.run_until([&] { return failure || link.silent_since() == Deadline::max(); },
+    connection.send({"SCAN", cursor, "MATCH", context.options.prefix + ":*", "COUNT", "1000"},
+                    [&](const Reply& reply) {
+                      check(reply);
+                      cursor = reply[0].text();
+                      // One by one, since a cluster refuses a command that spans slots.
+                      for (std::size_t i = 0; i < reply[1].size(); ++i) {
+                        connection.send({"UNLINK", reply[1][i].text()}, check);
+                      }
+                    });
+    if (!loop.run_until([&] { return failure || connection.silent_since() == Deadline::max(); },
                         Monotonic::now() + context.options.timeout)) {
       failure = "no reply";
     }
@@ -44,40 +45,33 @@ std::optional<std::string> remove_matching(net::Loop& loop, const Context& conte
 
 }  // namespace
 
-RedisStore::RedisStore(net::Loop& loop, Context& context, Tallies* tallies)
+RedisStore::RedisStore(net::Loop& loop, Context& context, RedisMetrics* metrics)
     : loop_(loop),
       context_(context),
-      local_{.refusals = Refusals(context.versions), .tallies = tallies},
       router_(context.options.location.topology == Topology::cluster
-                  ? make_cluster_router(loop, context, local_)
-                  : make_single_router(loop, context, local_)) {}
+                  ? make_cluster_router(loop, context, metrics)
+                  : make_single_router(loop, context, metrics)) {}
 
 RedisStore::~RedisStore() = default;
 
-bool RedisStore::submit(Bill& bill) {
-  const Deadline now = Monotonic::now();
-  if (local_.refusals.answer(bill, now)) {
-    if (local_.tallies != nullptr) {
-      local_.tallies->remembered_refusals.add();
-    }
-    return true;
-  }
-  return !router_->send(bill,
-                        std::min(now + context_.options.timeout, bill.answer_by.value_or(Deadline::max())));
+void RedisStore::submit(Completion completion) {
+  const Deadline deadline = completion.transaction().due(context_.options.timeout);
+  router_->send({.completion = std::move(completion), .deadline = deadline});
 }
 
 void RedisStore::follow(Replica replica) {
-  feed_ = std::make_unique<Feed>(loop_, context_, *router_, std::move(replica));
+  override_sync_ = std::make_unique<OverrideSync>(loop_, context_, *router_, std::move(replica));
 }
 
 void RedisStore::write(std::vector<Change> changes,
                        std::function<void(const std::optional<Error>&)> on_written) {
-  feed_->write(std::move(changes), std::move(on_written));
+  override_sync_->write(std::move(changes), std::move(on_written));
 }
 
-void RedisStore::await_connection(Micros patience) {
-  loop_.run_until([this] { return router_->settled() && (!feed_ || feed_->has_tried()); },
-                  Monotonic::now() + patience);
+void RedisStore::await_connection(Micros timeout) {
+  loop_.run_until(
+      [this] { return router_->first_attempt_done() && (!override_sync_ || override_sync_->has_tried()); },
+      Monotonic::now() + timeout);
 }
 
 std::optional<Error> RedisStore::remove_all_keys() {

@@ -4,24 +4,24 @@
 #include <optional>
 
 #include "net/loop.hpp"
-#include "store/bill.hpp"
 #include "store/changes.hpp"
 #include "store/redis/context.hpp"
+#include "store/store.hpp"
 
 namespace penstock::store::redis {
 
-class Feed;
+class OverrideSync;
 class Router;
 
-// One thread's way to Redis. It starts to connect at once, and keeps trying.
-class RedisStore {
+// One thread's Redis client. It connects at once, and keeps retrying.
+class RedisStore final : public Store {
  public:
-  RedisStore(net::Loop& loop, Context& context, Tallies* tallies = nullptr);
-  ~RedisStore();
+  RedisStore(net::Loop& loop, Context& context, RedisMetrics* metrics = nullptr);
+  ~RedisStore() override;
 
-  // Returns true if the bill has its answer already. Otherwise its `on_answer` is called from the
-  // loop within the timeout, and until then it must stay as it is. Requires at least one charge.
-  bool submit(Bill& bill);
+  // Answers within the timeout. The transaction needs at least one limit, and on a cluster must lie in one
+  // slot.
+  void submit(Completion completion) override;
 
   // From now on keeps `replica` in step with Redis. One thread does that for the process.
   void follow(Replica replica);
@@ -29,8 +29,8 @@ class RedisStore {
   // Requires follow(). Calls back once, within a few seconds.
   void write(std::vector<Change> changes, std::function<void(const std::optional<Error>&)> on_written);
 
-  // Runs the loop until the first attempt to connect has ended, for `patience` at most.
-  void await_connection(Micros patience);
+  // Runs the loop until the first connection attempt ends, or `timeout` passes.
+  void await_connection(Micros timeout);
 
   // Runs the loop until every key under the prefix has been removed.
   std::optional<Error> remove_all_keys();
@@ -38,9 +38,8 @@ class RedisStore {
  private:
   net::Loop& loop_;
   Context& context_;
-  Local local_;
   std::unique_ptr<Router> router_;
-  std::unique_ptr<Feed> feed_;
+  std::unique_ptr<OverrideSync> override_sync_;
 };
 
 }  // namespace penstock::store::redis

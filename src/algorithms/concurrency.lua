@@ -1,0 +1,56 @@
+-- A concurrency limit, as in concurrency.hpp: a sorted set of open holds, scored by when they run out.
+-- A limit's field `member` is this hold's id followed by its cost, or false without a hold.
+
+local concurrency = {}
+
+---@param limit Limit
+function concurrency.read(limit)
+  local hold_id
+  hold_id, position = unpack_from('>Bc0', request, position)
+  limit.member = hold_id ~= '' and hold_id .. pack('>I5', limit.cost)
+end
+
+---@param limit Limit
+---@param index integer
+---@return number?, string|integer
+function concurrency.examine(limit, index)
+  local after_now, capacity = string.format('(%d', now), limit.capacity
+  local used = pcall_redis('ZCOUNT', KEYS[index], after_now, '+inf')
+  if type(used) == 'table' then
+    return failure_of(used)
+  end
+  local frees_at = 0
+  if used > 0 and capacity > 0 then
+    local skipped = string.format('%d', used > capacity and used - capacity or 0)
+    frees_at = tonumber(call('ZRANGEBYSCORE', KEYS[index], after_now, '+inf', 'WITHSCORES', 'LIMIT', skipped, '1')[2])
+    if frees_at > 2 ^ 53 then
+      return nil, DAMAGED
+    end
+  end
+  return capacity - used, pack(SUMMARY_FORMAT, SUMMARY_LETTER, now, used, frees_at, frees_at)
+end
+
+---@param limit Limit
+---@param key string
+---@return any
+function concurrency.write(limit, key)
+  if not limit.member then
+    return nil
+  end
+  local reply = pcall_redis('ZADD', key, string.format('%d', now + limit.window_us), limit.member)
+  if type(reply) == 'table' then
+    return reply
+  end
+  local last = call('ZRANGE', key, '-1', '-1', 'WITHSCORES')[2]
+  call('EXPIRE', key, ttl_text(math.min(tonumber(last), 2 ^ 53) - ttl_base))
+  return call('ZREMRANGEBYSCORE', key, '-inf', string.format('%d', now))
+end
+
+---@param limit Limit
+function concurrency.release(limit)
+  if limit.member then
+    pcall_redis('ZREM', KEYS[limit.index], limit.member)
+  end
+end
+
+return concurrency

@@ -1,0 +1,36 @@
+-- The leaky bucket, as in leaky_bucket.hpp: a token bucket that also refuses a delay above `max_delay_us`.
+
+local bucket = require_module('token_bucket')
+local leaky = {charge = bucket.charge, give_back = bucket.give_back, refund = bucket.refund}
+
+---@param limit Limit
+function leaky.read(limit)
+  local encoded
+  encoded, position = unpack_from('>I7', request, position)
+  if encoded > 0 then
+    limit.max_delay_us = encoded - 1
+  else
+    limit.module, limit.examine = bucket, bucket.examine
+  end
+end
+
+---@param limit Limit
+---@param index integer
+---@return number?, string|integer
+function leaky.examine(limit, index)
+  local repeats, state = bucket.examine(limit, index)
+  if not repeats then
+    return nil, state
+  end
+  -- The first request waits at the rate of the last charge, and each repeat at this limit's own.
+  local whole, part = limit.whole, limit.part
+  local most, most_part = multiply_divide(limit.max_delay_us, limit.drain, limit.window_us)
+  if whole > most or (whole == most and part > most_part) then
+    return 0, state
+  end
+  most, most_part = multiply_divide(limit.max_delay_us, limit.count, limit.window_us)
+  local room = math.max(most - whole - (part > most_part and 1 or 0), 0) + limit.cost
+  return math.min(limit.spare, room) / limit.cost, state
+end
+
+return leaky

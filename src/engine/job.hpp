@@ -1,0 +1,60 @@
+#pragma once
+
+#include "engine/verdict.hpp"
+#include "policy/resolver.hpp"
+#include "store/store.hpp"
+
+namespace penstock::engine {
+
+class Worker;
+
+// One check or settle in the engine. Reusing a job allocates nothing. Destroying it while the store works
+// cancels `on_done`.
+class Job {
+ public:
+  // Returns an empty Charge to fill. The second form keeps the policy set alive across a reload.
+  store::Transaction& start();
+  store::Transaction& start(const std::shared_ptr<const policy::PolicySet>& policies);
+
+  // Fills the started transaction from a check, including its hold.
+  std::optional<Error> resolve(policy::Resolver& resolver, const policy::PolicySet& set, const Check& check);
+
+  // Opens a hold of this length. Without one, it fails if some limit needs a hold.
+  std::optional<Error> set_hold(std::optional<Micros> length);
+
+  [[nodiscard]] store::Transaction& transaction() { return pending_.transaction(); }
+  [[nodiscard]] const store::Transaction& transaction() const { return pending_.transaction(); }
+  [[nodiscard]] const store::Outcome& outcome() const { return pending_.outcome(); }
+  [[nodiscard]] bool failed() const { return outcome().failure != store::StoreFailure::none; }
+  [[nodiscard]] const std::shared_ptr<const policy::PolicySet>& policies() const { return policies_; }
+
+  // The ticket of a hold that was opened, and otherwise nothing.
+  [[nodiscard]] std::string_view ticket() const {
+    return verdict.allowed() && !transaction().charge().dry_run ? std::string_view(ticket_) : "";
+  }
+  void relabel_ticket(std::string label) { ticket_ = std::move(label); }
+
+  // When the delay ends. It counts from the decision, so a late reply cannot reorder requests.
+  [[nodiscard]] Deadline release_time() const {
+    return outcome().decided_at.value_or(Monotonic::now()) + verdict.delay;
+  }
+
+  Verdict verdict;  // Only a Charge has one.
+  std::function<void()> on_done;
+  bool terse = false;     // An ordinary admission may omit its lines and delay.
+  bool is_query = false;  // The caller only reads the limits, so the metrics skip this job.
+
+ private:
+  friend class Worker;
+
+  store::Pending pending_;
+  std::shared_ptr<const policy::PolicySet> policies_;
+  std::string ticket_;
+  const Worker* worker_ = nullptr;  // The worker that set the callback of `pending_`.
+  Deadline submitted_at_;
+};
+
+// The error for a settle or a reset that the store failed.
+Error update_failure();
+
+}  // namespace penstock::engine

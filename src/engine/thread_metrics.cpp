@@ -1,0 +1,139 @@
+#include "engine/thread_metrics.hpp"
+
+#include <utility>
+
+#include "base/log.hpp"
+
+namespace penstock::engine {
+namespace {
+
+using store::LimitRequest;
+using store::LimitResult;
+
+constexpr std::string_view other = "@other";
+
+LimitOutcome outcome_of(const LimitRequest& limit, const LimitResult& result, bool allowed) {
+  if (!result.read && limit.operator_block == Micros::zero()) {
+    return LimitOutcome::uncounted;
+  }
+  const bool refuses = !result.allowed || (!allowed && result.blocked_for(limit) > Micros::zero());
+  if (!limit.enforced() && (refuses || allowed)) {
+    return refuses ? LimitOutcome::shadow_refused : LimitOutcome::shadow_allowed;
+  }
+  if (allowed) {
+    return LimitOutcome::allowed;
+  }
+  return refuses ? LimitOutcome::refused : LimitOutcome::refused_elsewhere;
+}
+
+bool refused_by(const store::Transaction& transaction, const store::Outcome& outcome,
+                std::string_view policy) {
+  for (std::size_t i = 0; i < outcome.limits.size(); ++i) {
+    const LimitRequest& limit = transaction.limits[i];
+    const LimitResult& result = outcome.limits[i];
+    const bool refuses = result.read ? !result.allowed : limit.on_store_error == store::FailureMode::deny;
+    if (limit.policy == policy && limit.enforced() &&
+        (refuses || result.blocked_for(limit) > Micros::zero())) {
+      return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+bool RefusalLog::admits(Deadline now) {
+  if (lines_a_minute_ == 0) {
+    return false;
+  }
+  constexpr Micros minute = std::chrono::minutes{1};
+  Deadline before = drained_at_.load(std::memory_order_relaxed);
+  const Deadline after = std::max(before, now) + minute / lines_a_minute_;
+  return after - now <= minute &&
+         drained_at_.compare_exchange_strong(before, after, std::memory_order_relaxed);
+}
+
+ThreadMetrics::Series& ThreadMetrics::series_of(const LimitRequest& limit) {
+  if (last_ == nullptr || last_->limit != limit.name || last_->policy != limit.policy) {
+    last_ = &find_series(limit);
+  }
+  return *last_;
+}
+
+ThreadMetrics::Series& ThreadMetrics::find_series(const LimitRequest& limit) {
+  const std::uint64_t name = stable_hash(limit.policy) * 31 + stable_hash(limit.name);
+  if (const auto found = by_name_.find(name); found != by_name_.end()) {
+    return *found->second;
+  }
+  const std::scoped_lock lock(mutex_);
+  if (series_.size() < max_series) {
+    return *(by_name_[name] = &series_.emplace_back(limit.policy, limit.name));
+  }
+  return series_.size() == max_series ? series_.emplace_back(other, other) : series_.back();
+}
+
+void ThreadMetrics::record(const store::Transaction& transaction, const store::Outcome& outcome,
+                           const Verdict& verdict, std::chrono::nanoseconds took) {
+  const bool allowed = verdict.allowed();
+  checks[static_cast<std::size_t>(verdict.reason)].add();
+  degraded_checks.add(verdict.degraded ? 1 : 0);
+  latency_ns.add(took.count());
+  for (std::size_t i = 0; i < outcome.limits.size(); ++i) {
+    const LimitRequest& limit = transaction.limits[i];
+    Series& series = series_of(limit);
+    series.outcomes[static_cast<std::size_t>(outcome_of(limit, outcome.limits[i], allowed))].add();
+    const auto earlier = std::span(transaction.limits).first(i);
+    if (std::ranges::none_of(earlier, [&](const LimitRequest& met) { return met.policy == limit.policy; })) {
+      series.policy_allowed.add(allowed ? 1 : 0);
+      series.policy_refused.add(!allowed && refused_by(transaction, outcome, limit.policy) ? 1 : 0);
+    }
+    const store::FailureMode mode = outcome.limits[i].read ? store::FailureMode::local : limit.on_store_error;
+    if (verdict.degraded && limit.enforced() && (allowed || mode != store::FailureMode::allow) &&
+        std::ranges::none_of(
+            earlier, [&](const LimitRequest& met) { return met.policy == limit.policy && met.enforced(); })) {
+      series.policy_degraded[static_cast<std::size_t>(mode)].add();
+    }
+  }
+  if (!allowed && verdict.binding != nullptr && !verdict.binding->admits()) {
+    note_refusal(verdict);
+  }
+}
+
+void ThreadMetrics::note_refusal(const Verdict& verdict) {
+  const LimitRequest& limit = *verdict.binding->request;
+  key_ = limit.policy;
+  ((key_ += '\n') += limit.name) += '\n';
+  key_ += limit.key.subject();
+  const Instant now = system_now();
+  const std::int64_t number = now.time_since_epoch() / refusal_period;
+  const auto turn = static_cast<std::size_t>(number % 2);
+  {
+    const std::scoped_lock lock(mutex_);
+    if (std::exchange(sketch_periods_[turn], number) != number) {
+      refused_[turn].clear();
+    }
+    refused_[turn].add(key_, now);
+  }
+  if (!log_.admits(Monotonic::now())) {
+    ++unlogged_;
+    return;
+  }
+  log::info("refused", {{"reason", to_string(verdict.reason)},
+                        {"policy", limit.policy},
+                        {"limit", limit.name},
+                        {"subject", limit.key.subject()},
+                        {"unlogged", std::exchange(unlogged_, 0)}});
+}
+
+std::vector<Sketch::Item> ThreadMetrics::most_refused(Instant now) const {
+  std::vector<Sketch::Item> items;
+  const std::scoped_lock lock(mutex_);
+  for (std::size_t turn = 0; turn < refused_.size(); ++turn) {
+    if (sketch_periods_[turn] + 1 >= now.time_since_epoch() / refusal_period) {
+      std::ranges::move(refused_[turn].top(sketch_capacity), std::back_inserter(items));
+    }
+  }
+  return items;
+}
+
+}  // namespace penstock::engine

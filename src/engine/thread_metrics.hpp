@@ -1,0 +1,103 @@
+#pragma once
+
+#include <deque>
+#include <mutex>
+#include <string>
+
+#include "base/sketch.hpp"
+#include "engine/verdict.hpp"
+#include "store/redis/metrics.hpp"
+
+namespace penstock::engine {
+
+inline constexpr std::size_t reason_count = 5;
+inline constexpr std::size_t failure_mode_count = store::failure_mode_names.size();
+
+inline constexpr std::array<std::int64_t, 14> latency_bounds_ns{
+    1'000,     10'000,     100'000,    250'000,    500'000,     1'000'000,   2'500'000,
+    5'000'000, 10'000'000, 25'000'000, 50'000'000, 100'000'000, 250'000'000, 1'000'000'000};
+
+enum class LimitOutcome : std::uint8_t {
+  allowed,
+  refused,
+  refused_elsewhere,
+  uncounted,
+  shadow_allowed,
+  shadow_refused
+};
+inline constexpr std::array<std::string_view, 6> outcome_names{
+    "allowed", "refused", "refused_elsewhere", "uncounted", "shadow_allowed", "shadow_refused"};
+
+// Lets a few refusals a minute into the log, from all threads together.
+class RefusalLog {
+ public:
+  void set_rate(std::int64_t lines_a_minute) { lines_a_minute_ = lines_a_minute; }
+  bool admits(Deadline now);
+
+ private:
+  std::int64_t lines_a_minute_ = 0;
+  std::atomic<Deadline> drained_at_{};
+};
+
+// One thread's counts of its decisions. That thread records, and any may read.
+class ThreadMetrics {
+ public:
+  // Names past this many are counted together. They come from policy files, which a reload may replace.
+  static constexpr std::size_t max_series = 2000;
+
+  // A refusal stays in most_refused() for one to two periods.
+  static constexpr Micros refusal_period = std::chrono::minutes{5};
+
+  // The counts of a limit. The first limit that a check meets of a policy also has that policy's.
+  struct Series {
+    Series(std::string_view policy_name, std::string_view limit_name)
+        : policy(policy_name), limit(limit_name) {}
+
+    std::string policy;
+    std::string limit;
+    std::array<Counter, outcome_names.size()> outcomes;
+    Counter policy_allowed;
+    Counter policy_refused;  // By this policy itself.
+    std::array<Counter, failure_mode_count> policy_degraded;
+  };
+
+  explicit ThreadMetrics(RefusalLog& log) : log_(log) {}
+
+  void record(const store::Transaction& transaction, const store::Outcome& outcome, const Verdict& verdict,
+              std::chrono::nanoseconds took);
+
+  template <typename Visit>
+  void for_each_series(Visit visit) const {
+    const std::scoped_lock lock(mutex_);
+    std::ranges::for_each(series_, visit);
+  }
+
+  // Each key is the policy, a line feed, the limit, a line feed and the subject. One may come twice.
+  [[nodiscard]] std::vector<Sketch::Item> most_refused(Instant now) const;
+
+  std::array<Counter, reason_count> checks;
+  Counter degraded_checks;
+  Counter bad_requests;
+  Histogram<latency_bounds_ns> latency_ns;
+  store::redis::RedisMetrics redis;
+
+ private:
+  static constexpr std::size_t sketch_capacity = 256;
+
+  Series& series_of(const store::LimitRequest& limit);
+  Series& find_series(const store::LimitRequest& limit);
+  void note_refusal(const Verdict& verdict);
+
+  RefusalLog& log_;
+  boost::unordered_flat_map<std::uint64_t, Series*> by_name_;
+  Series* last_ = nullptr;
+  std::int64_t unlogged_ = 0;
+  std::string key_;
+
+  mutable std::mutex mutex_;
+  std::deque<Series> series_;
+  std::array<Sketch, 2> refused_{Sketch(sketch_capacity), Sketch(sketch_capacity)};
+  std::array<std::int64_t, 2> sketch_periods_{};  // The period of each sketch.
+};
+
+}  // namespace penstock::engine

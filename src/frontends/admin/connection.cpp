@@ -1,0 +1,180 @@
+#include "frontends/admin/connection.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <boost/json/serialize.hpp>
+#include <utility>
+
+#include "frontends/admin/service.hpp"
+#include "frontends/admin/views.hpp"
+#include "frontends/json/write.hpp"
+#include "frontends/web_assets.hpp"
+#include "policy/path.hpp"
+#include "server/access.hpp"
+#include "server/http_connection.hpp"
+
+namespace penstock::server::admin {
+namespace {
+
+// Without a token, a web page could reach this port through the operator's browser, by CSRF or DNS rebinding.
+std::optional<http::RequestError> check_caller(const config::Listener& listener, const http::Head& head) {
+  if (!listener.token.empty()) {
+    // Prometheus has a setting for this header, and none for ours.
+    const std::string_view given = head.value("Authorization");
+    const bool as_bearer = equal_ignoring_case(given.substr(0, 7), "Bearer ") &&
+                           equal_secrets(listener.token, trim(given.substr(7)));
+    return as_bearer ? std::nullopt : check_token(listener, head);
+  }
+  const std::string_view given = head.value("Host");
+  std::string host(given);
+  policy::clean_host(host);
+  const bool own_host = host.empty() || host == "localhost" || net::IpAddress::parse(host) ||
+                        (listener.address && equal_ignoring_case(host, listener.address->host)) ||
+                        (listener.tls && !listener.tls->ca_file.empty());
+  const bool own_origin = std::ranges::all_of(head.headers, [&](const http::Header& header) {
+    return !equal_ignoring_case(header.name, "Origin") ||
+           (!given.empty() && equal_ignoring_case(policy::authority_of(header.value), given));
+  });
+  if (own_host && own_origin) {
+    return std::nullopt;
+  }
+  return http::RequestError{
+      403,
+      {"foreign_origin",
+       "the admin port has no token, so it refuses a foreign Host or Origin; reach it by its "
+       "address, or give it a token"}};
+}
+
+constexpr std::string_view page_headers =
+    "Content-Security-Policy: default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+    "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'\r\n"
+    "X-Content-Type-Options: nosniff\r\nReferrer-Policy: no-referrer\r\nCache-Control: no-cache\r\n";
+
+bool reads(const http::Head& head) { return head.method == "GET" || head.method == "HEAD"; }
+
+// The dashboard's files are static, so they need no token.
+std::string_view dashboard_file(std::string_view path) {
+  const std::string_view name = path == "/" ? "dashboard.html" : path.substr(1);
+  return name.starts_with("report") || web::asset(name).empty() ? "" : name;
+}
+
+std::string_view media_type_of(std::string_view file) {
+  if (file.ends_with(".html")) {
+    return "text/html; charset=utf-8";
+  }
+  return file.ends_with(".css") ? "text/css; charset=utf-8" : "text/javascript; charset=utf-8";
+}
+
+std::string name_of(const std::optional<net::IpAddress>& peer) {
+  std::string name = peer ? "" : "a local caller";
+  if (peer) {
+    peer->append_to(name);
+  }
+  return name;
+}
+
+class AdminConnection final : public HttpConnection {
+ public:
+  AdminConnection(ThreadContext& context, NothingShared& /*shared*/, AcceptedSocket accepted)
+      : HttpConnection(context, std::move(accepted)),
+        caller_(name_of(peer())),
+        service_(context, [this](const Result<boost::json::object>& answer) { on_answer(answer); }),
+        sender_(context.loop(), [this] { send_answer(); }) {}
+
+  // The admin port answers probes and scrapes until the exit, so only a request in progress is waited for.
+  [[nodiscard]] bool delays_exit() const override { return phase() != Phase::idle; }
+
+ private:
+  void on_request(const http::Head& head, std::string_view body) override {
+    const std::string_view path = policy::path_of(head.target);
+    const std::optional<http::RequestError> fault = check_caller(listener(), head);
+    if (path == "/healthz") {
+      start_response(200);
+      finish_response(R"({"status":"ok"})");
+    } else if (path == "/readyz") {
+      answer_readiness(!fault);
+    } else if (const std::string_view file = dashboard_file(path); !file.empty() && reads(head)) {
+      start_response(200) += page_headers;
+      finish_response(web::asset(file), media_type_of(file));
+    } else if (fault && (path != "/metrics" || fault->status != 403)) {
+      // The metrics name no subject, and a scraper may know this machine by any name.
+      respond_with(fault->status, fault->error);
+    } else if (path == "/metrics" || path == "/v1/status") {
+      show(head, path == "/metrics");
+    } else if (head.method == "GET" && path == "/v1/overrides") {
+      service_.list_overrides(head.target);
+    } else if (head.method != "POST" && AdminService::serves(path)) {
+      respond_with(405, {"method_not_allowed", "this endpoint takes a JSON body; use POST"},
+                   path == "/v1/overrides" ? "Allow: GET, POST\r\n" : "Allow: POST\r\n");
+    } else if (!service_.post(path, body, caller_)) {
+      respond_with(
+          404,
+          {"not_found",
+           fmt::format(
+               "there is no {} here; use /v1/explain, /v1/reset, /v1/block, "
+               "/v1/unblock, /v1/overrides, /v1/overrides/remove, /v1/status, /metrics, /healthz or /readyz",
+               quote(path))});
+    }
+  }
+
+  void show(const http::Head& head, bool as_metrics) {
+    if (!reads(head)) {
+      respond_with(405, {"method_not_allowed", "this endpoint only shows; use GET"}, "Allow: GET, HEAD\r\n");
+      return;
+    }
+    start_response(200) += "Cache-Control: no-store\r\n";
+    as_metrics ? finish_response(render_metrics(context()), "text/plain; version=0.0.4; charset=utf-8")
+               : finish_response(printable_json(status(context())));
+  }
+
+  // Sending is deferred, since the next request would clear AdminService's state mid-call.
+  void on_answer(const Result<boost::json::object>& answer) {
+    error_ = answer ? std::nullopt : std::optional{answer.error()};
+    json_ = answer ? serialize(*answer) : "";
+    sender_.soon();
+  }
+
+  void send_answer() {
+    if (error_) {
+      respond_with(error_->code == "store_unavailable" ? 503 : 400, *error_);
+    } else {
+      start_response(200);
+      finish_response(std::exchange(json_, {}));
+    }
+  }
+
+  // Readiness fails only during a shutdown. If it failed with the store, an orchestrator would remove every
+  // instance at once. A probe needs no token, but then is not told the store's address.
+  void answer_readiness(bool in_detail) {
+    const std::optional<store::StoreProblem> problem = context().engine().stores().problem();
+    std::string_view status = "ok";
+    std::string_view store = "available";
+    if (problem) {
+      status = "degraded";
+      store = problem->kind == store::StoreFailure::overloaded ? "overloaded" : "unavailable";
+    }
+    const bool ready = !context().shutting_down();
+    std::string body = fmt::format(R"({{"status":"{}","store":"{}")", ready ? status : "draining", store);
+    if (problem && in_detail) {
+      body += R"(,"detail":)";
+      append_json_string(body, problem->why);
+    }
+    start_response(ready ? 200 : 503);
+    finish_response(body + "}");
+  }
+
+  std::string caller_;
+  AdminService service_;
+  std::optional<Error> error_;
+  std::string json_;
+  net::Timer sender_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Frontend>> make_frontend(ThreadContext& context, ConnectionList& /*connections*/) {
+  return SimpleFrontend<AdminConnection, NothingShared>::make(context);
+}
+
+}  // namespace penstock::server::admin

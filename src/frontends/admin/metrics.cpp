@@ -1,0 +1,120 @@
+#include "base/version.hpp"
+#include "frontends/admin/metrics_page.hpp"
+#include "frontends/admin/metrics_snapshot.hpp"
+#include "frontends/admin/views.hpp"
+
+namespace penstock::server::admin {
+namespace {
+
+using Labels = MetricsPage::Labels;
+
+// Sums the histogram that `of` picks from each thread, and divides its values by `scale`.
+template <typename Pick>
+MetricsPage::Histogram sum_histogram(const ServerMetrics& metrics, std::span<const std::int64_t> bounds,
+                                     double scale, Pick of) {
+  MetricsPage::Histogram total{.counts = std::vector<std::int64_t>(bounds.size() + 1)};
+  for (const std::int64_t bound : bounds) {
+    total.bounds.push_back(static_cast<double>(bound) / scale);
+  }
+  for (const engine::ThreadMetrics& thread_metrics : metrics.threads) {
+    total.sum += static_cast<double>(of(thread_metrics).sum.get()) / scale;
+    for (std::size_t i = 0; i < total.counts.size(); ++i) {
+      total.counts[i] += of(thread_metrics).counts.at(i).get();
+    }
+  }
+  return total;
+}
+
+void add_decisions(MetricsPage& page, const MetricsSnapshot& snapshot) {
+  using engine::LimitOutcome;
+  page.family("checks_total", "Checks, by their reason. Dry runs are left out.");
+  for (std::size_t i = 0; i < snapshot.checks.size(); ++i) {
+    page.add(snapshot.checks.at(i), {{"reason", std::string(to_string(static_cast<Reason>(i)))}});
+  }
+  page.family("policy_checks_total", "Checks that met a policy and were allowed, or that it refused.");
+  for (const auto& [name, policy] : snapshot.policies) {
+    page.add(policy.allowed, {{"policy", name}, {"outcome", "allowed"}});
+    page.add(policy.refused, {{"policy", name}, {"outcome", "refused"}});
+  }
+  const auto for_each_limit = [&](auto visit) {
+    for (const auto& [name, policy] : snapshot.policies) {
+      for (const auto& [limit, outcomes] : policy.limits) {
+        visit(Labels{{"policy", name}, {"limit", limit}}, outcomes);
+      }
+    }
+  };
+  page.family("decisions_total", "What became of each limit in each check.");
+  for_each_limit([&](Labels labels, const auto& outcomes) {
+    labels.push_back({"outcome", ""});
+    for (std::size_t i = 0; i < outcomes.size(); ++i) {
+      labels.back().value = engine::outcome_names.at(i);
+      if (outcomes.at(i) > 0 || static_cast<LimitOutcome>(i) <= LimitOutcome::refused) {
+        page.add(outcomes.at(i), labels);
+      }
+    }
+  });
+  page.family("shadow_refusals_total", "Checks that a shadow limit would have refused.");
+  for_each_limit([&](const Labels& labels, const auto& outcomes) {
+    page.add(outcomes.at(static_cast<std::size_t>(LimitOutcome::shadow_refused)), labels);
+  });
+  page.family("degraded_decisions_total",
+              "Checks that the store did not decide, by the failure mode that did.");
+  for (const auto& [name, policy] : snapshot.policies) {
+    for (std::size_t i = 0; i < policy.degraded.size(); ++i) {
+      page.add(policy.degraded.at(i),
+               {{"policy", name}, {"mode", std::string(store::failure_mode_names.at(i))}});
+    }
+  }
+  page.family("bad_requests_total", "Checks that could not be read, on which callers often fail open.")
+      .add(snapshot.bad_requests);
+}
+
+void add_store(MetricsPage& page, const ThreadContext& context, const MetricsSnapshot& snapshot) {
+  const store::SharedStores& stores = context.engine().stores();
+  const std::optional<store::StoreProblem> problem = context.engine().stores().problem();
+  page.family("store_up", "1 while the store decides checks in time.").add(problem ? 0 : 1);
+  page.family("store_overloaded", "1 while Redis answers, but too late.")
+      .add(problem && problem->kind == store::StoreFailure::overloaded ? 1 : 0);
+  page.family("redis_open_breakers", "Redis servers that checks no longer wait for.")
+      .add(stores.open_breakers());
+  page.add_histogram("redis_batch_size", "Checks in each call to Redis.",
+                     sum_histogram(context.metrics(), store::redis::batch_bounds, 1,
+                                   [](const engine::ThreadMetrics& thread_metrics) -> auto& {
+                                     return thread_metrics.redis.batch_sizes;
+                                   }));
+  page.family("redis_remembered_refusals_total", "Refusals that were answered without Redis.")
+      .add(snapshot.remembered_refusals);
+  page.family("memory_keys", "Keys in this process's memory store.").add(stores.memory.size());
+  page.family("memory_max_keys", "The cap on them.").add(context.engine().stores().options.memory.max_keys);
+  page.family("memory_evictions_total", "Live keys that were dropped at the cap.")
+      .add(stores.memory.evictions());
+}
+
+}  // namespace
+
+std::string render_metrics(const ThreadContext& context) {
+  const ServerMetrics& metrics = context.metrics();
+  const MetricsSnapshot snapshot(context);
+  MetricsPage page;
+  add_decisions(page, snapshot);
+  page.add_histogram("decision_seconds", "From a check's charges to its verdict.",
+                     sum_histogram(metrics, engine::latency_bounds_ns, 1e9,
+                                   [](const engine::ThreadMetrics& thread_metrics) -> auto& {
+                                     return thread_metrics.latency_ns;
+                                   }));
+  add_store(page, context, snapshot);
+  const ServerMetrics::Reloads reloads = metrics.reloads();
+  page.family("reloads_total", "Reloads of the policies.").add(reloads.succeeded, {{"result", "ok"}});
+  page.add(reloads.failed, {{"result", "failed"}});
+  page.family("last_reload_ok", "0 while the files on disk are not the policies in force.")
+      .add(reloads.last_error.empty() ? 1 : 0);
+  page.family("live_overrides", "Overrides and blocks set through the admin API.")
+      .add(context.policies().live->size());
+  page.family("connections", "Open connections of clients.").add(metrics.open_connections.load());
+  page.family("start_time_seconds", "When this process started, in Unix time.")
+      .add(ceil_seconds(metrics.started_at.time_since_epoch()));
+  page.family("build_info", "The version, as a label.").add(1, {{"version", std::string(version)}});
+  return page.text();
+}
+
+}  // namespace penstock::server::admin

@@ -1,0 +1,128 @@
+#include <unistd.h>
+
+#include <boost/json/serialize.hpp>
+#include <boost/json/value.hpp>
+#include <numeric>
+
+#include "base/text.hpp"
+#include "base/version.hpp"
+#include "frontends/admin/metrics_snapshot.hpp"
+#include "frontends/admin/views.hpp"
+#include "policy/summary.hpp"
+
+namespace penstock::server::admin {
+namespace {
+
+namespace bj = boost::json;
+
+constexpr std::size_t subjects_shown = 20;
+constexpr std::size_t most_limits_shown = 1000;
+
+std::int64_t unix_millis(Instant time) { return unix_micros(time) / 1000; }
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  ::gethostname(name.data(), name.size() - 1);
+  return printable(name.data());
+}
+
+bj::object store_of(const ThreadContext& context) {
+  const store::Options& options = context.engine().stores().options;
+  const std::optional<store::StoreProblem> problem = context.engine().stores().problem();
+  const store::SharedStores& stores = context.engine().stores();
+  const char* const fault =
+      problem && problem->kind == store::StoreFailure::overloaded ? "overloaded" : "unavailable";
+  return {{"kind", options.redis ? "redis" : "memory"},
+          {"location", options.redis ? printable(options.redis->location.to_string()) : ""},
+          {"state", problem ? fault : "available"},
+          {"detail", problem ? printable(problem->why) : ""},
+          {"open_breakers", stores.open_breakers()},
+          {"keys", stores.memory.size()},
+          {"max_keys", options.memory.max_keys},
+          {"evictions", stores.memory.evictions()}};
+}
+
+bj::array limits_of(const policy::PolicySet& set) {
+  bj::array limits;
+  policy::for_each_limit(set, [&](const policy::LimitSummary& limit) {
+    if (limits.size() < most_limits_shown) {
+      limits.push_back(
+          {{"policy", limit.policy},
+           {"name", limit.name},
+           {"per", limit.per},
+           {"algorithm", limit.rule ? of(*limit.rule).name : ""},
+           {"rate", limit.rule ? policy::format_numbers(*limit.rule) : "unlimited"},
+           {"shadow", limit.shadow},
+           {"on_store_error", store::failure_mode_names.at(static_cast<std::size_t>(limit.on_store_error))},
+           {"overrides", limit.source != nullptr ? limit.source->overrides.all().size() : 0}});
+    }
+  });
+  return limits;
+}
+
+bj::array most_refused(const ServerMetrics& metrics, Instant now) {
+  std::map<std::string, Sketch::Item> by_key;
+  for (const engine::ThreadMetrics& thread_metrics : metrics.threads) {
+    for (const Sketch::Item& item : thread_metrics.most_refused(now)) {
+      Sketch::Item& sum = by_key[item.key];
+      sum = {.key = item.key, .count = sum.count + item.count, .last = std::max(sum.last, item.last)};
+    }
+  }
+  std::multimap<std::int64_t, const Sketch::Item*, std::greater<>> by_count;
+  for (const auto& [key, item] : by_key) {
+    by_count.emplace(item.count, &item);
+  }
+  bj::array subjects;
+  for (auto next = by_count.begin(); next != by_count.end() && subjects.size() < subjects_shown; ++next) {
+    std::string_view key = next->second->key;
+    const std::string_view policy = take_until(key, '\n');
+    const std::string_view limit = take_until(key, '\n');
+    subjects.push_back({{"policy", policy},
+                        {"limit", limit},
+                        {"subject", key},
+                        {"refusals", next->first},
+                        {"last_ms", unix_millis(next->second->last)}});
+  }
+  return subjects;
+}
+
+}  // namespace
+
+std::string status(const ThreadContext& context) {
+  const Instant now = system_now();
+  const MetricsSnapshot snapshot(context);
+  bj::array policies;
+  for (const auto& [name, policy] : snapshot.policies) {
+    std::int64_t shadow_refused = 0;
+    for (const auto& [limit, outcomes] : policy.limits) {
+      shadow_refused = std::max(shadow_refused,
+                                outcomes.at(static_cast<std::size_t>(engine::LimitOutcome::shadow_refused)));
+    }
+    policies.push_back({{"name", name},
+                        {"allowed", policy.allowed},
+                        {"refused", policy.refused},
+                        {"shadow_refused", shadow_refused}});
+  }
+  const ServerMetrics::Reloads reloads = context.metrics().reloads();
+  return serialize(bj::object{
+      {"version", version},
+      {"instance", host_name()},
+      {"time_ms", unix_millis(now)},
+      {"started_ms", unix_millis(context.metrics().started_at)},
+      {"store", store_of(context)},
+      {"checks",
+       {{"allowed", snapshot.checks.front()},
+        {"refused", std::accumulate(snapshot.checks.begin() + 1, snapshot.checks.end(), std::int64_t{0})},
+        {"degraded", snapshot.degraded_checks},
+        {"bad", snapshot.bad_requests}}},
+      {"policies", std::move(policies)},
+      {"limits", limits_of(context.policies())},
+      {"live_overrides", context.policies().live->size()},
+      {"most_refused", most_refused(context.metrics(), now)},
+      {"reloads",
+       {{"ok", reloads.succeeded},
+        {"failed", reloads.failed},
+        {"last_error", printable(reloads.last_error)}}}});
+}
+
+}  // namespace penstock::server::admin

@@ -1,0 +1,207 @@
+#include <fmt/core.h>
+
+#include <boost/json/array.hpp>
+
+#include "base/text.hpp"
+#include "frontends/admin/service.hpp"
+#include "policy/rate.hpp"
+
+namespace penstock::server::admin {
+namespace {
+
+using boost::json::array;
+using boost::json::object;
+using boost::json::value;
+
+Error nobody() {
+  return {"no_subject",
+          "no limit counts by these attributes; give all those of a limit's per, or for a global one name "
+          "its policy"};
+}
+
+value describe_source(const policy::Resolver::Choice& choice) {
+  if (choice.live) {
+    return {{"kind", "live"},
+            {"when", choice.live->subject},
+            {"until", to_json(choice.live->until)},
+            {"note", choice.live->note}};
+  }
+  return choice.values->when ? value{{"kind", "file"}, {"when", choice.values->describe_when()}}
+                             : value(object{{"kind", "base"}});
+}
+
+void describe_use(const engine::Job& job, object& line) {
+  const store::LimitResult& result = job.outcome().limits.front();
+  const algorithms::Rule& rule = result.rule(job.transaction().limits[0]);
+  const algorithms::Remaining remaining = of(rule).remaining(rule, result.before);
+  line["rate"] = policy::format_rate(rule);
+  line["limit"] = rule.capacity;
+  line["used"] = load(rule, result.before);
+  line["remaining"] = remaining.count;
+  line["reset_after_ms"] = ceil_millis(remaining.reset_after);
+}
+
+// Describes the operator's block or the limit's own, whichever ends later.
+value describe_block(const store::Outcome& outcome, const policy::LiveTable::Entry& block_entry) {
+  const std::optional<algorithms::BlockState> own =
+      outcome.limits.empty() ? std::nullopt : outcome.limits.front().block;
+  if (own && own->at < own->until && (!block_entry || block_entry->until < own->until)) {
+    return {{"by", "limit"}, {"until", to_json(own->until)}, {"offences", own->offences}};
+  }
+  return block_entry ? value{{"by", "operator"},
+                             {"until", to_json(block_entry->until)},
+                             {"when", block_entry->subject},
+                             {"note", block_entry->note}}
+                     : value();
+}
+
+}  // namespace
+
+void AdminService::gather(const AdminRequest& request, bool with_global) {
+  const Instant now = system_now();
+  for (const policy::Policy& policy : set_->policies) {
+    for (const policy::Limit& limit : policy.limits) {
+      std::string subject;
+      if (request.policy.value_or(policy.name) != policy.name ||
+          request.limit.value_or(limit.name) != limit.name || (limit.per.empty() && !with_global) ||
+          resolver().append_subject(subject, policy, limit)) {
+        continue;
+      }
+      Item& item = items_.emplace_back();
+      item.policy = &policy;
+      item.limit = &limit;
+      item.subject = subject;
+      item.choice = resolver().choose(policy, limit, now);
+      item.block_entry = resolver().find_block(policy, now);
+      item.job.start(set_);
+    }
+  }
+}
+
+void AdminService::run_items(const std::function<void()>& then) {
+  unanswered_ = items_.size() + 1;
+  const auto answered = [this, then] {
+    if (--unanswered_ > 0) {
+      return;
+    }
+    if (std::ranges::any_of(items_, [](const Item& item) { return item.job.failed(); })) {
+      answer_(Error{"store_unavailable", "the store failed for some limit; the server's log says why"});
+    } else {
+      then();
+    }
+  };
+  for (Item& item : items_) {
+    item.job.on_done = answered;
+    if (context_.worker().run(item.job)) {
+      --unanswered_;
+    }
+  }
+  answered();
+}
+
+void AdminService::explain(const AdminRequest& request) {
+  gather(request, true);
+  for (Item& item : items_) {
+    item.job.transaction().charge().dry_run = true;
+    item.job.is_query = true;
+    if (item.choice.values->rule) {
+      add_limit(item.job.transaction(), *item.policy, *item.limit, *item.choice.values, item.subject, 1);
+    }
+  }
+  if (items_.empty()) {
+    answer_(nobody());
+    return;
+  }
+  run_items([this] {
+    array lines;
+    for (const Item& item : items_) {
+      object line{{"policy", item.policy->name},
+                  {"name", item.limit->name},
+                  {"subject", item.subject},
+                  {"algorithm", of(item.limit->base.rule.value_or(algorithms::Rule{})).name},
+                  {"shadow", item.policy->shadow},
+                  {"rate", "unlimited"}};
+      if (!item.job.transaction().limits.empty()) {
+        describe_use(item.job, line);
+      }
+      line["source"] = describe_source(item.choice);
+      line["block"] = describe_block(item.job.outcome(), item.block_entry);
+      lines.emplace_back(std::move(line));
+    }
+    answer_(object{{"limits", std::move(lines)}});
+  });
+}
+
+// A subject's reset must not free everybody, so a global limit is reset only when asked for alone.
+void AdminService::reset(const AdminRequest& request) {
+  gather(request, request.attributes.empty() && request.policy);
+  for (Item& item : items_) {
+    store::Transaction& transaction = item.job.transaction();
+    transaction.operation = store::Reset{};
+    // Each window has its own key, and the subject's window may depend on attributes that are not given.
+    std::vector<const policy::LimitValues*> variants{item.choice.values, &item.limit->base};
+    for (const policy::LimitValues& limit_values : item.limit->overrides.all()) {
+      variants.push_back(&limit_values);
+    }
+    StringSet suffixes;
+    for (const policy::LimitValues* limit_values : variants) {
+      if (limit_values->rule && transaction.key_count() + 3 <= store::max_keys &&
+          suffixes.insert(limit_values->key_suffix).second) {
+        store::LimitRequest& added =
+            add_limit(transaction, *item.policy, *item.limit, *limit_values, item.subject, 1);
+        if (transaction.limits.size() > 1) {
+          added.block.reset();  // All windows share the first one's block.
+        }
+      }
+    }
+  }
+  if (items_.empty()) {
+    answer_(nobody());
+    return;
+  }
+  run_items([this] {
+    array lines;
+    for (const Item& item : items_) {
+      log_change(fmt::format("reset {}/{} for {}", item.policy->name, item.limit->name, quote(item.subject)));
+      lines.push_back({{"policy", item.policy->name},
+                       {"name", item.limit->name},
+                       {"subject", item.subject},
+                       {"had_state", item.job.outcome().changed}});
+    }
+    answer_(object{{"limits", std::move(lines)}});
+  });
+}
+
+void AdminService::unblock(const AdminRequest& request) {
+  gather(request, request.attributes.empty());
+  for (Item& item : items_) {
+    store::Transaction& transaction = item.job.transaction();
+    transaction.operation = store::Reset{};
+    add_limit(transaction, *item.policy, *item.limit, item.limit->base, item.subject, 1).only =
+        store::KeyKind::block;
+    if (transaction.key_count() == 0) {
+      transaction.limits.truncate(0);  // This limit has no block.
+    }
+  }
+  std::vector<std::string> ids;
+  for (const policy::Policy& policy : set_->policies) {
+    if (request.applies_to(*set_, policy)) {
+      ids.push_back(
+          policy::LiveOverride{.policy = policy.name, .subject = request.subject(*set_, resolver())}.id());
+    }
+  }
+  run_items([this, ids] {
+    array lines;
+    for (const Item& item : items_) {
+      if (item.job.outcome().changed) {
+        log_change(fmt::format("lifted the block of {}/{} on {}", item.policy->name, item.limit->name,
+                               quote(item.subject)));
+        lines.push_back(
+            {{"policy", item.policy->name}, {"name", item.limit->name}, {"subject", item.subject}});
+      }
+    }
+    remove(ids, {{"limits", std::move(lines)}});
+  });
+}
+
+}  // namespace penstock::server::admin

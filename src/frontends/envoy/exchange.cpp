@@ -1,0 +1,176 @@
+#include "frontends/envoy/exchange.hpp"
+
+#include <google/protobuf/util/json_util.h>
+
+#include <algorithm>
+
+#include "algorithms/fixed_window.hpp"
+#include "base/text.hpp"
+#include "engine/headers.hpp"
+#include "frontends/envoy/rate_limit.pb.h"
+#include "frontends/json/write.hpp"
+
+namespace penstock::server::envoy {
+namespace {
+
+using Line = engine::Verdict::Line;
+using Status = RateLimitResponse::DescriptorStatus;
+
+constexpr std::size_t greatest_idle_request = 16 << 10;
+
+std::uint32_t narrowed(std::int64_t count) {
+  return static_cast<std::uint32_t>(std::min<std::int64_t>(count, UINT32_MAX));
+}
+
+Unit unit_of(const algorithms::Rule& rule) {
+  constexpr Micros calendar_slack = std::chrono::days{1};
+  const auto* const found = std::ranges::find_if(envoy_units, [&](const EnvoyUnit& unit) {
+    return unit.length == rule.window || (rule.calendar && unit.length > std::chrono::weeks{1} &&
+                                          std::chrono::abs(unit.length - rule.window) <= calendar_slack);
+  });
+  return found == envoy_units.end() ? UNKNOWN : static_cast<Unit>(found - envoy_units.begin() + 1);
+}
+
+// Envoy shows this as the time to wait, so a refusal gives its own wait.
+Micros until_reset(const Line& line) {
+  Micros until = line.remaining.reset_after;
+  if (line.rule().algorithm == Algorithm::fixed_window) {
+    until = line.result->before.as<algorithms::FixedWindow::State>().ends_at - line.result->before.at;
+  }
+  return std::max(until, line.wait.value_or(Micros::zero()));
+}
+
+// Fields that are zero stay unset, as proto3 would leave them.
+void write_status(const Part& part, const engine::Job& job, Status& status) {
+  const store::LimitList& limits = job.transaction().limits;
+  const Line* binding = nullptr;
+  for (const Line& line : job.verdict.lines) {
+    if (part.limits[static_cast<std::size_t>(line.request - limits.begin())] &&
+        (binding == nullptr || line.binds_harder_than(*binding))) {
+      binding = &line;
+    }
+  }
+  bool over = binding != nullptr && !binding->admits();
+  for (std::size_t i = 0; i < limits.size() && job.verdict.degraded; ++i) {
+    over =
+        over ||
+        (part.limits[i] && !job.outcome().limits[i].read &&
+         (limits[i].on_store_error == store::FailureMode::deny || limits[i].operator_block > Micros::zero()));
+  }
+  status.set_code(over && part.refuses ? RateLimitResponse::OVER_LIMIT : RateLimitResponse::OK);
+  if (part.limit != nullptr && !part.limit->rule) {
+    status.set_limit_remaining(UINT32_MAX);
+  }
+  if (binding == nullptr) {
+    return;
+  }
+  const algorithms::Rule& rule = binding->rule();
+  RateLimit& limit = *status.mutable_current_limit();
+  if (rule.count > 0) {
+    limit.set_requests_per_unit(narrowed(rule.count));
+  }
+  if (const Unit unit = unit_of(rule); unit != UNKNOWN) {
+    limit.set_unit(unit);
+  }
+  const std::string_view name = part.limit != nullptr ? part.limit->name : binding->request->name;
+  if (!name.empty() && name != override_name) {
+    limit.set_name(name.data(), name.size());
+  }
+  if (binding->remaining.count > 0) {
+    status.set_limit_remaining(narrowed(binding->remaining.count));
+  }
+  status.mutable_duration_until_reset()->set_seconds(ceil_seconds(until_reset(*binding)));
+}
+
+}  // namespace
+
+Scratch::Scratch()
+    : request(std::make_unique<RateLimitRequest>()), response(std::make_unique<RateLimitResponse>()) {}
+Scratch::~Scratch() = default;
+
+Exchange::Exchange(ThreadContext& context, Scratch& scratch, std::function<void()> on_decided)
+    : context_(context), scratch_(scratch), on_decided_(std::move(on_decided)) {
+  credit_.on_done = [this] {
+    if (charge()) {
+      on_decided_();
+    }
+  };
+  job_.on_done = [this] {
+    if (pace()) {
+      on_decided_();
+    }
+  };
+}
+
+std::optional<Error> Exchange::read(std::string_view request, Format format) {
+  // A message never frees its buffers, so a large request gets its own.
+  std::optional<RateLimitRequest> large;
+  RateLimitRequest& message = request.size() > greatest_idle_request ? large.emplace() : *scratch_.request;
+  if (format == Format::json) {
+    message.Clear();
+    const auto status =
+        google::protobuf::util::JsonStringToMessage({request.data(), request.size()}, &message);
+    if (!status.ok()) {
+      return Error{"bad_json",
+                   "the body is not a RateLimitRequest: " + printable(status.message().as_string(), 200)};
+    }
+  } else if (!message.ParseFromArray(request.data(), static_cast<int>(request.size()))) {
+    return Error{"bad_request", "the message is not a RateLimitRequest"};
+  }
+  return plan(message, context_.policies(), context_.scratch().resolver, scratch_.draft,
+              {.charge = context_.start(job_), .credit = context_.start(credit_), .parts = parts_});
+}
+
+bool Exchange::decide(std::optional<Deadline> deadline) {
+  job_.transaction().deadline = deadline;
+  credit_.transaction().deadline = deadline;
+  Micros max_delay = context_.config().server.gateway_max_delay;
+  if (deadline && max_delay > Micros::zero()) {
+    // The delay runs from the store's decision, which may take half the time.
+    max_delay =
+        std::clamp(std::chrono::floor<Micros>(*deadline - Monotonic::now()) / 2, Micros::zero(), max_delay);
+  }
+  job_.transaction().charge().max_delay = max_delay;
+  return (credit_.transaction().limits.empty() || context_.worker().run(credit_)) && charge();
+}
+
+bool Exchange::charge() { return context_.worker().run(job_) && pace(); }
+
+bool Exchange::pace() {
+  if (job_.verdict.delay == Micros::zero()) {
+    return true;
+  }
+  if (!pacer_) {
+    pacer_ = std::make_unique<net::Timer>(context_.loop(), on_decided_);
+  }
+  pacer_->start(std::min(job_.release_time(), job_.transaction().deadline.value_or(Deadline::max())));
+  return false;
+}
+
+void Exchange::append_answer(std::string& out, Format format) const {
+  RateLimitResponse& response = *scratch_.response;
+  response.Clear();
+  response.set_overall_code(allowed() ? RateLimitResponse::OK : RateLimitResponse::OVER_LIMIT);
+  for (const Part& part : parts_) {
+    write_status(part, job_, *response.add_statuses());
+  }
+  const auto add_header = [&](std::string_view name, std::string_view value) {
+    Pair& header = *response.add_response_headers_to_add();
+    header.mutable_key()->assign(name);
+    header.mutable_value()->assign(value);
+  };
+  for_each_header(job_.verdict, job_.policies()->headers, context_.scratch().header_lines, add_header);
+  if (!allowed()) {
+    add_header("Content-Type", "application/json");
+    json::append_refusal(*response.mutable_raw_body(), job_.verdict);
+  }
+  if (format == Format::protobuf) {
+    response.AppendToString(&out);
+    return;
+  }
+  std::string text;
+  static_cast<void>(google::protobuf::util::MessageToJsonString(response, &text));
+  out += text;
+}
+
+}  // namespace penstock::server::envoy

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+
+#include "frontends/envoy/plan.hpp"
+#include "server/thread_context.hpp"
+
+namespace penstock::server::envoy {
+
+class RateLimitResponse;
+
+// Buffers that one thread's exchanges share.
+struct Scratch {
+  Scratch();
+  ~Scratch();
+
+  std::unique_ptr<RateLimitRequest> request;
+  std::unique_ptr<RateLimitResponse> response;
+  store::Transaction draft;
+};
+
+// One ShouldRateLimit, from the request's bytes to the answer's. Meant to be used again.
+class Exchange {
+ public:
+  enum class Format : std::uint8_t { protobuf, json };
+
+  Exchange(ThreadContext& context, Scratch& scratch, std::function<void()> on_decided);
+
+  std::optional<Error> read(std::string_view request, Format format);
+
+  // Returns true if the answer is ready. Otherwise `on_decided` is called from the loop, by `deadline`
+  // if there is one.
+  bool decide(std::optional<Deadline> deadline);
+
+  [[nodiscard]] bool allowed() const { return job_.verdict.allowed(); }
+  void append_answer(std::string& out, Format format) const;
+
+ private:
+  // Each returns whether the answer is ready.
+  bool charge();
+  bool pace();
+
+  ThreadContext& context_;
+  Scratch& scratch_;
+  std::function<void()> on_decided_;
+  engine::Job job_;
+  engine::Job credit_;
+  std::vector<Part> parts_;
+  std::unique_ptr<net::Timer> pacer_;
+};
+
+}  // namespace penstock::server::envoy

@@ -1,0 +1,308 @@
+#include "frontends/envoy/plan.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "frontends/envoy/rate_limit.pb.h"
+#include "policy/ticket.hpp"
+
+namespace penstock::server::envoy {
+namespace {
+
+using store::LimitRequest;
+using store::Transaction;
+
+constexpr std::int64_t too_many_hits = algorithms::max_count + 1;
+constexpr std::size_t max_plain_subject_bytes = 512;
+
+std::optional<Error> check_form(const RateLimitRequest& request) {
+  if (request.domain().empty()) {
+    return Error{"bad_request", "the domain is empty; name one"};
+  }
+  if (request.descriptors().empty() || request.descriptors_size() > max_descriptors) {
+    return Error{"bad_request", fmt::format("there are {} descriptors; send 1 to {}",
+                                            request.descriptors_size(), max_descriptors)};
+  }
+  for (const RateLimitDescriptor& descriptor : request.descriptors()) {
+    if (descriptor.entries().empty() || descriptor.entries_size() > max_entries) {
+      return Error{"bad_request", fmt::format("a descriptor has {} entries; send 1 to {}",
+                                              descriptor.entries_size(), max_entries)};
+    }
+    if (std::ranges::any_of(descriptor.entries(), [](const Pair& entry) { return entry.key().empty(); })) {
+      return Error{"bad_request", "an entry's key is empty; name it"};
+    }
+    if (descriptor.has_limit() && descriptor.limit().unit() == UNKNOWN) {
+      return Error{"bad_request", "a descriptor's limit has no known unit; use SECOND to YEAR"};
+    }
+  }
+  return std::nullopt;
+}
+
+// Drafts each descriptor's limits and then merges them, since a transaction's keys must be distinct.
+class Planner {
+ public:
+  Planner(const RateLimitRequest& request, const policy::PolicySet& set, Transaction& draft,
+          const Plan& result)
+      : request_(request), set_(set), draft_(draft), charge_(result.charge), credit_(result.credit) {}
+
+  std::optional<Error> follow_tree(const Domain& domain, store::FailureMode on_store_error,
+                                   std::vector<Part>& parts) {
+    bool replacing = false;
+    auto part = parts.begin();
+    for (const RateLimitDescriptor& descriptor : request_.descriptors()) {
+      part->limit = descriptor.has_limit() ? nullptr : match(domain, descriptor);
+      replacing = replacing || (part->limit != nullptr && !part->limit->replaces.empty());
+      ++part;
+    }
+    if (replacing) {
+      drop_replaced(parts);
+    }
+    part = parts.begin();
+    for (const RateLimitDescriptor& descriptor : request_.descriptors()) {
+      draft_.clear();
+      if (descriptor.has_limit()) {
+        draft_override(domain.policy, descriptor, on_store_error);
+      } else if (const DescriptorLimit* limit = part->limit; limit != nullptr && limit->rule) {
+        LimitRequest& drafted =
+            draft(domain.policy, descriptor, &domain.root, limit->key_suffix, *limit->rule);
+        drafted.name = limit->label;
+        drafted.shadow_group = limit->shadow ? 1 : 0;
+        drafted.on_store_error = on_store_error;
+      }
+      if (std::optional<Error> error = merge(descriptor, *part++, true)) {
+        return error;
+      }
+    }
+    return std::nullopt;
+  }
+
+  std::optional<Error> follow_policy(policy::PolicyId id, policy::Resolver& resolver,
+                                     std::vector<Part>& parts) {
+    auto part = parts.begin();
+    for (const RateLimitDescriptor& descriptor : request_.descriptors()) {
+      draft_.clear();
+      std::optional<Error> error;
+      if (descriptor.has_limit()) {
+        draft_override(set_.policies[id].name, descriptor, set_.policies[id].on_store_error);
+      } else {
+        error = draft_policy(id, descriptor, resolver);
+      }
+      // Descriptors of one request can resolve to the same limits, which count once.
+      if (!error) {
+        error = merge(descriptor, *part++, descriptor.has_limit());
+      }
+      if (error) {
+        return error;
+      }
+    }
+    return std::nullopt;
+  }
+
+ private:
+  [[nodiscard]] std::int64_t hits_of(const RateLimitDescriptor& descriptor) const {
+    const std::uint64_t hits = descriptor.has_hits_addend() ? descriptor.hits_addend().value()
+                                                            : std::max(request_.hits_addend(), 1U);
+    return static_cast<std::int64_t>(std::min<std::uint64_t>(hits, too_many_hits));
+  }
+
+  static const DescriptorLimit* match(const Domain& domain, const RateLimitDescriptor& descriptor) {
+    const DescriptorNode* node = &domain.root;
+    for (const Pair& entry : descriptor.entries()) {
+      node = node != nullptr ? node->find(entry.key(), entry.value()) : nullptr;
+    }
+    return node != nullptr && node->limit ? &*node->limit : nullptr;
+  }
+
+  // A rule that is replaced still replaces others.
+  static void drop_replaced(std::vector<Part>& parts) {
+    std::vector<std::string_view> names;
+    for (const Part& part : parts) {
+      if (part.limit != nullptr) {
+        names.insert(names.end(), part.limit->replaces.begin(), part.limit->replaces.end());
+      }
+    }
+    for (Part& part : parts) {
+      if (part.limit != nullptr && std::ranges::find(names, part.limit->name) != names.end()) {
+        part.limit = nullptr;
+      }
+    }
+  }
+
+  // The attributes come from the descriptor's own entries, and then from the first other descriptor that has
+  // them.
+  std::optional<Error> draft_policy(policy::PolicyId policy, const RateLimitDescriptor& own,
+                                    policy::Resolver& resolver) {
+    resolver.start(set_);
+    resolver.add_policy(policy);
+    resolver.set_cost(std::max<std::int64_t>(hits_of(own), 1));
+    const auto take = [&](const RateLimitDescriptor& descriptor) -> std::optional<Error> {
+      for (const Pair& entry : descriptor.entries()) {
+        const bool is_address = entry.key() == "remote_address" && !set_.attribute_ids.contains(entry.key());
+        const std::string_view name = is_address ? "ip" : std::string_view(entry.key());
+        const auto id = set_.attribute_ids.find(name);
+        if (id == set_.attribute_ids.end() || resolver.attribute_values().has(id->second)) {
+          continue;
+        }
+        if (std::optional<Error> error = resolver.set_named(name, entry.value())) {
+          return error;
+        }
+      }
+      return std::nullopt;
+    };
+    std::optional<Error> error = take(own);
+    for (const RateLimitDescriptor& other : request_.descriptors()) {
+      if (!error && &other != &own && !other.has_limit()) {
+        error = take(other);
+      }
+    }
+    if (!error) {
+      error = resolver.add_to(draft_);
+    }
+    return error ? error : policy::forgo_hold(draft_);
+  }
+
+  // `node` is the root of the tree that the descriptor has matched, or null.
+  void append_subject(std::string& out, const RateLimitDescriptor& descriptor,
+                      const DescriptorNode* node) const {
+    const std::size_t start = out.size();
+    policy::append_escaped(out, request_.domain(), set_.fingerprinter);
+    for (const Pair& entry : descriptor.entries()) {
+      node = node != nullptr ? node->find(entry.key(), entry.value()) : nullptr;
+      policy::append_escaped(out += ',', entry.key(), set_.fingerprinter);
+      policy::append_escaped(out += ',',
+                             node != nullptr && node->shares_counter ? node->value : entry.value(),
+                             set_.fingerprinter);
+    }
+    if (out.size() - start > max_plain_subject_bytes) {
+      const std::string subject = out.substr(start);
+      out.resize(start);
+      set_.fingerprinter.append(out += '#', subject);
+    }
+  }
+
+  LimitRequest& draft(std::string_view policy, const RateLimitDescriptor& descriptor,
+                      const DescriptorNode* root, std::string_view key_suffix, const algorithms::Rule& rule) {
+    LimitRequest& limit = draft_.limits.add(
+        {.policy = policy, .rule = rule, .cost = std::max<std::int64_t>(hits_of(descriptor), 1)});
+    limit.key.build("@envoy", [&](std::string& out) { append_subject(out, descriptor, root); }, key_suffix);
+    return limit;
+  }
+
+  void draft_override(std::string_view policy, const RateLimitDescriptor& descriptor,
+                      store::FailureMode mode) {
+    const RateLimit& limit = descriptor.limit();
+    const algorithms::Rule rule{.algorithm = Algorithm::fixed_window,
+                                .count = limit.requests_per_unit(),
+                                .window = envoy_units.at(static_cast<std::size_t>(limit.unit()) - 1).length,
+                                .capacity = limit.requests_per_unit()};
+    LimitRequest& drafted = draft(policy, descriptor, nullptr, store::Key::suffix_for("hits", rule), rule);
+    drafted.name = override_name;
+    drafted.on_store_error = mode;
+  }
+
+  // Two requests on one key become one that is as strict as both.
+  static void combine(LimitRequest& kept, const LimitRequest& other, bool adds_up) {
+    if (other.peek && !other.enforced()) {
+      return;
+    }
+    if (!other.peek) {
+      const std::int64_t before = kept.peek ? 0 : kept.cost;
+      kept.cost = adds_up ? std::min(before + other.cost, too_many_hits) : std::max(before, other.cost);
+      kept.peek = false;
+    }
+    if (other.enforced() && (!kept.enforced() || other.rule.capacity < kept.rule.capacity)) {
+      kept.rule = other.rule;
+      kept.shadow_group = 0;
+      kept.on_store_error = other.on_store_error;
+    }
+    kept.operator_block = std::max(kept.operator_block, other.operator_block);
+  }
+
+  // Returns the limit's place in the transaction.
+  static std::size_t merge_into(Transaction& transaction, const LimitRequest& limit, bool adds_up) {
+    store::LimitList& limits = transaction.limits;
+    // The windows of one limit share its block, so only the first enforced one carries it.
+    const bool brings_block = limit.block && std::ranges::none_of(limits, [&](const LimitRequest& other) {
+                                return other.block && other.key.limit_prefix() == limit.key.limit_prefix();
+                              });
+    const auto place =
+        static_cast<std::size_t>(std::ranges::find(limits, limit.key, &LimitRequest::key) - limits.begin());
+    if (place < limits.size()) {
+      combine(limits[place], limit, adds_up);
+    } else {
+      limits.add_copy(limit).block.reset();
+    }
+    if (brings_block) {
+      limits[place].block = limit.block;
+    }
+    return place;
+  }
+
+  std::optional<Error> merge(const RateLimitDescriptor& descriptor, Part& part, bool adds_up) {
+    const std::int64_t hits = hits_of(descriptor);
+    const bool returns = descriptor.is_negative_hits();
+    std::uint8_t shadow_group = 1;
+    for (const LimitRequest& limit : charge_.limits) {
+      shadow_group = std::max(shadow_group, static_cast<std::uint8_t>(limit.shadow_group + 1));
+    }
+    for (LimitRequest& limit : draft_.limits) {
+      if (returns) {
+        limit.block.reset();
+        if (hits > 0 && !limit.cost_source.is_fixed) {
+          merge_into(credit_, limit, adds_up);
+        }
+        // Negative hits refuse nothing, so their limit is a shadow peek.
+        limit.cost = 1;
+        limit.operator_block = {};
+      }
+      limit.peek = returns || hits == 0;
+      limit.shadow_group = returns || !limit.enforced() ? shadow_group : 0;
+      if (!limit.enforced() && limit.on_store_error == store::FailureMode::deny) {
+        limit.on_store_error = store::FailureMode::allow;
+      }
+      const std::size_t place = merge_into(charge_, limit, adds_up);
+      if (charge_.key_count() > store::max_keys) {
+        return Error{"too_many_limits",
+                     fmt::format("more than {} limits apply to this request; send fewer descriptors",
+                                 store::max_keys)};
+      }
+      part.limits[place] = true;
+    }
+    part.refuses = std::ranges::any_of(draft_.limits, &LimitRequest::enforced);
+    charge_.charge().dry_run |= draft_.charge().dry_run && !returns;
+    return std::nullopt;
+  }
+
+  const RateLimitRequest& request_;
+  const policy::PolicySet& set_;
+  Transaction& draft_;
+  Transaction& charge_;
+  Transaction& credit_;
+};
+
+}  // namespace
+
+std::optional<Error> plan(const RateLimitRequest& request, const policy::PolicySet& set,
+                          policy::Resolver& resolver, Transaction& draft, const Plan& result) {
+  if (std::optional<Error> error = check_form(request)) {
+    return error;
+  }
+  result.credit.operation = store::Credit{};
+  result.parts.assign(static_cast<std::size_t>(request.descriptors_size()), {});
+  Planner planner(request, set, draft, result);
+  if (const Domains* const domains = Domains::of(set)) {
+    if (const auto domain = domains->by_name.find(request.domain()); domain != domains->by_name.end()) {
+      return planner.follow_tree(domain->second, domains->on_store_error, result.parts);
+    }
+    // Envoy's service lets an unknown domain pass without a word.
+    if (!set.policy_ids.contains(request.domain())) {
+      return std::nullopt;
+    }
+  }
+  const Result<policy::PolicyId> id = set.find_policy(request.domain());
+  return id ? planner.follow_policy(*id, resolver, result.parts) : id.error();
+}
+
+}  // namespace penstock::server::envoy

@@ -1,0 +1,213 @@
+#include "frontends/http_api/connection.hpp"
+
+#include <fmt/core.h>
+
+#include "engine/headers.hpp"
+#include "frontends/envoy/exchange.hpp"
+#include "frontends/json/read.hpp"
+#include "frontends/json/write.hpp"
+#include "identity/request.hpp"
+#include "policy/path.hpp"
+#include "policy/ticket.hpp"
+#include "server/access.hpp"
+#include "server/http_connection.hpp"
+
+namespace penstock::server::api {
+namespace {
+
+http::RequestError not_post() {
+  return {405, {"method_not_allowed", "this endpoint takes a JSON body; use POST"}};
+}
+
+// Buffers that one thread's connections share.
+struct ApiScratch {
+  Check check;
+  json::CheckReader reader;
+  envoy::Scratch envoy;
+};
+
+class ApiConnection final : public HttpConnection {
+ public:
+  ApiConnection(ThreadContext& context, ApiScratch& scratch, AcceptedSocket accepted)
+      : HttpConnection(context, std::move(accepted)), scratch_(scratch) {
+    job_.on_done = [this] { on_decided(); };
+  }
+
+ private:
+  enum class Endpoint : std::uint8_t { check, settle, auth, auth_nginx };
+
+  void on_request(const http::Head& head, std::string_view body) override {
+    const std::string_view path = policy::path_of(head.target);
+    if (path == "/v1/auth") {
+      endpoint_ = Endpoint::auth;
+    } else if (path == "/v1/auth/nginx") {
+      endpoint_ = Endpoint::auth_nginx;
+    } else if (path == "/v1/check") {
+      endpoint_ = Endpoint::check;
+    } else if (path == "/v1/settle") {
+      endpoint_ = Endpoint::settle;
+    } else if (path == "/healthz") {
+      start_response(200);
+      finish_response(R"({"status":"ok"})");
+      return;
+    } else if (path == "/healthcheck") {
+      start_response(context().shutting_down() ? 500 : 200);
+      finish_response(context().shutting_down() ? "draining" : "OK", "text/plain");
+      return;
+    } else if (path == "/json") {
+      ask_as_envoy(head, body);
+      return;
+    } else {
+      respond_with(404, {"not_found", fmt::format("there is no {}; use /v1/check, /v1/settle, /v1/auth, "
+                                                  "/v1/auth/nginx, /healthz, /json or /healthcheck",
+                                                  quote(path))});
+      return;
+    }
+    std::optional<http::RequestError> fault = check_token(listener(), head);
+    if (!fault) {
+      context().start(job_);
+      fault = endpoint_ <= Endpoint::settle ? prepare_check(head, body) : prepare_auth(head);
+    }
+    if (fault) {
+      reject(*fault);
+    } else if (context().worker().run(job_)) {
+      on_decided();
+    }
+  }
+
+  void ask_as_envoy(const http::Head& head, std::string_view body) {
+    if (!envoy_) {
+      envoy_ = std::make_unique<envoy::Exchange>(context(), scratch_.envoy, [this] { answer_as_envoy(); });
+    }
+    if (const std::optional<http::RequestError> fault = check_token(listener(), head);
+        fault || head.method != "POST") {
+      reject(fault.value_or(not_post()));
+    } else if (const std::optional<Error> error = envoy_->read(body, envoy::Exchange::Format::json)) {
+      reject({400, *error});
+    } else if (envoy_->decide(std::nullopt)) {
+      answer_as_envoy();
+    }
+  }
+
+  void answer_as_envoy() {
+    std::string body;
+    envoy_->append_answer(body, envoy::Exchange::Format::json);
+    start_response(envoy_->allowed() ? 200 : 429);
+    finish_response(body);
+  }
+
+  std::optional<http::RequestError> prepare_check(const http::Head& head, std::string_view body) {
+    if (head.method != "POST") {
+      return not_post();
+    }
+    const bool settles = endpoint_ == Endpoint::settle;
+    std::optional<Error> error =
+        scratch_.reader.read(body, scratch_.check, settles ? json::Form::settle : json::Form::check);
+    if (!error) {
+      error = settles ? policy::read_ticket(scratch_.reader.extras().ticket, scratch_.check.cost,
+                                            job_.transaction())
+                      : job_.resolve(context().scratch().resolver, context().policies(), scratch_.check);
+    }
+    return error ? std::optional{http::RequestError{400, *std::move(error)}} : std::nullopt;
+  }
+
+  std::optional<http::RequestError> prepare_auth(const http::Head& head) {
+    identity::Request request{.head = head};
+    std::optional<http::RequestError> fault =
+        read_forwarded(context().policies().client_ip, request, context().scratch().header_values);
+    if (!fault) {
+      fault =
+          resolve_request(request, context().policies(), context().scratch().resolver, job_.transaction());
+    }
+    if (std::optional<Error> error = fault ? std::nullopt : job_.set_hold(std::nullopt)) {
+      return http::RequestError{400, *std::move(error)};
+    }
+    job_.transaction().charge().max_delay = context().config().server.gateway_max_delay;
+    return fault;
+  }
+
+  // nginx turns any status but 2xx, 401 and 403 into a 500, and closes the connection after a body.
+  std::string& start_nginx_refusal(int status, std::string_view code) {
+    std::string& out = start_response(403);
+    out += "X-Penstock-Status: ";
+    append_number(out, status);
+    out += "\r\nX-Penstock-Error: ";
+    out += code;
+    out += "\r\n";
+    return out;
+  }
+
+  void reject(const http::RequestError& fault) override {
+    context().count_bad_request();
+    if (policy::path_of(parser().head().target) == "/v1/auth/nginx") {
+      start_nginx_refusal(fault.status, fault.error.code);
+      finish_response({});
+    } else {
+      respond_with(fault.status, fault.error, fault.status == 405 ? "Allow: POST\r\n" : "");
+    }
+  }
+
+  void on_decided() {
+    if (endpoint_ == Endpoint::settle && job_.failed()) {
+      respond_with(503, engine::update_failure(), "Retry-After: 1\r\n");
+    } else if (endpoint_ <= Endpoint::settle) {
+      std::string& body = context().scratch().body;
+      body.clear();
+      if (endpoint_ == Endpoint::settle) {
+        json::append_settled(body, job_.outcome().changed);
+      } else {
+        json::append_decision(body, job_, context().policies().headers, context().scratch().header_lines);
+      }
+      start_response(200);
+      finish_response(body);
+    } else if (job_.verdict.delay > Micros::zero()) {
+      pacer_ = std::make_unique<net::Timer>(context().loop(), [this] { answer_gateway(); });
+      pacer_->start(job_.release_time());
+    } else {
+      answer_gateway();
+    }
+  }
+
+  void on_progress() override {
+    if (pacer_ && client()->ended()) {
+      close();
+    }
+  }
+
+  void on_abandoned() override {
+    if (pacer_) {
+      answer_gateway();
+    }
+  }
+
+  void answer_gateway() {
+    pacer_.reset();
+    const engine::Verdict& verdict = job_.verdict;
+    const int status = http_status(verdict.reason);
+    const bool for_nginx = endpoint_ == Endpoint::auth_nginx && !verdict.allowed();
+    append_headers(for_nginx
+                       ? start_nginx_refusal(status, status == 503 ? "store_unavailable" : "rate_limited")
+                       : start_response(status),
+                   verdict, context().policies().headers);
+    std::string& body = context().scratch().body;
+    body.clear();
+    if (!verdict.allowed() && !for_nginx) {
+      json::append_refusal(body, verdict);
+    }
+    finish_response(body);
+  }
+
+  ApiScratch& scratch_;
+  Endpoint endpoint_ = Endpoint::check;
+  engine::Job job_;
+  std::unique_ptr<envoy::Exchange> envoy_;
+  std::unique_ptr<net::Timer> pacer_;  // While an answer waits out a leaky bucket's delay.
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Frontend>> make_frontend(ThreadContext& context, ConnectionList& /*connections*/) {
+  return SimpleFrontend<ApiConnection, ApiScratch>::make(context);
+}
+
+}  // namespace penstock::server::api

@@ -1,0 +1,275 @@
+#include "frontends/json/read.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <boost/json/basic_parser_impl.hpp>
+#include <utility>
+
+#include "base/json_tokens.hpp"
+#include "base/text.hpp"
+#include "policy/rate.hpp"
+
+namespace penstock::json {
+namespace {
+
+using boost::json::error_code;
+using Text = boost::json::string_view;
+
+enum class Field : std::uint8_t {
+  policies,
+  request,
+  attributes,
+  dry_run,
+  max_delay_ms,
+  hold,
+  cost,
+  ticket,
+  time,
+  method,
+  path,
+  host
+};
+
+// The fields of each form are adjacent.
+constexpr std::array<std::string_view, 12> field_names{"policies",     "request", "attributes", "dry_run",
+                                                       "max_delay_ms", "hold",    "cost",       "ticket",
+                                                       "time",         "method",  "path",       "host"};
+constexpr std::array<std::string_view, 12> field_forms{
+    "a list of names",
+    "an object with method, path and host",
+    "an object",
+    "true or false",
+    "a whole number from 0",
+    "a length like \"5min\", from 1ms to 366d",
+    "a whole number from 1 to 10^12, or 0 to cancel a hold",
+    "a string",
+    "a time like 2026-01-31T23:59:59.5Z, from 1970 to 2199",
+    "a string",
+    "a string",
+    "a string"};
+constexpr std::size_t record_fields = 9;
+
+std::span<const std::string_view> fields_of(Form form) {
+  const std::span<const std::string_view> names = field_names;
+  return form == Form::settle ? names.subspan(6, 2) : names.first(form == Form::check ? 7 : record_fields);
+}
+
+// Fills a check straight from the parser's events.
+class Handler : public TokenHandler {
+ public:
+  void start(Check& check, Form form) {
+    check.policies.clear();
+    check.request.reset();
+    check.attributes.clear();
+    check.cost.reset();
+    check.dry_run = false;
+    check.max_delay.reset();
+    check_ = &check;
+    check.hold.reset();
+    form_ = form;
+    extras = {};
+    depth_ = 0;
+    named_ = given_ = 0;
+    take_token({});
+    error.reset();
+  }
+
+  bool on_int64(std::int64_t /*number*/, Text text, error_code& code) { return on_number(text, code); }
+  bool on_uint64(std::uint64_t /*number*/, Text text, error_code& code) { return on_number(text, code); }
+  bool on_double(double /*number*/, Text text, error_code& code) { return on_number(text, code); }
+  bool on_object_end(std::size_t /*size*/, error_code& /*code*/) { return leave(); }
+  bool on_array_end(std::size_t /*size*/, error_code& /*code*/) { return leave(); }
+
+  bool on_document_end(error_code& code) {
+    const unsigned settle_fields = bit(Field::ticket) | bit(Field::cost) | bit(Field::time);
+    extras.settles = form_ == Form::settle || (has(Field::ticket) && (named_ & ~settle_fields) == 0);
+    if (extras.settles && !has(Field::ticket)) {
+      return fail(code, "bad_request", "'ticket' is missing; send the one that the check returned");
+    }
+    if (!extras.settles && has(Field::policies) == has(Field::request)) {
+      return fail(code, "bad_request",
+                  has(Field::policies) ? "both 'policies' and 'request' are given; give one of them"
+                                       : "neither 'policies' nor 'request' is given; give one of them");
+    }
+    return form_ != Form::record || has(Field::time) ||
+           fail(code, "bad_request", "the record has no 'time'; add one");
+  }
+
+  bool on_object_begin(error_code& code) {
+    if (depth_ > 0 && !at_top(Field::request) && !at_top(Field::attributes)) {
+      return type_error(code, "an object");
+    }
+    if (at_top(Field::request)) {
+      check_->request.emplace();
+    }
+    return enter();
+  }
+
+  // PHP writes an empty map as [], so an empty array is accepted for attributes.
+  bool on_array_begin(error_code& code) {
+    if (!at_top(Field::policies) && !at_top(Field::attributes)) {
+      return type_error(code, "a list");
+    }
+    in_list_ = true;
+    return enter();
+  }
+
+  bool on_key(Text text, std::size_t /*size*/, error_code& code) {
+    name_ = take_token(text);
+    in_list_ = false;
+    if (depth_ == 2 && field_ == Field::attributes) {
+      return true;
+    }
+    const std::span<const std::string_view> names = field_names;
+    const auto known = depth_ == 1 ? fields_of(form_) : names.subspan(record_fields);
+    const auto found = std::ranges::find(known, name_);
+    if (found == known.end()) {
+      return fail(code, "unknown_field",
+                  fmt::format("unknown field {}; {}", quote(name_), suggest(name_, known)));
+    }
+    field_ = static_cast<Field>(&*found - names.data());
+    if ((std::exchange(named_, named_ | bit(field_)) & bit(field_)) != 0) {
+      return fail(code, "bad_request", fmt::format("field {} is given twice; give it once", quote(name_)));
+    }
+    return true;
+  }
+
+  bool on_string(Text text, std::size_t /*size*/, error_code& code) {
+    std::string value = take_token(text);
+    if (in_attributes()) {
+      check_->attributes.emplace_back(name_, std::move(value));
+    } else if (depth_ == 2 && field_ == Field::policies) {
+      check_->policies.push_back(std::move(value));
+    } else if (depth_ == 2 && field_ >= Field::method && check_->request) {
+      Request& request = *check_->request;
+      *std::array{&request.method, &request.path, &request.host}.at(static_cast<std::size_t>(field_) -
+                                                                    record_fields) = std::move(value);
+    } else if (const std::optional<Instant> time = at_top(Field::time) ? parse_time(value) : std::nullopt) {
+      extras.time = *time;
+      given_ |= bit(field_);
+    } else if (at_top(Field::ticket)) {
+      extras.ticket = std::move(value);
+      given_ |= bit(field_);
+    } else if (const Result<Micros> length = at_top(Field::hold) ? policy::parse_duration(value) : Error{}) {
+      check_->hold = *length;
+    } else {
+      return type_error(code, "the string " + quote(value));
+    }
+    return true;
+  }
+
+  bool on_bool(bool value, error_code& code) {
+    check_->dry_run = value;
+    return at_top(Field::dry_run) || type_error(code, value ? "true" : "false");
+  }
+
+  bool on_null(error_code& code) {
+    return (depth_ == 1 || (depth_ == 2 && !in_list_)) || type_error(code, "null");
+  }
+
+  std::optional<Error> error;
+  Extras extras;
+
+ private:
+  static unsigned bit(Field field) { return 1U << static_cast<unsigned>(field); }
+  [[nodiscard]] bool has(Field field) const { return (given_ & bit(field)) != 0; }
+  [[nodiscard]] bool at_top(Field field) const { return depth_ == 1 && field_ == field; }
+  [[nodiscard]] bool in_attributes() const { return depth_ == 2 && field_ == Field::attributes && !in_list_; }
+
+  bool enter() {
+    given_ |= depth_++ > 0 ? bit(field_) : 0;
+    return true;
+  }
+
+  bool leave() {
+    --depth_;
+    return true;
+  }
+
+  bool on_number(Text text, error_code& code) {
+    constexpr std::int64_t longest_delay_ms = std::int64_t{1} << 52;  // Beyond any bucket's backlog.
+    const std::string written = take_token(text);
+    const std::optional<std::string> digits = whole_digits(written);
+    const std::optional<std::int64_t> number = digits ? parse_digits(*digits) : std::nullopt;
+    if (in_attributes() && digits) {
+      check_->attributes.emplace_back(name_, *digits);
+    } else if (at_top(Field::cost) && number) {
+      check_->cost = number;
+    } else if (at_top(Field::max_delay_ms) && digits && !digits->starts_with('-')) {
+      check_->max_delay =
+          std::chrono::milliseconds{std::min(number.value_or(longest_delay_ms), longest_delay_ms)};
+    } else {
+      return type_error(code, quote(written));
+    }
+    return true;
+  }
+
+  bool type_error(error_code& code, std::string_view found) {
+    if (depth_ == 0) {
+      return fail(code, "bad_json", fmt::format("the check is {}; send a JSON object", found));
+    }
+    if (in_attributes()) {
+      return fail(code, "bad_attribute",
+                  fmt::format("attribute {} is {}; use a string or a whole number", quote(name_), found));
+    }
+    const auto index = static_cast<std::size_t>(field_);
+    return fail(
+        code, field_ == Field::cost ? "bad_cost" : "bad_request",
+        fmt::format("'{}' {} {}; use {}", field_names.at(index),
+                    depth_ == 2 && field_ < Field::method ? "holds" : "is", found, field_forms.at(index)));
+  }
+
+  bool fail(error_code& code, std::string name, std::string message) {
+    error = Error{std::move(name), std::move(message)};
+    code = boost::json::error::syntax;
+    return false;
+  }
+
+  Check* check_ = nullptr;
+  Form form_ = Form::check;
+  int depth_ = 0;
+  Field field_ = Field::policies;
+  bool in_list_ = false;
+  unsigned named_ = 0;  // This and `given_` are bit sets of fields.
+  unsigned given_ = 0;
+  std::string name_;
+};
+
+boost::json::parse_options parse_options() {
+  boost::json::parse_options options;
+  options.allow_invalid_utf8 = true;
+  return options;
+}
+
+}  // namespace
+
+struct CheckReader::Impl {
+  boost::json::basic_parser<Handler> parser{parse_options()};
+};
+
+CheckReader::CheckReader() : impl_(std::make_unique<Impl>()) {}
+CheckReader::~CheckReader() = default;
+
+const Extras& CheckReader::extras() const { return impl_->parser.handler().extras; }
+
+std::optional<Error> CheckReader::read(std::string_view text, Check& check, Form form) {
+  std::string spare;
+  text = sanitize(text, spare);
+  auto& parser = impl_->parser;
+  parser.reset();
+  parser.handler().start(check, form);
+  error_code code;
+  const std::size_t used = parser.write_some(false, text.data(), text.size(), code);
+  if (parser.handler().error) {
+    return parser.handler().error;
+  }
+  if (code || used < text.size()) {
+    return Error{"bad_json", fmt::format("the check is not JSON: {} at byte {}; send one object, in UTF-8",
+                                         code ? code.message() : "extra text", used)};
+  }
+  return std::nullopt;
+}
+
+}  // namespace penstock::json

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/time.hpp"
+#include "penstock/limiter.hpp"
+
+namespace penstock::json {
+
+enum class Form : std::uint8_t {
+  check,
+  settle,
+  record,  // Either of them from a log, with its time.
+};
+
+// What a text holds beyond a check's own fields. A settle's cost is in the check.
+struct Extras {
+  Instant time;
+  std::string ticket;
+  bool settles = false;
+};
+
+// Reads the body of a check or a settle. It stops at the first unexpected value, so nesting is at most two
+// deep. Reusing a reader allocates little. Not thread-safe.
+class CheckReader {
+ public:
+  CheckReader();
+  ~CheckReader();
+
+  std::optional<Error> read(std::string_view text, Check& check, Form form = Form::check);
+
+  // Of the last text.
+  [[nodiscard]] const Extras& extras() const;
+
+ private:
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace penstock::json

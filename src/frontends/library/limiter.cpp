@@ -1,0 +1,235 @@
+#include "penstock/limiter.hpp"
+
+#include <algorithm>
+
+#include "base/log.hpp"
+#include "config/from_code.hpp"
+#include "frontends/library/decision.hpp"
+#include "frontends/library/io_thread.hpp"
+#include "frontends/library/per_thread.hpp"
+#include "policy/resolver.hpp"
+#include "policy/ticket.hpp"
+
+namespace penstock {
+namespace {
+
+config::Overrides overrides_of(const LimiterOptions& options) {
+  return {.store = options.store, .listening = false};
+}
+
+Error would_deadlock() {
+  return {"would_block",
+          "a callback cannot wait for Redis, since its own thread does the asking; use check_async"};
+}
+
+// Each thread has its own buffers, so that a check allocates nothing.
+struct Scratch {
+  policy::Resolver resolver;
+  engine::Job job;
+  std::string header_lines;
+};
+
+}  // namespace
+
+class Limiter::Impl {
+ public:
+  static Result<Limiter> make(Result<config::Config> config, const LimiterOptions& options) {
+    if (!config) {
+      return config.error();
+    }
+    if (options.clock) {
+      config->store.memory.clock = [clock = options.clock] {
+        return std::clamp(std::chrono::floor<Micros>(clock()), Instant{}, latest_instant);
+      };
+    }
+    config->store.memory.max_keys = options.max_keys.value_or(config->store.memory.max_keys);
+    if (auto& redis = config->store.redis) {
+      redis->timeout = options.store_timeout.value_or(redis->timeout);
+    }
+    if (options.max_keys == 0 || options.store_timeout.value_or(Micros{1000}) < Micros{1000} ||
+        options.store_timeout > algorithms::max_window) {
+      return Error{"bad_config", "max_keys is 0, or store_timeout is not from 1 ms to 366 days"};
+    }
+    Result<std::unique_ptr<engine::Engine>> engine = engine::Engine::open(config->store, config->policies);
+    if (!engine) {
+      return engine.error();
+    }
+    auto impl = std::make_shared<Impl>();
+    impl->policies = config->policies;
+    impl->stores = *std::move(engine);
+    // A caller's clock is read only from within the caller's own calls, unless snapshots need it.
+    if (!options.clock || !config->store.snapshot.empty()) {
+      impl->stores->start_maintenance();
+    }
+    if (config->store.redis) {
+      impl->io = std::make_unique<engine::IoThread>(*impl->stores);
+    }
+    return Limiter(std::move(impl));
+  }
+
+  std::optional<Error> prepare(const Check& check, engine::Job& job) const {
+    if (check.policies.empty() && !check.request) {
+      return Error{"bad_request", "neither 'policies' nor 'request' is given; give one of them"};
+    }
+    job.start();
+    return job.resolve(per_thread<Scratch>().resolver, *policies, check);
+  }
+
+  // Returns false if it would have to wait for its own thread.
+  [[nodiscard]] bool run(engine::Job& job) const {
+    if (!io) {
+      engine::Worker::run_in_memory(*stores, job);
+    } else if (io->is_current()) {
+      return false;
+    } else {
+      io->run(job);
+    }
+    return true;
+  }
+
+  [[nodiscard]] Result<bool> settle(const std::string& ticket, std::optional<std::int64_t> cost) const {
+    engine::Job job;
+    if (std::optional<Error> error = policy::read_ticket(ticket, cost, job.start())) {
+      return *std::move(error);
+    }
+    if (!run(job)) {
+      return would_deadlock();
+    }
+    return !job.failed() ? Result<bool>(job.outcome().changed) : engine::update_failure();
+  }
+
+  // Settles at the held cost, without waiting.
+  void release(const std::string& ticket) const {
+    const auto job = std::make_shared<engine::Job>();
+    if (!policy::read_ticket(ticket, std::nullopt, job->start()) &&
+        !(io ? io->start(job, [] {}) : run(*job))) {
+      log::warn("too many checks wait for Redis, so a hold is left to run out");
+    }
+  }
+
+  std::shared_ptr<const policy::PolicySet> policies;
+  std::unique_ptr<engine::Engine> stores;
+  std::unique_ptr<engine::IoThread> io;  // Null on the memory store.
+};
+
+Limiter::Limiter(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
+Limiter::Limiter(Limiter&& other) noexcept = default;
+
+Limiter& Limiter::operator=(Limiter&& other) noexcept {
+  Limiter taken(std::move(other));
+  impl_.swap(taken.impl_);
+  return *this;
+}
+
+// Waits for the callbacks, so that a hold in one is never the limiter's last owner.
+Limiter::~Limiter() {
+  if (impl_ && impl_->io) {
+    impl_->io->drain();
+  }
+}
+
+Result<Limiter> Limiter::from_file(const std::string& path, const LimiterOptions& options) {
+  return Impl::make(config::load_file(path, overrides_of(options)), options);
+}
+
+Result<Limiter> Limiter::from_yaml(const std::string& text, const LimiterOptions& options) {
+  return Impl::make(config::load_text(text, "policy", overrides_of(options)), options);
+}
+
+Result<Limiter> Limiter::from_policies(const std::vector<Policy>& policies, const LimiterOptions& options) {
+  return Impl::make(config::load_policies(policies, overrides_of(options)), options);
+}
+
+Result<Admission> Limiter::admit(std::string_view policy, std::span<const Attribute> attributes,
+                                 std::int64_t cost) const {
+  auto& [resolver, job, header_lines] = per_thread<Scratch>();
+  if (std::optional<Error> error =
+          resolver.resolve(*impl_->policies, policy, attributes, cost, job.start())) {
+    return *std::move(error);
+  }
+  return impl_->run(job) ? Result<Admission>(engine::to_admission(job.verdict)) : would_deadlock();
+}
+
+std::optional<Error> Limiter::check(const Check& check, Decision& decision) const {
+  auto& [resolver, job, header_lines] = per_thread<Scratch>();
+  if (std::optional<Error> error = impl_->prepare(check, job)) {
+    return error;
+  }
+  if (!impl_->run(job)) {
+    return would_deadlock();
+  }
+  write_decision(job, impl_->policies->headers, decision, header_lines);
+  return std::nullopt;
+}
+
+Result<Decision> Limiter::check(const Check& check) const {
+  Decision decision;
+  if (std::optional<Error> error = this->check(check, decision)) {
+    return *std::move(error);
+  }
+  return decision;
+}
+
+void Limiter::check_async(const Check& check, std::function<void(Result<Decision>)> on_decided) const {
+  if (!impl_->io) {
+    on_decided(this->check(check));
+    return;
+  }
+  const auto job = std::make_shared<engine::Job>();
+  if (std::optional<Error> error = impl_->prepare(check, *job)) {
+    on_decided(*std::move(error));
+    return;
+  }
+  const auto callback = std::make_shared<decltype(on_decided)>(std::move(on_decided));
+  if (!impl_->io->start(job, [&done = *job, styles = impl_->policies->headers, callback] {
+        // The callback's captures are destroyed here, while the limiter still waits.
+        std::exchange(*callback, nullptr)(to_decision(done, styles));
+      })) {
+    (*callback)(Error{"too_many_checks", "65,536 checks wait for Redis; send fewer at once"});
+  }
+}
+
+Result<bool> Limiter::settle(const std::string& ticket, std::optional<std::int64_t> cost) const {
+  return impl_->settle(ticket, cost);
+}
+
+Result<Hold> Limiter::hold(Check check, std::chrono::microseconds length) const {
+  check.hold = length;
+  Result<Decision> decision = this->check(check);
+  if (!decision) {
+    return decision.error();
+  }
+  return Hold(impl_, *std::move(decision));
+}
+
+Hold::Hold(std::weak_ptr<const Limiter::Impl> limiter, Decision decision)
+    : limiter_(decision.ticket.empty() ? std::weak_ptr<const Limiter::Impl>() : std::move(limiter)),
+      decision_(std::move(decision)) {}
+
+Hold& Hold::operator=(Hold&& other) noexcept {
+  Hold taken(std::move(other));
+  std::swap(limiter_, taken.limiter_);
+  std::swap(decision_, taken.decision_);
+  return *this;
+}
+
+Hold::~Hold() {
+  try {
+    if (const auto limiter = limiter_.lock()) {
+      limiter->release(decision_.ticket);
+    }
+  } catch (const std::exception& /*out_of_memory*/) {  // NOLINT(bugprone-empty-catch): the hold runs out by
+                                                       // itself.
+  }
+}
+
+Result<bool> Hold::settle(std::optional<std::int64_t> cost) {
+  const auto limiter = limiter_.lock();
+  Result<bool> settled = limiter ? limiter->settle(decision_.ticket, cost) : false;
+  if (settled) {
+    limiter_.reset();
+  }
+  return settled;
+}
+
+}  // namespace penstock

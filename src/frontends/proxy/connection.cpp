@@ -1,0 +1,291 @@
+#include "frontends/proxy/connection.hpp"
+
+#include <utility>
+
+#include "engine/headers.hpp"
+#include "frontends/json/write.hpp"
+#include "frontends/proxy/heads.hpp"
+#include "frontends/proxy/relay.hpp"
+#include "frontends/proxy/settlement.hpp"
+#include "server/http_connection.hpp"
+
+namespace penstock::server::proxy {
+namespace {
+
+using http::Step;
+
+// Admits or refuses each of a client's requests. A Relay forwards those that are admitted, and a Settlement
+// closes their holds.
+class ProxyConnection final : public HttpConnection, private Relay::Client {
+ public:
+  ProxyConnection(ThreadContext& context, UpstreamPool& pool, ConnectionList& tasks, AcceptedSocket accepted)
+      : HttpConnection(context, std::move(accepted), Bodies::streamed),
+        tasks_(tasks),
+        relay_(context, pool, *this, body_) {
+    job_.on_done = [this] { on_decided(); };
+  }
+
+ private:
+  enum class Stage : std::uint8_t {
+    collecting,  // The body is being read, to be searched for fields.
+    deciding,
+    pacing,  // A leaky bucket's delay is running.
+    relaying,
+  };
+
+  // The state of the current request.
+  struct Exchange {
+    Stage stage = Stage::collecting;
+    net::IpAddress client{};
+    bool via_trusted = false;
+    bool continued = false;
+    const policy::Route* route = nullptr;
+    std::optional<Micros> hold{};
+    std::optional<Deadline> collecting_since{};  // The first tick that saw this stage.
+  };
+
+  [[nodiscard]] const http::Head& head() const { return parser().head(); }
+  [[nodiscard]] const config::Proxy& settings() const { return context().config().server.proxy; }
+  [[nodiscard]] net::IpAddress peer_address() const { return peer().value_or(net::IpAddress::loopback()); }
+
+  [[nodiscard]] identity::Request identified() const {
+    return {.head = head(),
+            .method = head().method,
+            .target = head().target,
+            .host = head().value("Host"),
+            .client = exchange_.client,
+            .via_trusted = exchange_.via_trusted};
+  }
+
+  void on_request(const http::Head& head, std::string_view /*body*/) override {
+    exchange_ = {};
+    body_.clear();
+    rate_headers_.clear();
+    identity::Request origin{.head = head};
+    std::optional<http::RequestError> fault = check_request(head);
+    if (!fault) {
+      fault = read_direct(context().policies().client_ip, peer_address(), origin,
+                          context().scratch().header_values);
+    }
+    if (fault) {
+      refuse(*fault);
+      return;
+    }
+    exchange_.client = origin.client;
+    exchange_.via_trusted = origin.via_trusted;
+    // Body bytes that came with the head are read now, so a refusal can keep the connection.
+    if (!parser().is_done() && read_body(body_) == Step::failed) {
+      refuse(parser().fault());
+    } else if ((!parser().is_done() || !body_.empty()) &&
+               needs_body(origin, context().policies(), context().scratch().resolver)) {
+      invite_body();
+      collect();
+    } else {
+      decide(false);
+    }
+  }
+
+  void invite_body() {
+    if (head().expects_continue && !parser().is_done() && !std::exchange(exchange_.continued, true)) {
+      client()->output() += http::continue_response;
+      client()->flush();
+    }
+  }
+
+  void collect() {
+    if (read_body(body_) == Step::failed) {
+      refuse(parser().fault());
+    } else if (parser().is_done() || body_.size() > identity::max_searched_body) {
+      decide(true);
+    } else if (client()->ended()) {
+      close();
+    }
+  }
+
+  void decide(bool with_body) {
+    identity::Request asked = identified();
+    if (with_body) {
+      asked.body = {.bytes = std::string_view(body_).substr(0, identity::max_searched_body),
+                    .whole = parser().is_done() && body_.size() <= identity::max_searched_body};
+    }
+    if (const std::optional<http::RequestError> fault = resolve_request(
+            asked, context().policies(), context().scratch().resolver, context().start(job_))) {
+      context().count_bad_request();
+      reject(*fault);
+      return;
+    }
+    exchange_.route = context().scratch().resolver.own_route();
+    exchange_.hold = Settlement::length_for(exchange_.route, job_.transaction());
+    if (std::optional<Error> error = job_.set_hold(exchange_.hold)) {
+      reject({400, *std::move(error)});
+      return;
+    }
+    exchange_.stage = Stage::deciding;
+    if (context().worker().run(job_)) {
+      on_decided();
+    }
+  }
+
+  void on_decided() {
+    const engine::Verdict& verdict = job_.verdict;
+    append_headers(rate_headers_, verdict, context().policies().headers);
+    if (exchange_.hold && verdict.allowed()) {
+      settlement_ = &Settlement::open(context(), tasks_, job_, exchange_.route, *exchange_.hold);
+    } else if (exchange_.hold && verdict.degraded) {
+      Settlement::open(context(), tasks_, job_, exchange_.route, *exchange_.hold).cancel();
+    }
+    if (client() == nullptr || !verdict.allowed()) {
+      settle();
+      std::string& json = context().scratch().body;
+      json.clear();
+      json::append_refusal(json, verdict);
+      start_response(http_status(verdict.reason)) += rate_headers_;
+      rate_headers_.clear();
+      finish_response(json);
+    } else if (verdict.delay == Micros::zero() || job_.release_time() <= Monotonic::now()) {
+      forward();
+    } else {
+      exchange_.stage = Stage::pacing;
+      pacer_ = std::make_unique<net::Timer>(context().loop(), [this] {
+        pacer_.reset();
+        client()->peer_has_left() ? close() : forward();
+      });
+      pacer_->start(job_.release_time());
+      on_progress();
+    }
+  }
+
+  void settle() {
+    if (Settlement* const settlement = std::exchange(settlement_, nullptr)) {
+      settlement->finish();
+    }
+  }
+
+  void forward() {
+    invite_body();
+    exchange_.stage = Stage::relaying;
+    relay_.start();
+  }
+
+  void reject(const http::RequestError& error) override {
+    settle();
+    respond_with(error.status, error.error, std::exchange(rate_headers_, {}));
+  }
+
+  void on_progress() override {
+    if (exchange_.stage == Stage::collecting) {
+      collect();
+    } else if (exchange_.stage == Stage::pacing && client()->ended()) {
+      close();
+    } else if (exchange_.stage == Stage::relaying) {
+      relay_.pump();
+    }
+  }
+
+  // While the store decides, nothing is done here: on_decided() will find the client gone.
+  void on_abandoned() override {
+    if (exchange_.stage == Stage::deciding) {
+      return;
+    }
+    pacer_.reset();
+    if (exchange_.stage == Stage::relaying) {
+      settlement_ = relay_.abandon(settlement_) ? nullptr : settlement_;
+    } else if (settlement_ != nullptr) {
+      settlement_->abandon();
+    }
+    settle();
+    end_exchange();
+  }
+
+  void on_tick(Deadline now) override {
+    const Stage stage = exchange_.stage;
+    if (stage == Stage::relaying) {
+      relay_.tick(now);
+    } else if ((stage == Stage::pacing && client()->peer_has_left()) ||
+               (stage == Stage::collecting && client()->is_broken())) {
+      close();
+    } else if (stage == Stage::collecting) {
+      exchange_.collecting_since = exchange_.collecting_since.value_or(now);
+      if (now - *exchange_.collecting_since >= settings().client_timeout) {
+        refuse(body_timeout());
+      }
+    }
+  }
+
+  net::Stream& stream() override { return *client(); }
+  [[nodiscard]] const http::RequestParser& request() const override { return parser(); }
+  Step read_request_body(std::string& out) override { return read_body(out); }
+  void append_connection_header(std::string& out, bool must_close) override {
+    append_persistence(out, must_close);
+  }
+  void on_response_read() override { settle(); }
+  void drop() override { close(); }
+  void on_relayed() override { end_exchange(); }
+  void on_bad_request(const http::RequestError& error) override { refuse(error); }
+
+  void append_request_head(std::string& out, bool upgrading) override {
+    proxy::append_request_head(out, identified(), peer_address(), settings().upstream,
+                               job_.policies()->client_ip, upgrading);
+  }
+
+  void begin_response(const http::Head& response) override {
+    if (settlement_ != nullptr) {
+      settlement_->observe(response);
+    }
+    append_response_head(client()->output(), response, rate_headers_, context().scratch().date);
+    rate_headers_.clear();
+  }
+
+  void on_upstream_failure(const http::RequestError& error, bool may_have_arrived) override {
+    if (settlement_ != nullptr && !may_have_arrived) {
+      settlement_->observe_unsent();
+    }
+    reject(error);
+  }
+
+  ConnectionList& tasks_;
+  Exchange exchange_;
+  engine::Job job_;
+  std::string body_;  // The start of the request's body.
+  std::string rate_headers_;
+  std::unique_ptr<net::Timer> pacer_;
+  Relay relay_;
+  Settlement* settlement_ = nullptr;  // Set while the request has a hold. `tasks_` owns it.
+};
+
+class ProxyFrontend final : public Frontend {
+ public:
+  ProxyFrontend(ThreadContext& context, ConnectionList& tasks, std::unique_ptr<net::TlsContext> tls)
+      : context_(context),
+        tasks_(tasks),
+        tls_(std::move(tls)),
+        pool_(context.loop(), context.config().server.proxy, tls_.get()) {}
+
+  std::unique_ptr<Connection> accept(AcceptedSocket accepted) override {
+    return std::make_unique<ProxyConnection>(context_, pool_, tasks_, std::move(accepted));
+  }
+
+  void tick(Deadline now) override { pool_.tick(now); }
+
+ private:
+  ThreadContext& context_;
+  ConnectionList& tasks_;
+  std::unique_ptr<net::TlsContext> tls_;
+  UpstreamPool pool_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Frontend>> make_frontend(ThreadContext& context, ConnectionList& connections) {
+  std::unique_ptr<net::TlsContext> tls;
+  if (const config::Proxy& proxy = context.config().server.proxy; proxy.upstream_tls) {
+    Result<net::TlsContext> loaded = net::TlsContext::load(net::TlsContext::Role::client, proxy.tls);
+    if (!loaded) {
+      return loaded.error();
+    }
+    tls = std::make_unique<net::TlsContext>(*std::move(loaded));
+  }
+  return std::unique_ptr<Frontend>(std::make_unique<ProxyFrontend>(context, connections, std::move(tls)));
+}
+
+}  // namespace penstock::server::proxy

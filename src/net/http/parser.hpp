@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "net/http/message.hpp"
+#include "penstock/result.hpp"
+
+namespace penstock::http {
+
+inline constexpr std::size_t max_head_bytes = 64 << 10;
+inline constexpr std::size_t max_headers = 256;
+inline constexpr std::size_t max_chunk_line_bytes = 8 << 10;  // A chunk's size line, or all the trailers.
+
+// Why a message cannot be read, with the status that says so.
+struct RequestError {
+  int status = 400;
+  Error error;
+};
+
+enum class Step : std::uint8_t { need_more, done, failed };
+
+// Reads HTTP/1.x messages without a socket. It refuses every framing that two servers could read
+// differently. After a fault the connection is of no further use.
+template <bool IsRequest>
+class Parser {
+ public:
+  Parser();
+  ~Parser();
+
+  // Both remove what they have used from the front of `input`. The head stays valid until reset().
+  // A response to HEAD is `bodiless`, whatever its headers say.
+  Step read_head(std::string_view& input, bool bodiless = false);
+  // Appends the content, without its framing.
+  Step read_body(std::string_view& input, std::string& body);
+
+  // Whether the whole message has been read, and whether only the connection's end can end it.
+  [[nodiscard]] bool is_done() const;
+  [[nodiscard]] bool ends_with_connection() const;
+
+  // Gets ready for the next message.
+  void reset();
+
+  [[nodiscard]] const Head& head() const;
+  [[nodiscard]] const RequestError& fault() const;
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+using RequestParser = Parser<true>;
+using ResponseParser = Parser<false>;
+
+}  // namespace penstock::http

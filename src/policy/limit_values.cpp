@@ -1,0 +1,99 @@
+#include "policy/limit_values.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <span>
+
+namespace penstock::policy {
+namespace {
+
+constexpr int not_a_range = -1;
+
+std::string_view bytes_of(const net::IpAddress& address) {
+  return {reinterpret_cast<const char*>(address.bytes().data()), address.bytes().size()};
+}
+
+}  // namespace
+
+bool Condition::holds(const AttributeValues& attribute_values) const {
+  if (attribute == ip_attribute && attribute_values.ip) {
+    return std::ranges::any_of(ranges,
+                               [ip = *attribute_values.ip](const auto& range) { return range.contains(ip); });
+  }
+  return attribute_values.has(attribute) ? values.contains(attribute_values.values[attribute]) : if_absent;
+}
+
+std::string LimitValues::describe_when() const {
+  std::string text;
+  for (const Condition& condition : *when) {
+    text += (text.empty() ? "" : ", ") + condition.text;
+  }
+  return text;
+}
+
+template <typename Visit>
+void OverrideIndex::for_each_list(const Condition& condition, Visit visit) {
+  const auto by_attribute = [&](int bits) -> StringMap<Indexes>& {
+    const auto found = std::ranges::find_if(attribute_indexes_, [&](const AttributeIndex& one) {
+      return one.attribute == condition.attribute && one.bits == bits;
+    });
+    return (found != attribute_indexes_.end() ? *found
+                                              : attribute_indexes_.emplace_back(AttributeIndex{
+                                                    condition.attribute, bits, StringMap<Indexes>()}))
+        .by_value;
+  };
+  if (condition.if_absent) {
+    visit(by_attribute(not_a_range)[""]);
+  }
+  for (const std::string& value : condition.values) {
+    visit(by_attribute(not_a_range)[value]);
+  }
+  for (const net::IpRange& range : condition.ranges) {
+    visit(by_attribute(range.bits())[std::string(bytes_of(range.base()))]);
+  }
+}
+
+void OverrideIndex::add(LimitValues limit_values) {
+  // The override is indexed by its most selective condition: the tenant, say, not the plan.
+  const auto longest_list = [this](const Condition& condition) {
+    std::size_t longest = 0;
+    for_each_list(condition, [&](const Indexes& list) { longest = std::max(longest, list.size()); });
+    return longest;
+  };
+  const auto index = static_cast<std::uint32_t>(limit_values_.size());
+  for_each_list(*std::ranges::min_element(*limit_values.when, {}, longest_list),
+                [&](Indexes& list) { list.push_back(index); });
+  limit_values_.push_back(std::move(limit_values));
+}
+
+const LimitValues* OverrideIndex::find(const AttributeValues& attribute_values) const {
+  std::size_t first = limit_values_.size();
+  for (const AttributeIndex& by_attribute : attribute_indexes_) {
+    const bool by_range = by_attribute.bits != not_a_range;
+    if (by_attribute.attribute == ip_attribute && by_range != attribute_values.ip.has_value()) {
+      continue;
+    }
+    const net::IpAddress network =
+        by_range ? attribute_values.ip.value_or(net::IpAddress()).masked(by_attribute.bits)
+                 : net::IpAddress();
+    const auto list = by_attribute.by_value.find(
+        by_range ? bytes_of(network) : std::string_view(attribute_values.values[by_attribute.attribute]));
+    for (const std::uint32_t index :
+         list != by_attribute.by_value.end() ? std::span(list->second) : std::span<const std::uint32_t>()) {
+      // An index hit proves a lone condition, except that a short IPv6 range holds no IPv4 address.
+      const std::vector<Condition>& when = *limit_values_[index].when;
+      const bool proved = when.size() == 1 && (!by_range || by_attribute.bits >= 96);
+      if (index >= first || proved || std::ranges::all_of(when, [&](const Condition& condition) {
+            return condition.holds(attribute_values);
+          })) {
+        first = std::min<std::size_t>(first, index);
+        break;
+      }
+    }
+  }
+  return first == limit_values_.size() ? nullptr : &limit_values_[first];
+}
+
+}  // namespace penstock::policy

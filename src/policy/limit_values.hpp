@@ -1,0 +1,62 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "algorithms/rule.hpp"
+#include "base/string_map.hpp"
+#include "policy/attribute.hpp"
+
+namespace penstock::policy {
+
+// One entry of an override's `when`.
+struct Condition {
+  AttributeId attribute = 0;
+  std::string text{};  // A short form for people, which shows no secret.
+  bool if_absent = false;
+  StringSet values = StringSet();
+  std::vector<net::IpRange> ranges{};  // In place of `values`, for `ip`.
+
+  [[nodiscard]] bool holds(const AttributeValues& attribute_values) const;
+};
+
+// A limit's numbers for some callers.
+struct LimitValues {
+  std::shared_ptr<const std::vector<Condition>> when{};  // Null for the base, and for a live override.
+  std::optional<algorithms::Rule> rule{};                // Empty: unlimited.
+  std::string key_suffix{};                              // What follows the subject in a key.
+
+  [[nodiscard]] std::string describe_when() const;
+};
+
+// Indexes a limit's overrides by the values that they name, so look-ups do not slow down as they grow.
+class OverrideIndex {
+ public:
+  void add(LimitValues limit_values);
+
+  // The first whose conditions hold, or nullptr.
+  [[nodiscard]] const LimitValues* find(const AttributeValues& attribute_values) const;
+
+  [[nodiscard]] const std::vector<LimitValues>& all() const { return limit_values_; }
+
+ private:
+  using Indexes = std::vector<std::uint32_t>;
+
+  // The overrides indexed by one attribute; for `ip`, by one prefix length.
+  struct AttributeIndex {
+    AttributeId attribute;
+    int bits;
+    StringMap<Indexes> by_value;
+  };
+
+  // Visits the index lists for a condition. They are valid only while `visit` runs.
+  template <typename Visit>
+  void for_each_list(const Condition& condition, Visit visit);
+
+  std::vector<LimitValues> limit_values_;
+  std::vector<AttributeIndex> attribute_indexes_;
+};
+
+}  // namespace penstock::policy

@@ -1,0 +1,350 @@
+#include "policy/resolver.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "policy/path.hpp"
+#include "policy/ticket.hpp"
+
+namespace penstock::policy {
+namespace {
+
+// Folds the limits of a further reading, from `first_new` on, into the earlier ones, so that keys stay
+// distinct.
+void merge_readings(store::LimitList& limits, std::size_t first_new, Resolver::Reading reading,
+                    std::int64_t route_cost) {
+  for (std::size_t i = first_new; i < limits.size();) {
+    store::LimitRequest& added = limits[i];
+    store::LimitRequest* same = nullptr;
+    for (store::LimitRequest& earlier : std::span(limits).first(first_new)) {
+      same = earlier.key == added.key ? &earlier : same;
+      // A limit's other window has a counter of its own, but shares the first one's block.
+      if (earlier.key.limit_prefix() == added.key.limit_prefix()) {
+        added.block.reset();
+      }
+    }
+    if (same == nullptr) {
+      ++i;
+      continue;
+    }
+    same->cost_source.from_other_route = added.cost_source.from_other_route;
+    same->operator_block = std::max(same->operator_block, added.operator_block);
+    if (!added.cost_source.from_always) {
+      same->cost = std::max(same->cost, added.cost);
+    }
+    limits.erase(i);
+  }
+  std::int64_t highest = route_cost;
+  for (const store::LimitRequest& limit : limits) {
+    highest = limit.cost_source.is_fixed ? highest : std::max(highest, limit.cost);
+  }
+  for (store::LimitRequest& limit : limits) {
+    limit.cost = reading == Resolver::Reading::named && !limit.cost_source.is_fixed ? highest : limit.cost;
+  }
+}
+
+Error bad_cost(std::int64_t cost) {
+  return {"bad_cost", fmt::format("cost is {}; use a whole number from 1 to 10^12", cost)};
+}
+
+std::optional<Error> check_form(const Check& check) {
+  if (check.request && !check.policies.empty()) {
+    return Error{"bad_request", "both 'policies' and 'request' are given; give one of them"};
+  }
+  if (check.request && (check.request->method.empty() || check.request->path.empty())) {
+    return Error{"bad_request", "'request' lacks its method or its path; give both"};
+  }
+  if (check.max_delay && *check.max_delay < Micros::zero()) {
+    return Error{"bad_request", "the longest delay is negative; use 0 or more"};
+  }
+  if (check.hold && (*check.hold < std::chrono::milliseconds{1} || *check.hold > algorithms::max_window)) {
+    return Error{"bad_request", "the hold is out of range; use from 1ms to 366d"};
+  }
+  if (check.cost && (*check.cost < 1 || *check.cost > algorithms::max_count)) {
+    return bad_cost(*check.cost);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void Resolver::start(const PolicySet& set) {
+  set_ = &set;
+  policies_.clear();
+  attribute_values_.reset(set.attributes.size());
+  cost_ = 1;
+  routes_ = {};
+  method_changed_ = false;
+}
+
+void Resolver::add_policy(PolicyId id) {
+  if (std::ranges::find(policies_, id) == policies_.end()) {
+    policies_.push_back(id);
+  }
+}
+
+void Resolver::add_request(std::string_view method, std::string_view target, std::string_view host) {
+  const std::string_view authority = authority_of(target);
+  host_ = authority.empty() ? host : authority;
+  clean_host(host_);
+  sent_path_ = path_of(target);
+  clean_path(sent_path_, path_);
+  follow_routes(method);
+  own_route_ = routes_.first;
+}
+
+Matches Resolver::routes_for(std::string_view method) {
+  return set_->routes.match({.method = method, .host = host_, .sent_path = sent_path_, .cleaned_path = path_},
+                            route_scratch_);
+}
+
+void Resolver::change_method(std::string_view method) {
+  const std::optional<net::IpAddress> ip = attribute_values_.ip;
+  start(*set_);
+  attribute_values_.ip = ip;
+  method_changed_ = true;
+  follow_routes(method);
+}
+
+std::string Resolver::parameter(std::string_view name) const {
+  std::string value(routes_.first != nullptr ? routes_.first->parameter(name, path_) : "");
+  for (const Route* route : {routes_.first, routes_.second}) {
+    if (route != nullptr && value.empty()) {
+      append_percent_decoded(value, route->parameter(name, sent_path_));
+    }
+  }
+  return value;
+}
+
+void Resolver::supply_parameters() {
+  for (AttributeId id = builtin_attributes; id < set_->attributes.size(); ++id) {
+    for (const Source& source : set_->attributes[id].sources) {
+      if (source.kind == Source::Kind::param && !attribute_values_.has(id)) {
+        set_attribute(id, parameter(source.name));
+      }
+    }
+  }
+}
+
+void Resolver::follow_routes(std::string_view method) {
+  method_ = method;
+  clean_value(method_attribute, set_->attributes[method_attribute], method_);
+  routes_ = routes_for(method_);
+  for (const PolicyId id : set_->always) {
+    add_policy(id);
+  }
+  for (const Route* route : {routes_.first, routes_.second}) {
+    if (route != nullptr) {
+      for (const PolicyId id : route->policies) {
+        add_policy(id);
+      }
+      cost_ = std::max(cost_, route->cost);
+    }
+  }
+  const auto supply = [&](AttributeId id, std::string_view value) {
+    if (!attribute_values_.has(id)) {
+      attribute_values_.values[id] = value;
+    }
+  };
+  supply(method_attribute, method_);
+  supply(host_attribute, host_);
+  supply(path_attribute, path_);
+  if (routes_.first != nullptr) {
+    supply(route_attribute, routes_.first->match);
+  }
+}
+
+void Resolver::set_attribute(AttributeId id, std::string_view value) {
+  attribute_values_.values[id] = value;
+  clean_value(id, set_->attributes[id], attribute_values_.values[id]);
+}
+
+std::optional<Error> Resolver::set_named(std::string_view name, std::string_view value) {
+  const auto found = set_->attribute_ids.find(name);
+  if (found == set_->attribute_ids.end() || value.empty()) {
+    return std::nullopt;
+  }
+  if (attribute_values_.has(found->second)) {
+    return Error{"bad_attribute", fmt::format("attribute {} is given twice; give it once", quote(name))};
+  }
+  if (found->second != ip_attribute) {
+    set_attribute(found->second, value);
+    return std::nullopt;
+  }
+  attribute_values_.ip = net::IpAddress::parse(value);
+  if (!attribute_values_.ip) {
+    return Error{"bad_attribute",
+                 fmt::format("attribute 'ip' is {}; give one IPv4 or IPv6 address", quote(value))};
+  }
+  return std::nullopt;
+}
+
+std::optional<AttributeId> Resolver::append_subject(std::string& out, const Policy& policy,
+                                                    const Limit& limit) const {
+  if (limit.per.empty()) {
+    out += "global";
+    return std::nullopt;
+  }
+  bool has_ip = false;
+  for (const AttributeId id : limit.per) {
+    if (id != ip_attribute && attribute_values_.has(id)) {
+      set_->append_subject_part(out, id, attribute_values_);
+    } else if (!attribute_values_.ip || (id != ip_attribute && !policy.fallback_to_ip)) {
+      return id;
+    } else if (std::exchange(has_ip, true)) {
+      continue;
+    } else {
+      set_->append_subject_part(out, ip_attribute, attribute_values_);
+    }
+    out += ',';
+  }
+  out.pop_back();
+  return std::nullopt;
+}
+
+Resolver::Choice Resolver::choose(const Policy& policy, const Limit& limit, Instant now) {
+  if (set_->live->size() > 0) {
+    if (const LiveTable::Entry live =
+            set_->live->find(*set_, policy.name, limit.name, attribute_values_, now, live_id_, limit.per)) {
+      return {.values = live->limit_values.get(), .live = live};
+    }
+  }
+  const LimitValues* const overridden = limit.overrides.find(attribute_values_);
+  return {.values = overridden != nullptr ? overridden : &limit.base, .live = nullptr};
+}
+
+LiveTable::Entry Resolver::find_block(const Policy& policy, Instant now) {
+  return set_->live->find(*set_, policy.name, {}, attribute_values_, now, live_id_);
+}
+
+Error Resolver::describe_missing(const Policy& policy, const Limit& limit, AttributeId id) {
+  missing_attribute_ = fmt::format("limit '{}' of policy '{}' counts by '{}', which this request lacks",
+                                   limit.name, policy.name, set_->attributes[id].name);
+  const std::string_view or_else =
+      policy.fallback_to_ip ? ", or 'ip' to fall back on" : ", or give the policy fallback: ip";
+  return {"missing_attribute",
+          fmt::format("{}; send it{}", missing_attribute_, id == ip_attribute ? "" : or_else)};
+}
+
+std::optional<Error> Resolver::append_policy(store::Transaction& transaction, PolicyId id,
+                                             std::uint8_t shadow_group) {
+  const Policy& policy = set_->policies[id];
+  const auto lists_it = [&](const std::vector<PolicyId>& ids) {
+    return std::ranges::find(ids, id) != ids.end();
+  };
+  const bool from_always = routes_.first != nullptr && lists_it(set_->always);
+  const bool from_other_route =
+      !from_always && (method_changed_ || (routes_.second != nullptr && lists_it(routes_.second->policies)));
+  const Instant now = set_->live->size() > 0 ? system_now() : Instant{};
+  const LiveTable::Entry block = now > Instant{} && !policy.shadow ? find_block(policy, now) : nullptr;
+  for (const Limit& limit : policy.limits) {
+    const Choice choice = choose(policy, limit, now);
+    if (!choice.values->rule && !block) {
+      continue;
+    }
+    subject_.clear();
+    if (const std::optional<AttributeId> absent = append_subject(subject_, policy, limit)) {
+      if (policy.shadow) {
+        continue;
+      }
+      if (!block) {
+        return describe_missing(policy, limit, *absent);
+      }
+      // Leaving an attribute out must not turn a block into an error, on which callers fail open.
+      subject_ = block->subject;
+    }
+    store::LimitRequest& request = add_limit(
+        transaction, policy, limit, choice.values->rule ? *choice.values : limit.base, subject_, cost_);
+    request.shadow_group = shadow_group;
+    request.cost_source.from_always = from_always;
+    request.cost_source.from_other_route = from_other_route;
+    request.operator_block = block ? block->until.value_or(now) - now : Micros::zero();
+  }
+  return std::nullopt;
+}
+
+std::optional<Error> Resolver::add_to(store::Transaction& transaction, Reading reading) {
+  store::LimitList& limits = transaction.limits;
+  const std::size_t earlier = limits.size();
+  const auto too_many = [] {
+    return Error{
+        "too_many_limits",
+        fmt::format("more than {} limits apply to this request; name fewer policies", store::max_keys)};
+  };
+  missing_attribute_.clear();
+  for (const PolicyId id : policies_) {
+    int shadow_group = 0;
+    if (set_->policies[id].shadow) {
+      shadow_group =
+          1 + (limits.empty()
+                   ? 0
+                   : std::ranges::max_element(limits, {}, &store::LimitTerms::shadow_group)->shadow_group);
+    }
+    const std::optional<Error> error =
+        append_policy(transaction, id, static_cast<std::uint8_t>(shadow_group));
+    if (error || limits.size() - earlier > store::max_keys) {
+      limits.truncate(earlier);
+      return error ? error : too_many();
+    }
+  }
+  if (earlier > 0) {
+    merge_readings(limits, earlier, reading, cost_);
+  }
+  // A check under an operator's block is refused, so its limits are only read.
+  for (const store::LimitRequest& limit : limits) {
+    transaction.charge().dry_run |= limit.operator_block > Micros::zero();
+  }
+  return transaction.key_count() > store::max_keys ? std::optional{too_many()} : std::nullopt;
+}
+
+std::optional<Error> Resolver::resolve(const PolicySet& set, const Check& check,
+                                       store::Transaction& transaction) {
+  start(set);
+  if (std::optional<Error> error = check_form(check)) {
+    return error;
+  }
+  for (const std::string& name : check.policies) {
+    const Result<PolicyId> id = set.find_policy(name);
+    if (!id) {
+      return id.error();
+    }
+    add_policy(*id);
+  }
+  for (const auto& [name, value] : check.attributes) {
+    if (std::optional<Error> error = set_named(name, value)) {
+      return error;
+    }
+  }
+  if (check.request) {
+    add_request(check.request->method, check.request->path, check.request->host);
+    supply_parameters();
+  }
+  cost_ = check.cost.value_or(cost_);
+  transaction.charge() = {.dry_run = check.dry_run, .max_delay = check.max_delay};
+  return add_to(transaction);
+}
+
+std::optional<Error> Resolver::resolve(const PolicySet& set, std::string_view policy,
+                                       std::span<const penstock::Attribute> attributes, std::int64_t cost,
+                                       store::Transaction& transaction) {
+  start(set);
+  const Result<PolicyId> id = set.find_policy(policy);
+  if (!id || cost < 1 || cost > algorithms::max_count) {
+    return id ? bad_cost(cost) : id.error();
+  }
+  policies_.push_back(*id);
+  for (const auto& [name, value] : attributes) {
+    if (std::optional<Error> error = set_named(name, value)) {
+      return error;
+    }
+  }
+  cost_ = cost;
+  if (std::optional<Error> error = add_to(transaction)) {
+    return error;
+  }
+  return forgo_hold(transaction);
+}
+
+}  // namespace penstock::policy

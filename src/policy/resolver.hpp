@@ -1,0 +1,113 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "penstock/limiter.hpp"
+#include "policy/policy.hpp"
+#include "store/transaction.hpp"
+
+namespace penstock::policy {
+
+// Turns one request into the limits that apply to it. Call start(), describe the request, then call add_to().
+// Reusing a resolver allocates nothing. Not thread-safe.
+class Resolver {
+ public:
+  // `set` must outlive the transaction that is filled.
+  void start(const PolicySet& set);
+
+  // Adds the policies that the routes choose, sets their cost, and supplies the attributes `method`,
+  // `host`, `path` and `route` where they are absent. `target` must last until the next start().
+  void add_request(std::string_view method, std::string_view target, std::string_view host);
+
+  // In place of add_request().
+  void add_policy(PolicyId id);
+  void set_cost(std::int64_t cost) { cost_ = cost; }
+
+  // The routes that the request would meet with this method.
+  [[nodiscard]] Matches routes_for(std::string_view method);
+  [[nodiscard]] const Matches& routes() const { return routes_; }
+
+  // Describes the same request from the same address anew, as if it had another method.
+  void change_method(std::string_view method);
+
+  // What `{name}` in the request's route stands for, or nothing.
+  [[nodiscard]] std::string parameter(std::string_view name) const;
+
+  // Fills absent attributes from route parameters.
+  void supply_parameters();
+
+  void set_attribute(AttributeId id, std::string_view value);
+  std::optional<Error> set_named(std::string_view name, std::string_view value);
+  void set_ip(const net::IpAddress& ip) { attribute_values_.ip = ip; }
+
+  // For a log that has a host's name in place of its address. It is counted by that name.
+  void set_client_name(std::string_view name) {
+    attribute_values_.ip = net::IpAddress();
+    attribute_values_.values[ip_attribute] = name;
+  }
+
+  [[nodiscard]] const std::vector<PolicyId>& policies() const { return policies_; }
+  [[nodiscard]] const AttributeValues& attribute_values() const { return attribute_values_; }
+
+  // The route of the request as it was sent, whatever method it has been changed to since.
+  [[nodiscard]] const Route* own_route() const { return own_route_; }
+
+  // Returns the attribute that is missing, if one is.
+  std::optional<AttributeId> append_subject(std::string& out, const Policy& policy, const Limit& limit) const;
+
+  // The numbers that apply to this request.
+  struct Choice {
+    const LimitValues* values;
+    LiveTable::Entry live;  // Set if a live override chose them. It keeps them alive.
+  };
+  [[nodiscard]] Choice choose(const Policy& policy, const Limit& limit, Instant now);
+
+  // The operator's block that applies to this request under a policy, or null.
+  [[nodiscard]] LiveTable::Entry find_block(const Policy& policy, Instant now);
+
+  // A request may be resolved again under another method. This says how that affects the existing limits'
+  // cost.
+  enum class Reading : std::uint8_t {
+    named,    // The request names the method, so every limit gets the higher cost.
+    guessed,  // The body could hide the method, so only the route's own limits get its cost.
+  };
+
+  // Adds the limits that the Charge lacks. After a missing attribute the transaction is as it was, and after
+  // any other error it must not be submitted.
+  std::optional<Error> add_to(store::Transaction& transaction, Reading reading = Reading::named);
+
+  // If add_to() failed because an attribute is missing, this is its message without the remedy.
+  [[nodiscard]] const std::string& missing_attribute() const { return missing_attribute_; }
+
+  // These two run every step for a complete check, and fill an empty Charge. They ignore attributes that no
+  // policy reads. The first leaves the check's hold to the caller.
+  std::optional<Error> resolve(const PolicySet& set, const Check& check, store::Transaction& transaction);
+  std::optional<Error> resolve(const PolicySet& set, std::string_view policy,
+                               std::span<const penstock::Attribute> attributes, std::int64_t cost,
+                               store::Transaction& transaction);
+
+ private:
+  void follow_routes(std::string_view method);
+  std::optional<Error> append_policy(store::Transaction& transaction, PolicyId id, std::uint8_t shadow_group);
+  Error describe_missing(const Policy& policy, const Limit& limit, AttributeId id);
+
+  const PolicySet* set_ = nullptr;
+  std::vector<PolicyId> policies_;
+  AttributeValues attribute_values_;
+  std::int64_t cost_ = 1;
+  std::string method_;
+  std::string host_;
+  std::string path_;
+  std::string_view sent_path_;  // Borrowed from the request.
+  Matches routes_;
+  const Route* own_route_ = nullptr;
+  bool method_changed_ = false;
+  std::string subject_;
+  std::string missing_attribute_;
+  std::string live_id_;
+  RouteTable::Scratch route_scratch_;
+};
+
+}  // namespace penstock::policy

@@ -1,0 +1,233 @@
+#include "replay/report_counts.hpp"
+
+#include <fmt/core.h>
+
+#include <boost/json/value.hpp>
+
+#include "base/text.hpp"
+#include "replay/logs/times.hpp"
+
+namespace penstock::replay {
+namespace {
+
+namespace bj = boost::json;
+using namespace std::chrono_literals;
+
+constexpr std::int64_t max_steps = 300;
+
+// Each is a multiple of the one before, so that steps can be merged.
+std::int64_t step_after(std::int64_t step_us) {
+  constexpr std::array<std::int64_t, 12> seconds{2,    10,   30,   60,     120,    600,
+                                                 1800, 3600, 7200, 21'600, 86'400, 604'800};
+  const auto* const next = std::ranges::upper_bound(seconds, step_us / 1'000'000);
+  return next == seconds.end() ? 2 * step_us : *next * 1'000'000;
+}
+
+// A fixed window of whole seconds does not care when in a second a request came.
+bool minds_fractions(const algorithms::Rule& rule) {
+  return rule.algorithm != Algorithm::fixed_window || rule.window % 1s != 0s;
+}
+
+bj::object describe_sketch(const Sketch& sketch, std::size_t most) {
+  return describe_subjects(sketch.top(most), sketch.size(), sketch.is_exact(), most);
+}
+
+// Describes the subjects that count higher in `sketch` than in `opposite`, by the difference.
+bj::object describe_net(std::int64_t requests, const Sketch& sketch, const Sketch& opposite,
+                        std::size_t most) {
+  std::vector<Sketch::Item> items = sketch.top(SIZE_MAX);
+  for (Sketch::Item& item : items) {
+    item.count -= opposite.count(item.key);
+  }
+  std::erase_if(items, [](const Sketch::Item& item) { return item.count <= 0; });
+  std::ranges::stable_sort(items, std::greater{}, &Sketch::Item::count);
+  bj::object described =
+      describe_subjects(items, items.size(), sketch.is_exact() && opposite.is_exact(), most);
+  described["requests"] = requests;
+  return described;
+}
+
+}  // namespace
+
+std::string_view refused_subject(const engine::Job& job) {
+  const engine::Verdict::Line* const binding = job.verdict.binding;
+  return (binding != nullptr ? *binding->request : job.transaction().limits[0]).key.subject();
+}
+
+bj::object describe_subjects(std::span<const Sketch::Item> items, std::size_t count, bool exact,
+                             std::size_t most) {
+  bj::array top;
+  for (const Sketch::Item& item : items.first(std::min(most, items.size()))) {
+    top.push_back({{"subject", item.key},
+                   {"requests", item.count},
+                   {"first", format_time(item.first)},
+                   {"last", format_time(item.last)}});
+  }
+  return {{"count", count}, {"exact", exact}, {"top", std::move(top)}};
+}
+
+void Timeline::add(Instant time, bool allowed) {
+  const std::int64_t at = unix_micros(time);
+  if (last_ == nullptr || at < last_->first || at >= last_->first + step_us_) {
+    steps_[at - at % step_us_];
+    while ((steps_.rbegin()->first - steps_.begin()->first) / step_us_ >= max_steps) {
+      step_us_ = step_after(step_us_);
+      for (const auto& [start, counts] : std::exchange(steps_, {})) {
+        Counts& merged = steps_[start - start % step_us_];
+        merged = {merged[0] + counts[0], merged[1] + counts[1]};
+      }
+    }
+    last_ = &*steps_.find(at - at % step_us_);
+  }
+  ++last_->second[allowed ? 0 : 1];
+}
+
+bj::object Timeline::describe() const {
+  bj::array allowed;
+  bj::array refused;
+  const std::int64_t first = steps_.empty() ? 0 : steps_.begin()->first;
+  for (const auto& [start, counts] : steps_) {
+    allowed.resize(static_cast<std::size_t>((start - first) / step_us_), 0);
+    refused.resize(allowed.size(), 0);
+    allowed.emplace_back(counts[0]);
+    refused.emplace_back(counts[1]);
+  }
+  return {{"start_ms", first / 1000},
+          {"step_ms", step_us_ / 1000},
+          {"allowed", std::move(allowed)},
+          {"refused", std::move(refused)}};
+}
+
+ReportCounts::ReportCounts(const policy::PolicySet& set)
+    : set_(set), policies_(set.policies.size()), routes_(set.routes.all().size() + 1) {
+  for (std::size_t i = 0; i < set.policies.size(); ++i) {
+    for (const policy::Limit& limit : set.policies[i].limits) {
+      limits_[limit.name.data()].policy = &policies_[i];
+    }
+  }
+}
+
+void ReportCounts::add(const engine::Job& job, const policy::Route* route) {
+  const bool admitted = job.verdict.allowed();
+  ++(admitted ? allowed : refused);
+  timeline_.add(job.transaction().time.value_or(Instant{}), admitted);
+  Counts& by_route =
+      route != nullptr ? routes_[static_cast<std::size_t>(route - set_.routes.all().data())] : routes_.back();
+  ++by_route.checks;
+  by_route.refused += admitted ? 0 : 1;
+  const Counts* policy = nullptr;
+  bool all_fit = admitted;
+  for (std::size_t i = 0; i < job.outcome().limits.size(); ++i) {
+    const store::LimitRequest& limit = job.transaction().limits[i];
+    Place& place = limits_.find(limit.name.data())->second;
+    ++place.counts.checks;
+    if (std::exchange(policy, place.policy) != place.policy) {
+      ++place.policy->checks;
+    }
+    place.too_fine = place.too_fine || (limit.rule.window <= 10s && minds_fractions(limit.rule));
+    all_fit = all_fit && job.outcome().limits[i].allowed;
+  }
+  if (!all_fit) {
+    add_refusals(job);
+  }
+}
+
+void ReportCounts::add_refusals(const engine::Job& job) {
+  const Instant time = job.transaction().time.value_or(Instant{});
+  const Counts* policy = nullptr;
+  bool in_shadow = false;
+  for (const engine::Verdict::Line& line : job.verdict.lines) {
+    if (!line.admits()) {
+      Place& place = limits_.find(line.request->name.data())->second;
+      ++place.counts.refused;
+      if (std::exchange(policy, place.policy) != place.policy) {
+        ++place.policy->refused;
+      }
+      if (!line.request->enforced() && !std::exchange(in_shadow, true)) {
+        shadow_subjects_.add(line.request->key.subject(), time);
+      }
+    }
+  }
+  if (!job.verdict.allowed()) {
+    subjects_.add(refused_subject(job), time);
+    const engine::Verdict::Line* const binding = job.verdict.binding;
+    const bool close =
+        binding != nullptr && binding->wait.value_or(Micros::max()) <= 1s && minds_fractions(binding->rule());
+    close_calls_ += close ? 1 : 0;
+  }
+}
+
+std::optional<std::string> ReportCounts::timestamp_precision_warning() const {
+  std::string text;
+  if (close_calls_ > 0) {
+    text = fmt::format(" {} of the refusals came within a second of passing.", with_commas(close_calls_));
+  }
+  for (const policy::Policy& policy : set_.policies) {
+    for (const policy::Limit& limit : policy.limits) {
+      if (limits_.at(limit.name.data()).too_fine && text.size() < 300) {
+        text += fmt::format(" Limit '{}' of policy '{}' is too short for them.", limit.name, policy.name);
+      }
+    }
+  }
+  return text.empty() ? std::nullopt
+                      : std::optional{"The log's times are whole seconds, so some verdicts are doubtful." +
+                                      text + " Log nginx's $msec to be sure."};
+}
+
+void ReportCounts::describe(bj::object& report, std::size_t most_subjects) const {
+  bj::array policies;
+  bj::array limits;
+  for (std::size_t i = 0; i < policies_.size(); ++i) {
+    const policy::Policy& policy = set_.policies[i];
+    policies.push_back({{"policy", policy.name},
+                        {"shadow", policy.shadow},
+                        {"checks", policies_[i].checks},
+                        {"refused", policies_[i].refused}});
+    for (const policy::Limit& limit : policy.limits) {
+      const Counts& counts = limits_.at(limit.name.data()).counts;
+      limits.push_back({{"policy", policy.name},
+                        {"limit", limit.name},
+                        {"shadow", policy.shadow},
+                        {"checks", counts.checks},
+                        {"refused", counts.refused}});
+    }
+  }
+  bj::array routes;
+  for (std::size_t i = 0; i < routes_.size(); ++i) {
+    if (routes_[i].checks > 0) {
+      routes.push_back({{"route", i + 1 < routes_.size() ? bj::value(set_.routes.all()[i].match) : nullptr},
+                        {"checks", routes_[i].checks},
+                        {"refused", routes_[i].refused}});
+    }
+  }
+  report["policies"] = std::move(policies);
+  report["limits"] = std::move(limits);
+  report["routes"] = std::move(routes);
+  report["subjects"] = describe_sketch(subjects_, most_subjects);
+  report["shadow_subjects"] = describe_sketch(shadow_subjects_, most_subjects);
+  report["timeline"] = timeline_.describe();
+}
+
+void Difference::add(const engine::Job& job, const engine::Job* old) {
+  if (old == nullptr) {
+    ++undecided_;
+    return;
+  }
+  const bool was_allowed = old->verdict.allowed();
+  ++(was_allowed ? allowed_ : refused_);
+  if (was_allowed != job.verdict.allowed()) {
+    ++(was_allowed ? newly_refused_ : freed_);
+    (was_allowed ? losers_ : winners_)
+        .add(refused_subject(was_allowed ? job : *old), job.transaction().time.value_or(Instant{}));
+  }
+}
+
+bj::object Difference::describe(std::size_t most_subjects) const {
+  return {{"allowed", allowed_},
+          {"refused", refused_},
+          {"undecided", undecided_},
+          {"newly_refused", describe_net(newly_refused_, losers_, winners_, most_subjects)},
+          {"freed", describe_net(freed_, winners_, losers_, most_subjects)}};
+}
+
+}  // namespace penstock::replay

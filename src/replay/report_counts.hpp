@@ -1,0 +1,92 @@
+#pragma once
+
+#include <boost/json/object.hpp>
+#include <map>
+
+#include "base/sketch.hpp"
+#include "engine/worker.hpp"
+
+namespace penstock::replay {
+
+// Up to this many refused subjects, their counts are exact.
+inline constexpr std::size_t max_tracked_subjects = 200'000;
+
+// The subject that a refusal is put down to.
+std::string_view refused_subject(const engine::Job& job);
+
+// `{"count", "exact", "top": [{"subject", "requests", "first", "last"}]}`, with `most` in the list at most.
+boost::json::object describe_subjects(std::span<const Sketch::Item> items, std::size_t count, bool exact,
+                                      std::size_t most);
+
+// Allowed and refused requests over time, in steps that grow with the span.
+class Timeline {
+ public:
+  void add(Instant time, bool allowed);
+  [[nodiscard]] boost::json::object describe() const;
+
+ private:
+  using Counts = std::array<std::int64_t, 2>;
+
+  std::int64_t step_us_ = 1'000'000;
+  std::map<std::int64_t, Counts> steps_;  // By when each starts.
+  std::pair<const std::int64_t, Counts>* last_ = nullptr;
+};
+
+// Counts one policy file's decisions on a log.
+class ReportCounts {
+ public:
+  explicit ReportCounts(const policy::PolicySet& set);
+
+  void add(const engine::Job& job, const policy::Route* route);
+
+  // Adds `policies`, `limits`, `routes`, `subjects`, `shadow_subjects` and `timeline`.
+  void describe(boost::json::object& report, std::size_t most_subjects) const;
+
+  // Returns a warning if whole-second timestamps could have changed the result.
+  [[nodiscard]] std::optional<std::string> timestamp_precision_warning() const;
+
+  std::int64_t allowed = 0;
+  std::int64_t refused = 0;
+
+ private:
+  struct Counts {
+    std::int64_t checks = 0;
+    std::int64_t refused = 0;
+  };
+
+  struct Place {
+    Counts counts;
+    Counts* policy;
+    bool too_fine = false;  // For whole seconds.
+  };
+
+  void add_refusals(const engine::Job& job);
+
+  const policy::PolicySet& set_;
+  std::vector<Counts> policies_;
+  boost::unordered_flat_map<const char*, Place> limits_;  // By the name's address.
+  std::vector<Counts> routes_;                            // The last is for no route.
+  Sketch subjects_{max_tracked_subjects};
+  Sketch shadow_subjects_{max_tracked_subjects};
+  Timeline timeline_;
+  std::int64_t close_calls_ = 0;
+};
+
+// How two policy files differ on a log.
+class Difference {
+ public:
+  // `old` is null if the old file could not decide the record.
+  void add(const engine::Job& job, const engine::Job* old);
+  [[nodiscard]] boost::json::object describe(std::size_t most_subjects) const;
+
+ private:
+  std::int64_t allowed_ = 0;  // These three are the old file's.
+  std::int64_t refused_ = 0;
+  std::int64_t undecided_ = 0;
+  std::int64_t newly_refused_ = 0;
+  std::int64_t freed_ = 0;
+  Sketch losers_{max_tracked_subjects};
+  Sketch winners_{max_tracked_subjects};
+};
+
+}  // namespace penstock::replay

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <atomic>
+#include <boost/unordered/unordered_flat_map.hpp>
+#include <vector>
+
+#include "base/counter.hpp"
+#include "store/store.hpp"
+
+namespace penstock::store {
+
+// Counts all threads' writes to each limit, to detect stale cached refusals. Limits share counters, which
+// only causes extra cache misses. Thread-safe.
+class KeyVersions {
+ public:
+  void raise(const Key& key) { counter(key).fetch_add(1, std::memory_order_relaxed); }
+  [[nodiscard]] std::uint32_t get(const Key& key) { return counter(key).load(std::memory_order_relaxed); }
+
+ private:
+  std::atomic<std::uint32_t>& counter(const Key& key) {
+    return counters_[std::hash<std::string_view>{}(key.limit_prefix()) % counters_.size()];
+  }
+
+  std::vector<std::atomic<std::uint32_t>> counters_ = std::vector<std::atomic<std::uint32_t>>(1 << 18);
+};
+
+// Repeats the refusals that the inner store gave a moment ago. Other charges can only prolong a refusal, so
+// this is exact, and it spares the store a flood from clients that are over their limits. Not thread-safe.
+class DenyCache final : public Layer {
+ public:
+  static constexpr Micros max_age = std::chrono::seconds{1};
+  static constexpr std::size_t max_limits = 1 << 16;  // In each of two generations.
+
+  // `hits` may be null.
+  DenyCache(Store& inner, KeyVersions& versions, Counter* hits,
+            std::function<Deadline()> clock = Monotonic::now)
+      : inner_(inner), versions_(versions), hits_(hits), clock_(std::move(clock)) {}
+
+  void submit(Completion completion) override;
+
+ private:
+  struct Refusal {
+    std::vector<LimitTerms> terms;
+    std::vector<LimitResult> results;
+    std::optional<Micros> max_delay;
+    Deadline received;
+    Deadline until;
+    std::uint64_t version = 0;
+  };
+  struct LowHalf {
+    std::size_t operator()(const Hash128& hash) const { return hash.low; }
+  };
+  using Generation = boost::unordered_flat_map<Hash128, Refusal, LowHalf>;
+
+  void on_answer(Completion completion, std::int64_t sent) override;
+  bool answer(const Transaction& transaction, Outcome& outcome, Deadline now);
+  void remember(const Transaction& transaction, const Outcome& outcome, Deadline sent);
+  [[nodiscard]] Hash128 identify(const Transaction& transaction) const;
+  std::uint64_t version_of(const Transaction& transaction, const std::vector<LimitResult>& results);
+  void age(Deadline now);
+
+  Store& inner_;
+  KeyVersions& versions_;
+  Counter* hits_;
+  std::function<Deadline()> clock_;
+  KeyedHasher hasher_;
+  Generation young_;
+  Generation old_;
+  std::size_t young_limits_ = 0;
+  Deadline young_since_;
+};
+
+}  // namespace penstock::store

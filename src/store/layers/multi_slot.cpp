@@ -1,0 +1,223 @@
+#include "store/layers/multi_slot.hpp"
+
+#include <algorithm>
+#include <deque>
+
+#include "store/cluster_slot.hpp"
+
+namespace penstock::store {
+namespace {
+
+// Stands for the true costs of a settle. Instances of every release must compute the same number.
+std::int64_t commit_token_of(const Transaction& settle) {
+  std::int64_t token = 1;
+  settle.for_each_key([&](std::size_t index, KeyKind kind) {
+    const std::int64_t cost = settle.limits[index].true_cost;
+    token += kind == KeyKind::hold_record ? std::min<std::int64_t>(cost, 1) : cost;
+  });
+  return token;
+}
+
+}  // namespace
+
+// Each step ends by calling the next, and the last one destroys the saga.
+class MultiSlot::Saga {
+ public:
+  Saga(MultiSlot& owner, Completion whole, Split how, Deadline deadline)
+      : owner_(owner), whole_(std::move(whole)), deadline_(deadline) {
+    whole_.transaction().for_each_key([&](std::size_t index, KeyKind kind) {
+      if (how == Split::by_key) {
+        add_to(new_part(index), index).only = kind;
+      } else if (kind == whole_.transaction().limits[index].only.value_or(KeyKind::counter)) {
+        add_to(part_for(index), index);
+      }
+    });
+    // All sagas use one order, so that two checks racing for the last unit do not both fail.
+    std::ranges::stable_sort(order_, {}, [](const Part* part) { return std::pair(part->group, part->slot); });
+  }
+
+  void start(std::list<Saga>::iterator place) {
+    place_ = place;
+    const Transaction& whole = whole_.transaction();
+    if (whole.is<Settle>()) {
+      order_.front()->pending.transaction().operation = Settle{.commit_token = commit_token_of(whole)};
+      send(std::span(order_).first(1), deadline_, &Saga::after_committing);
+    } else if (whole.is<Charge>()) {
+      // Reading gets half the time, so that a node that hangs leaves some for charging the others.
+      const Deadline now = Monotonic::now();
+      send(order_, now + (deadline_ - now) / 2, &Saga::charge_next);
+    } else {
+      send(order_, deadline_, &Saga::after_updating);
+    }
+  }
+
+ private:
+  struct Part {
+    Pending pending;                   // Its limits are all enforced, even if they come from a shadow group.
+    std::vector<std::size_t> origins;  // The limits' places in the whole transaction.
+    std::uint8_t group = 0;
+    std::uint16_t slot = 0;
+  };
+
+  Part& new_part(std::size_t index) {
+    const LimitRequest& limit = whole_.transaction().limits[index];
+    Part& part = parts_.emplace_back();
+    part.group = limit.shadow_group;
+    part.slot = slot_of(limit.key.subject());
+    part.pending.borrow_from(whole_.borrowed_from());
+    part.pending.on_complete([this] { on_answer(); });
+    Transaction& transaction = part.pending.transaction();
+    transaction.start_from(whole_.transaction());
+    transaction.is_part = true;
+    if (transaction.is<Charge>()) {
+      transaction.charge().dry_run = true;
+    }
+    order_.push_back(&part);
+    return part;
+  }
+
+  Part& part_for(std::size_t index) {
+    const LimitRequest& limit = whole_.transaction().limits[index];
+    const std::uint16_t slot = slot_of(limit.key.subject());
+    const auto found = std::ranges::find_if(
+        parts_, [&](const Part& part) { return part.slot == slot && part.group == limit.shadow_group; });
+    return found != parts_.end() ? *found : new_part(index);
+  }
+
+  LimitRequest& add_to(Part& part, std::size_t index) {
+    part.origins.push_back(index);
+    LimitRequest& copy = part.pending.transaction().limits.add_copy(whole_.transaction().limits[index]);
+    copy.shadow_group = 0;
+    return copy;
+  }
+
+  // Submits the parts together, and calls `then` when all have been answered.
+  void send(std::span<Part* const> parts, Deadline deadline, void (Saga::*then)()) {
+    then_ = then;
+    unanswered_ = parts.size() + 1;
+    for (Part* part : parts) {
+      part->pending.transaction().deadline = deadline;
+      if (part->pending.submit_to(owner_.inner_)) {
+        --unanswered_;
+      }
+    }
+    on_answer();
+  }
+
+  void on_answer() {
+    if (--unanswered_ == 0) {
+      (this->*then_)();
+    }
+  }
+
+  // Decides the whole transaction from what the parts have read so far.
+  void gather() {
+    Outcome& whole = whole_.outcome();
+    whole.reset(whole.limits.size());
+    // A limit whose keys are read apart cannot tell its open holds' share of a refusal, and so starts no
+    // block.
+    std::ranges::fill(whole.limits, LimitResult{.read = true, .held_cost = algorithms::max_debt});
+    for (const Part& part : parts_) {
+      for (std::size_t i = 0; i < part.origins.size(); ++i) {
+        const std::optional<KeyKind> only = part.pending.transaction().limits[i].only;
+        const LimitResult& found = part.pending.outcome().limits[i];
+        LimitResult& result = whole.limits[part.origins[i]];
+        result.read = result.read && found.read;
+        if (!only) {
+          result = found;
+        } else if (only == KeyKind::counter) {
+          result.before = found.before;
+        } else if (only == KeyKind::block) {
+          result.block = found.block;
+        }
+      }
+      if (part.group == 0) {
+        whole.failure = std::max(whole.failure, part.pending.outcome().failure);
+      }
+    }
+    evaluate(whole_.transaction(), whole);
+  }
+
+  // A part is also sent for real if its refusal starts a block, which a dry run cannot do.
+  void charge_next() {
+    gather();
+    const std::vector<LimitResult>& results = whole_.outcome().limits;
+    const auto next = std::ranges::find_if(order_, [&](const Part* part) {
+      return part->pending.transaction().charge().dry_run &&
+             std::ranges::any_of(
+                 part->origins, [&](std::size_t i) { return results[i].charged || results[i].starts_block; });
+    });
+    if (next != order_.end() && !whole_.transaction().charge().dry_run) {
+      (*next)->pending.transaction().charge().dry_run = false;
+      send(std::span(next, 1), deadline_, &Saga::charge_next);
+      return;
+    }
+    // The refunds are queued before the answer, so that the caller's next check comes after them.
+    for (const Part& part : parts_) {
+      const Transaction& sent = part.pending.transaction();
+      if (!sent.charge().dry_run && !results[part.origins.front()].charged) {
+        refund(owner_.inner_, sent, part.pending.outcome(), whole_.borrowed_from(),
+               [&](std::size_t i) { return part.pending.outcome().limits[i].charged; });
+      }
+    }
+    finish();
+  }
+
+  // An interrupted settle can be retried to completion. One with other costs stops here.
+  void after_committing() {
+    const Outcome& first = order_.front()->pending.outcome();
+    const bool goes_on = first.failure == StoreFailure::none && first.commit != Commit::other_token;
+    send(std::span(order_).subspan(1, goes_on ? order_.size() - 1 : 0), deadline_, &Saga::after_updating);
+  }
+
+  void after_updating() {
+    Outcome& whole = whole_.outcome();
+    for (const Part& part : parts_) {
+      whole.failure = std::max(whole.failure, part.pending.outcome().failure);
+      whole.changed = whole.changed || part.pending.outcome().changed;
+    }
+    whole.changed = whole.changed && order_.front()->pending.outcome().commit == Commit::none;
+    finish();
+  }
+
+  void finish() {
+    Completion whole = std::move(whole_);
+    owner_.sagas_.erase(place_);
+    whole.complete();
+  }
+
+  MultiSlot& owner_;
+  std::list<Saga>::iterator place_;
+  Completion whole_;
+  Deadline deadline_;
+  std::deque<Part> parts_;
+  std::vector<Part*> order_;
+  std::size_t unanswered_ = 0;
+  void (Saga::*then_)() = nullptr;
+};
+
+MultiSlot::MultiSlot(Store& inner, Micros timeout) : inner_(inner), timeout_(timeout) {}
+MultiSlot::~MultiSlot() = default;
+
+void MultiSlot::submit(Completion completion) {
+  const Transaction& transaction = completion.transaction();
+  const auto in_other_slots = [](const LimitRequest& a, const LimitRequest& b) {
+    return a.key.subject() != b.key.subject() && slot_of(a.key.subject()) != slot_of(b.key.subject());
+  };
+  if (std::ranges::adjacent_find(transaction.limits, in_other_slots) == transaction.limits.end()) {
+    inner_.submit(std::move(completion));
+  } else {
+    split(std::move(completion), Split::by_slot, transaction.due(timeout_));
+  }
+}
+
+void MultiSlot::split(Completion completion, Split how, Deadline deadline) {
+  if (sagas_.size() >= max_sagas) {
+    completion.fail(StoreFailure::overloaded);
+    return;
+  }
+  const auto place = sagas_.emplace(sagas_.end(), *this, std::move(completion), how, deadline);
+  place->start(place);
+}
+
+}  // namespace penstock::store

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <list>
+
+#include "store/store.hpp"
+
+namespace penstock::store {
+
+// Runs a transaction whose keys cannot go to the inner store together, as a saga. It reads every part first,
+// so that most refusals charge nothing. It then charges the parts one by one, and if one refuses after all,
+// it refunds the others. It never admits more than one atomic call would. Not thread-safe.
+class MultiSlot final : public Store {
+ public:
+  // Past this many in progress, a transaction fails as overloaded.
+  static constexpr std::size_t max_sagas = 8192;
+
+  // `by_slot` keeps the keys of each Cluster slot together. `by_key` is for a slot that is being migrated.
+  enum class Split : std::uint8_t { by_slot, by_key };
+
+  MultiSlot(Store& inner, Micros timeout);
+  ~MultiSlot() override;
+
+  // Passes a transaction on whole if it lies in one slot, and otherwise splits it by slot.
+  void submit(Completion completion) override;
+
+  void split(Completion completion, Split how, Deadline deadline);
+
+ private:
+  class Saga;
+
+  Store& inner_;
+  Micros timeout_;
+  std::list<Saga> sagas_;
+};
+
+}  // namespace penstock::store

@@ -1,0 +1,72 @@
+#pragma once
+
+#include "store/transaction.hpp"
+
+// What a store found and did.
+namespace penstock::store {
+
+// After either failure, the charge may still have landed.
+enum class StoreFailure : std::uint8_t {
+  none,
+  unavailable,  // The store is down, silent, full or refusing.
+  overloaded,   // The store answers, but not in time.
+};
+
+// Why checks are degraded just now.
+struct StoreProblem {
+  StoreFailure kind = StoreFailure::unavailable;
+  std::string why;
+};
+
+// One limit's part in the outcome of a Charge.
+struct LimitResult {
+  // A store fills in these.
+  bool read = false;           // If false, the store failed for this limit and the rest means nothing.
+  algorithms::State before{};  // The state at the time of the decision, before this charge.
+  std::optional<algorithms::BlockState> block{};
+  std::int64_t held_cost = 0;                    // What the open holds have cost, for a limit with a block.
+  std::optional<algorithms::Rule> local_rule{};  // The instance's share, if the limit was counted locally.
+
+  // evaluate() derives these.
+  bool allowed = false;       // The cost fits this limit's counter.
+  bool charged = false;       // The cost was charged, or would have been but for a dry run or a peek.
+  bool starts_block = false;  // The limit's block starts, or would but for a dry run.
+
+  [[nodiscard]] const algorithms::Rule& rule(const LimitRequest& limit) const {
+    return local_rule ? *local_rule : limit.rule;
+  }
+
+  // The state that the decision leaves.
+  [[nodiscard]] algorithms::State after(const LimitRequest& limit) const {
+    return charged && !limit.peek ? of(limit.rule).add(rule(limit), before, limit.cost) : before;
+  }
+
+  // Whether a ban stood before this check.
+  [[nodiscard]] bool is_banned() const { return read && block && block->time_left() > Micros::zero(); }
+
+  // How much longer the subject is blocked, by the limit's own block or by an operator.
+  [[nodiscard]] Micros blocked_for(const LimitRequest& limit) const;
+};
+
+// What a Settle with a commit token found in a record that an earlier Settle had marked.
+enum class Commit : std::uint8_t { none, same_token, other_token };
+
+struct Outcome {
+  std::vector<LimitResult> limits;  // One for each limit of the transaction.
+  StoreFailure failure = StoreFailure::none;
+  bool changed = false;  // A Settle found its hold open, or a Reset found a key.
+  Commit commit = Commit::none;
+  std::optional<Deadline> decided_at;  // Set by a store whose answer takes time to arrive.
+
+  void reset(std::size_t limit_count);
+
+  // Marks every limit as not read.
+  void fail(StoreFailure why);
+};
+
+// Decides a Charge from the states that were read, and returns whether it is admitted. An enforced limit that
+// was not read refuses only if its failure mode is `deny`. A shadow group is charged only if the check is
+// admitted, and all the group's limits were read and fit.
+bool evaluate(const Transaction& transaction, Outcome& outcome);
+
+}  // namespace penstock::store

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "base/time.hpp"
+#include "store/outcome.hpp"
+
+namespace penstock::store::redis {
+
+// Tracks server health across threads, so that each event is logged once. Thread-safe.
+class Health {
+ public:
+  // Each connection pairs down() with up(). A server's first down() and last up() are logged.
+  void down(const std::string& server, const std::string& why);
+  void update_reason(const std::string& server, const std::string& why);  // Logs a changed reason.
+  void up(const std::string& server, std::string_view news);
+
+  // A server answers, but refuses checks: it is full, say, or lacks a grant.
+  void refused(const std::string& server, const std::string& why);
+  void charged() {
+    if (refusing_.load(std::memory_order_relaxed)) {
+      end_refusal();
+    }
+  }
+
+  // A server answers, but checks ran out of time.
+  void overloaded(const std::string& server);
+
+  // Logs `line` unless this topic was logged in the last minute. Topics are few.
+  void warn(const std::string& topic, const std::string& line);
+
+  [[nodiscard]] std::optional<StoreProblem> problem() const;
+  [[nodiscard]] std::size_t outages() const;  // Servers that are down.
+
+ private:
+  struct Outage {
+    int connections = 0;
+    std::string why;
+  };
+
+  void end_refusal();
+
+  mutable std::mutex mutex_;
+  std::map<std::string, Outage> outages_;
+  std::map<std::string, Deadline> warned_;
+  std::atomic<bool> refusing_ = false;
+  std::string refusal_;
+  Deadline last_refusal_;
+  Deadline overloaded_until_;
+};
+
+}  // namespace penstock::store::redis

@@ -1,0 +1,227 @@
+#include "store/redis/connection/session.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/text.hpp"
+#include "store/redis/script/script_batch.hpp"
+#include "store/redis/script/scripts.hpp"
+
+namespace penstock::store::redis {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Micros min_timeout = 1s;       // For a connection and its handshake.
+constexpr Micros longest_attempt = 10s;  // Resolving and trying several addresses included.
+constexpr Micros heartbeat = 1s;
+constexpr Micros least_backoff = 50ms;
+constexpr Micros greatest_backoff = 400ms;
+
+std::string_view info_field(std::string_view info, std::string_view name) {
+  while (!info.empty()) {
+    std::string_view line = take_until(info, '\n');
+    if (take_until(line, ':') == name) {
+      return trim(line);
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Session::Session(net::Loop& loop, Context& context, std::string name, Events events)
+    : context_(context),
+      name_(std::move(name)),
+      events_(std::move(events)),
+      connection_(loop, context.tls.get(), [this](const net::CloseReason& why) { lost(why); }),
+      since_(Monotonic::now()),
+      // If this process was the one that stalled, the replies are waiting. Two turns of the loop read them.
+      timer_(loop, [this] { recheck_timer_.soon(); }),
+      recheck_timer_(loop, [this] { silence_timer_.soon(); }),
+      silence_timer_(loop, [this] { tick(); }) {}
+
+Session::~Session() {
+  if (state_ == State::down) {
+    context_.health.up(name_, "");
+  }
+}
+
+Micros Session::timeout() const { return std::max(min_timeout, context_.longest_silence()); }
+
+void Session::point_at(const net::Endpoint& address) {
+  if (address_ == address) {
+    return;
+  }
+  address_ = address;
+  state_ = state_ == State::ready ? State::connecting : state_;
+  connect();
+  events_.on_lost();
+}
+
+void Session::retire() {
+  if (std::exchange(state_, State::connecting) == State::down) {
+    context_.health.up(name_, "has handed its slots to another node");
+  }
+}
+
+void Session::connect() {
+  if (address_) {
+    since_ = Monotonic::now();
+    connection_.open(*address_, context_.options.location.credentials, timeout());
+    shake_hands();
+    timer_.start_by(since_ + context_.longest_silence());
+  }
+}
+
+void Session::load_scripts() {
+  const auto check = [this](const Reply& reply) {
+    if (reply.is_error()) {
+      fail(explain(reply.text()));
+    }
+  };
+  for (const Script* script : {&decide_script, &update_script, &overrides_script}) {
+    connection_.send({"SCRIPT", "LOAD", script->source}, check);
+  }
+}
+
+void Session::shake_hands() {
+  // These two come first: before AUTH, a server drops a client that sends something as long as a script.
+  // A managed service may forbid them, and nothing depends on them.
+  connection_.send({"ROLE"}, [this](const Reply& reply) {
+    if (reply.text().starts_with("NOAUTH") || reply.text().starts_with("DENIED")) {
+      fail(explain(reply.text()));
+    } else if (reply.size() > 0 && reply[0].text() != "master") {
+      fail({reply[0].text() == "sentinel" ? "it is a sentinel; start the URL with redis+sentinel://"
+                                          : "it is a replica, which takes no writes"});
+    }
+  });
+  connection_.send({"INFO", "memory"}, [this](const Reply& reply) {
+    check_memory_policy(reply.text());
+    if (const int database = context_.options.location.database; database != 0) {
+      connection_.send({"SELECT", std::to_string(database)}, [this](const Reply& selected) {
+        if (selected.is_error()) {
+          fail(explain(selected.text()));
+        }
+      });
+    }
+    load_scripts();
+    ask_time();
+  });
+}
+
+void Session::check_memory_policy(std::string_view info) {
+  const std::string_view policy = info_field(info, "maxmemory_policy");
+  if (!policy.empty() && policy != "noeviction") {
+    context_.health.warn(
+        "eviction " + name_,
+        fmt::format("Redis at {} has maxmemory-policy {}, so when full it evicts counters and "
+                    "silently resets their limits; set it to noeviction",
+                    name_, quote(policy)));
+  }
+}
+
+// Runs an empty batch, since a server in failover may answer TIME but hold scripts back.
+void Session::ask_time() {
+  connection_.send({"EVALSHA", decide_script.sha1, "0", ScriptBatch::empty_request},
+                   [this, sent = Monotonic::now()](const Reply& reply) {
+                     if (reply.text().starts_with("NOSCRIPT") && state_ == State::ready) {
+                       load_scripts();
+                       return;
+                     }
+                     const Instant redis_now = from_unix_micros(reply[0].integer().value_or(-1));
+                     if (redis_now < Instant{} || redis_now > latest_instant) {
+                       fail(explain(reply.text()));
+                       return;
+                     }
+                     note_time(redis_now, sent);
+                     timer_.start_by(last_run_ + heartbeat);
+                     const State before = std::exchange(state_, State::ready);
+                     if (before == State::down) {
+                       context_.health.up(name_, "answers again");
+                     }
+                     if (before != State::ready) {
+                       since_ = connection_.last_reply();
+                       events_.on_ready();
+                     }
+                   });
+}
+
+void Session::note_time(Instant redis_now, Deadline sent) {
+  const auto offset_if_read_at = [&](Deadline when) {
+    return redis_now.time_since_epoch() - std::chrono::floor<Micros>(when.time_since_epoch());
+  };
+  last_run_ = connection_.last_reply();
+  const Micros least = offset_if_read_at(connection_.last_reply());
+  clock_offset_ = std::clamp(clock_offset_, least, std::max(least, offset_if_read_at(sent)));
+}
+
+void Session::mark_down(const net::CloseReason& why) {
+  if (std::exchange(state_, State::down) != State::down) {
+    context_.health.down(name_, why.text);
+  } else if (why.kind == net::CloseReason::Kind::credentials) {
+    // An outage may have become a credentials error.
+    context_.health.update_reason(name_, why.text);
+  }
+}
+
+void Session::fail(const net::CloseReason& why) {
+  connection_.close();
+  mark_down(why);
+  backoff_ = std::clamp(2 * backoff_, least_backoff, greatest_backoff);
+  since_ = Monotonic::now();
+  timer_.start(since_ + backoff_);
+  events_.on_lost();
+}
+
+void Session::lost(const net::CloseReason& why) {
+  // A stable connection gets one retry before this counts as an outage.
+  if (state_ != State::ready || Monotonic::now() - since_ < least_backoff) {
+    fail(why);
+    return;
+  }
+  state_ = State::connecting;
+  backoff_ = {};
+  connect();
+  events_.on_lost();
+}
+
+void Session::tick() {
+  const Deadline now = Monotonic::now();
+  const Micros longest_silence = context_.longest_silence();
+  const auto silent_for = [&](Micros span) { return connection_.silent_since() <= now - span; };
+  const auto silence = [&] {
+    return fmt::format("no reply for {} ms{}", ceil_millis(longest_silence), connection_.hint());
+  };
+  if (!connection_.is_open()) {
+    if (now >= since_ + backoff_) {
+      connect();
+    } else {
+      timer_.start_by(since_ + backoff_);
+    }
+  } else if (state_ == State::ready) {
+    if (silent_for(longest_silence)) {
+      backoff_ = {};
+      fail({silence()});
+      return;
+    }
+    if (now >= last_run_ + heartbeat) {
+      last_run_ = now;
+      ask_time();
+    }
+    timer_.start_by(last_run_ + heartbeat);
+    watch();
+  } else if (silent_for(connection_.is_connected() ? timeout() : longest_attempt + timeout())) {
+    fail({silence()});
+  } else {
+    if (state_ == State::connecting && silent_for(longest_silence)) {
+      mark_down({silence()});
+      events_.on_lost();
+    }
+    timer_.start_by(now + std::min(longest_silence / 8, least_backoff));
+  }
+}
+
+}  // namespace penstock::store::redis

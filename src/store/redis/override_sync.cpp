@@ -1,0 +1,197 @@
+#include "store/redis/override_sync.hpp"
+#include "net/resp/codec.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "store/cluster_slot.hpp"
+#include "store/redis/script/scripts.hpp"
+
+namespace penstock::store::redis {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::string_view tag = "overrides";
+constexpr Micros interval = 500ms;
+constexpr Micros retry_interval = 20ms;
+constexpr Micros read_timeout = 1s;
+constexpr Micros write_timeout = 3s;
+
+}  // namespace
+
+OverrideSync::OverrideSync(net::Loop& loop, Context& context, Router& router, Replica replica)
+    : context_(context), router_(router), replica_(std::move(replica)), timer_(loop, [this] { tick(); }) {
+  const std::array<std::string_view, 3> names{"values", "order", "due"};
+  std::ranges::transform(names, keys_.begin(), [&](std::string_view name) {
+    return fmt::format("{}:{{{}}}:{}:v1", context.options.prefix, tag, name);
+  });
+  timer_.soon();
+}
+
+Session* OverrideSync::session() {
+  Node* const node = router_.node_for(slot_of(tag));
+  return node != nullptr && node->session().state() == Session::State::ready ? &node->session() : nullptr;
+}
+
+void OverrideSync::batch(Session& session, const std::vector<std::string>& arguments,
+                         RedisConnection::OnReply on_reply) {
+  std::string& out = session.connection().buffer();
+  net::resp::append_array(out, 3 + keys_.size() + arguments.size());
+  for (const std::string_view word : std::initializer_list<std::string_view>{
+           "EVALSHA", overrides_script.sha1, "3", keys_[0], keys_[1], keys_[2]}) {
+    net::resp::append_bulk(out, word);
+  }
+  for (const std::string& argument : arguments) {
+    net::resp::append_bulk(out, argument);
+  }
+  session.connection().expect(std::move(on_reply));
+  session.connection().flush();
+  session.watch();
+}
+
+bool OverrideSync::on_error(Session& session, std::string_view error) {
+  if (error.starts_with("NOSCRIPT")) {
+    session.load_scripts();
+  } else if (context_.options.location.topology == Topology::cluster &&
+             (error.starts_with("MOVED") || error.starts_with("ASK") || error.starts_with("TRYAGAIN") ||
+              error.starts_with("CLUSTERDOWN"))) {
+    router_.refresh();
+  } else {
+    return false;
+  }
+  timer_.start_by(Monotonic::now() + retry_interval);
+  return true;
+}
+
+void OverrideSync::tick() {
+  const Deadline now = Monotonic::now();
+  has_tried_ = has_tried_ || (router_.first_attempt_done() && session() == nullptr);
+  timer_.start(now + (has_tried_ && writes_.empty() ? interval : retry_interval));
+  while (!writes_.empty() && writes_.front().deadline <= now) {
+    finish(writes_.front().number,
+           Error{"store_unavailable",
+                 "Redis did not confirm the change, which may or may not have been made; try again"});
+  }
+  for (Write& write : writes_) {
+    send(write);
+  }
+  if (now >= reading_until_) {
+    read();
+  }
+}
+
+void OverrideSync::read() {
+  Session* const server = session();
+  if (server == nullptr) {
+    return;
+  }
+  reading_until_ = Monotonic::now() + read_timeout;
+  const auto guarded = [this, server](auto then) {
+    return [this, server, then](const Reply& reply) {
+      reading_until_ = {};
+      if (!reply.is_error()) {
+        then(reply);
+      } else if (!on_error(*server, reply.text())) {
+        has_tried_ = true;
+        context_.health.warn("overrides", fmt::format("cannot read the live overrides from Redis at {}: {}",
+                                                      server->name(), explain(reply.text()).text));
+      }
+    };
+  };
+  if (epoch_ != 0 || unconfirmed_) {
+    batch(*server, {"read", std::to_string(seen_)}, guarded([this](const Reply& reply) { on_page(reply); }));
+    return;
+  }
+  // Until there is a table, this needs no grant beyond those of a check.
+  server->connection().send({"EXISTS", keys_[0]}, guarded([this](const Reply& reply) {
+                              if (reply.integer() == 1) {
+                                epoch_ = -1;
+                                read();
+                              } else {
+                                has_tried_ = true;
+                              }
+                            }));
+  server->watch();
+}
+
+void OverrideSync::on_page(const Reply& reply) {
+  const auto number = [&](std::size_t index) { return reply[index].integer().value_or(0); };
+  const std::int64_t epoch = number(0);
+  const std::int64_t top = number(1);
+  // Resynchronize if the table was replaced, lost changes, or pruned removals that we missed.
+  if (epoch != epoch_ || seen_ > top || (!unconfirmed_ && seen_ < number(2))) {
+    const std::vector<std::string> ids = replica_.ids();
+    unconfirmed_.emplace(ids.begin(), ids.end());
+    epoch_ = epoch;
+    seen_ = 0;
+    read();
+    return;
+  }
+  for (std::size_t i = 4; i + 1 < reply.size(); i += 2) {
+    const Change change{.id = std::string(reply[i].text()), .value = std::string(reply[i + 1].text())};
+    replica_.apply(change);
+    if (unconfirmed_) {
+      unconfirmed_->erase(change.id);
+    }
+  }
+  seen_ = number(3);
+  if (seen_ < top) {
+    read();
+    return;
+  }
+  for (const std::string& id : std::exchange(unconfirmed_, std::nullopt).value_or(std::set<std::string>())) {
+    replica_.apply({.id = id});
+  }
+  has_tried_ = true;
+}
+
+void OverrideSync::write(std::vector<Change> changes, OnWritten on_written) {
+  send(writes_.emplace_back(
+      Write{++writes_made_, std::move(changes), std::move(on_written), Monotonic::now() + write_timeout}));
+  timer_.start_by(Monotonic::now() + interval);
+}
+
+void OverrideSync::send(Write& write) {
+  Session* const server = session();
+  if (write.sent || server == nullptr) {
+    return;
+  }
+  write.sent = true;
+  std::vector<std::string> arguments{"write"};
+  for (const Change& change : write.changes) {
+    arguments.insert(arguments.end(), {change.id, change.value,
+                                       std::to_string(unix_micros(change.until.value_or(Instant{})))});
+  }
+  batch(*server, arguments, [this, server, number = write.number](const Reply& reply) {
+    const auto found = std::ranges::find(writes_, number, &Write::number);
+    if (found == writes_.end()) {
+      return;
+    }
+    if (!reply.is_error()) {
+      std::ranges::for_each(found->changes, replica_.apply);
+      if (unconfirmed_) {
+        for (const Change& change : found->changes) {
+          unconfirmed_->erase(change.id);
+        }
+      }
+      epoch_ = epoch_ == 0 ? -1 : epoch_;
+      finish(number, std::nullopt);
+    } else if (on_error(*server, reply.text())) {
+      found->sent = false;
+    } else {
+      finish(number, Error{"store_unavailable", "Redis refused the change: " + explain(reply.text()).text});
+    }
+  });
+}
+
+void OverrideSync::finish(std::uint64_t number, const std::optional<Error>& error) {
+  const auto found = std::ranges::find(writes_, number, &Write::number);
+  const OnWritten on_written = std::move(found->on_written);
+  writes_.erase(found);
+  on_written(error);
+}
+
+}  // namespace penstock::store::redis

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <array>
+#include <list>
+#include <set>
+
+#include "store/changes.hpp"
+#include "store/redis/topology/router.hpp"
+
+namespace penstock::store::redis {
+
+// Polls Redis twice a second for changes to the live overrides. During an outage the replica stays as it was.
+class OverrideSync {
+ public:
+  using OnWritten = std::function<void(const std::optional<Error>&)>;
+
+  OverrideSync(net::Loop& loop, Context& context, Router& router, Replica replica);
+
+  // Calls back once, within a few seconds, and on success after the replica has the changes.
+  void write(std::vector<Change> changes, OnWritten on_written);
+
+  // Whether the first read has succeeded or failed.
+  [[nodiscard]] bool has_tried() const { return has_tried_; }
+
+ private:
+  struct Write {
+    std::uint64_t number;
+    std::vector<Change> changes;
+    OnWritten on_written;
+    Deadline deadline;
+    bool sent = false;
+  };
+
+  // The session of the table's server, if it is ready.
+  Session* session();
+  void batch(Session& session, const std::vector<std::string>& arguments, RedisConnection::OnReply on_reply);
+  // Returns whether asking again may help.
+  bool on_error(Session& session, std::string_view error);
+
+  void tick();
+  void read();
+  void on_page(const Reply& reply);
+  void send(Write& write);
+  void finish(std::uint64_t number, const std::optional<Error>& error);
+
+  Context& context_;
+  Router& router_;
+  Replica replica_;
+  std::array<std::string, 3> keys_;
+  std::int64_t epoch_ = 0;  // 0: there is no table.
+  std::int64_t seen_ = 0;
+  std::optional<std::set<std::string>> unconfirmed_;  // During a full reading: the ids that it has not met.
+  Deadline reading_until_;                            // When a reading that got no reply is given up.
+  bool has_tried_ = false;
+  std::list<Write> writes_;
+  std::uint64_t writes_made_ = 0;
+  net::Timer timer_;
+};
+
+}  // namespace penstock::store::redis

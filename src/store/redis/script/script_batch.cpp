@@ -1,0 +1,399 @@
+#include "store/redis/script/script_batch.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "algorithms/log_entries.hpp"
+#include "net/resp/codec.hpp"
+#include "store/redis/script/scripts.hpp"
+
+namespace penstock::store::redis {
+namespace {
+
+using algorithms::BlockState;
+using algorithms::Rule;
+using Status = ScriptBatch::Status;
+
+// These bounds keep every index and count within the byte that carries it.
+constexpr std::size_t max_steps = 128;
+constexpr std::size_t max_tasks = 1024;
+constexpr std::int64_t max_repeats = 250;
+
+// These numbers are the same in decide.lua and request.lua.
+enum class Mode : std::uint8_t { charges, peeks, follows };
+constexpr std::int64_t status_damaged = 251;
+constexpr std::int64_t status_write_refused = 252;
+constexpr std::int64_t status_off_calendar = 253;
+
+bool is_string(const LimitRequest& limit, KeyKind kind) {
+  return kind == KeyKind::counter ? of(limit.rule).storage == algorithms::Storage::value
+                                  : kind != KeyKind::open_holds;
+}
+
+bool same_shape(const Transaction& a, const Transaction& b, std::uint8_t group) {
+  const auto steps = [](const LimitRequest& limit) {
+    return limit.block ? limit.block->steps.data() : nullptr;
+  };
+  const auto alike = [&](const LimitRequest& x, const LimitRequest& y) {
+    return x.shadow_group == y.shadow_group &&
+           (x.shadow_group != group || (x.cost == y.cost && x.peek == y.peek && x.rule == y.rule &&
+                                        x.only == y.only && steps(x) == steps(y)));
+  };
+  return !a.hold && !b.hold && a.charge().dry_run == b.charge().dry_run &&
+         a.charge().max_delay == b.charge().max_delay && std::ranges::equal(a.limits, b.limits, alike);
+}
+
+// Appends what read_limit() in request.lua reads.
+void append_numbers(std::string& out, std::string_view module, bool peek, std::int64_t cost,
+                    const Rule& rule) {
+  append_sized(out, module, 1);
+  out += static_cast<char>(peek);
+  append_big_endian(out, cost, 5);
+  append_big_endian(out, rule.capacity, 5);
+  append_big_endian(out, rule.count, 5);
+  append_big_endian(out, rule.window.count(), 6);
+}
+
+// Appends one key's module, numbers and own arguments. `counter` is the place of the limit's counter among
+// the keys of its shape, from 1, or 0 if that is not there.
+void append_key(std::string& out, const Transaction& transaction, const LimitRequest& limit, KeyKind kind,
+                std::size_t counter, Instant now) {
+  const std::optional<Hold>& hold = transaction.hold;
+  const std::string_view hold_id = hold ? hold->id.bytes() : "";
+  if (kind == KeyKind::counter) {
+    append_numbers(out, of(limit.rule).name, limit.peek, limit.cost, limit.rule);
+    const algorithms::Demand demand =
+        transaction.is<Charge>() ? transaction.demand(limit) : algorithms::Demand{limit.cost};
+    of(limit.rule)
+        .append_script_arguments(out, limit.rule, {.demand = demand, .now = now, .hold_id = hold_id});
+  } else if (kind == KeyKind::open_holds) {
+    append_numbers(
+        out, "open_holds", limit.peek, limit.cost,
+        {.window = hold ? hold->counts_for(limit.rule) : Micros{}, .capacity = algorithms::max_count});
+    out += static_cast<char>(counter);
+    append_sized(out, hold_id, 1);
+  } else if (kind == KeyKind::block && limit.block) {
+    append_numbers(
+        out, "block", false, 1,
+        {.count = std::ssize(limit.block->steps), .window = limit.block->forget_after, .capacity = 1});
+    out += static_cast<char>(counter);
+    for (const Micros step : limit.block->steps) {
+      append_big_endian(out, step.count(), 6);
+    }
+  } else if (hold) {
+    append_numbers(out, "hold_record", false, 1, {.window = hold->length, .capacity = 1});
+  }
+}
+
+Status status_of(std::int64_t code) {
+  switch (code) {
+    case status_damaged:
+      return Status::damaged;
+    case status_write_refused:
+      return Status::write_refused;
+    case status_off_calendar:
+      return Status::off_calendar;
+    default:
+      return code <= max_repeats ? Status::decided : Status::garbled;
+  }
+}
+
+// The operation's number in update.lua.
+char code_of(const Transaction& update) {
+  if (update.is<Refund>()) {
+    return 1;
+  }
+  if (update.is<Settle>()) {
+    return 2;
+  }
+  return update.is<Reset>() ? 3 : 4;
+}
+
+}  // namespace
+
+void ScriptBatch::clear() {
+  tasks_.clear();
+  next_task_.clear();
+  keys_.clear();
+  shapes_.clear();
+  steps_.clear();
+  step_keys_.clear();
+}
+
+// Adds the key if it is new.
+std::uint8_t ScriptBatch::index_of(const KeyText& text, bool is_string) {
+  const std::size_t hash = std::hash<std::string_view>{}(text.head);
+  const auto index =
+      std::ranges::find_if(keys_, [&](const BatchKey& key) { return key.hash == hash && key.text == text; }) -
+      keys_.begin();
+  if (index == std::ssize(keys_)) {
+    keys_.push_back({.text = text, .hash = hash, .is_string = is_string});
+  }
+  return static_cast<std::uint8_t>(index);
+}
+
+std::uint8_t ScriptBatch::shape_for(const Transaction& transaction, std::uint8_t group) {
+  for (std::size_t i = 0; i < shapes_.size(); ++i) {
+    if (shapes_[i].group == group && same_shape(*shapes_[i].example, transaction, group)) {
+      return static_cast<std::uint8_t>(i);
+    }
+  }
+  Shape& shape = shapes_.emplace_back(Shape{.example = &transaction, .group = group, .key_count = 0});
+  transaction.for_each_key([&](std::size_t index, KeyKind /*kind*/) {
+    if (transaction.limits[index].shadow_group == group) {
+      ++shape.key_count;
+    }
+  });
+  return static_cast<std::uint8_t>(shapes_.size() - 1);
+}
+
+// A check may join an identical one only if no step between them touches their keys.
+bool ScriptBatch::join(const Transaction& transaction, std::span<const std::uint8_t> keys) {
+  const std::size_t index = keys_[keys.front()].last_step;
+  Step& step = steps_[index];
+  if (!step.shareable || step.repeats == max_repeats ||
+      !same_shape(*shapes_[step.shape].example, transaction, 0) ||
+      !std::ranges::equal(keys, std::span(step_keys_).subspan(step.first_key, step.key_count)) ||
+      std::ranges::any_of(keys, [&](std::uint8_t key) { return keys_[key].last_step != index; })) {
+    return false;
+  }
+  ++step.repeats;
+  next_task_[step.last_task] = tasks_.size() - 1;
+  step.last_task = tasks_.size() - 1;
+  return true;
+}
+
+// Adds a step for the enforced limits, and then one for each shadow group.
+void ScriptBatch::add_steps(const Transaction& transaction, std::span<const std::uint8_t> keys,
+                            bool shareable) {
+  const std::uint8_t last_group =
+      std::ranges::max_element(transaction.limits, {}, &LimitTerms::shadow_group)->shadow_group;
+  for (std::uint8_t group = 0; group <= last_group; ++group) {
+    const std::uint8_t shape = shape_for(transaction, group);
+    steps_.push_back({shape, group, shapes_[shape].key_count, 1, shareable, step_keys_.size(),
+                      tasks_.size() - 1, tasks_.size() - 1});
+    auto key = keys.begin();
+    transaction.for_each_key([&](std::size_t index, KeyKind /*kind*/) {
+      if (transaction.limits[index].shadow_group == group) {
+        step_keys_.push_back(*key);
+        keys_[*key].last_step = steps_.size() - 1;
+      }
+      ++key;
+    });
+  }
+}
+
+bool ScriptBatch::add(Task& task) {
+  const Transaction& transaction = task.completion.transaction();
+  if (!tasks_.empty() &&
+      (task.alone || tasks_.front().alone || !transaction.is<Charge>() || !charges_ ||
+       transaction.time != time_ || tasks_.size() == max_tasks || steps_.size() >= max_steps)) {
+    return false;
+  }
+  const std::size_t known_keys = keys_.size();
+  std::array<std::uint8_t, max_keys> keys{};
+  std::size_t key_count = 0;
+  transaction.for_each_key([&](std::size_t index, KeyKind kind) {
+    keys.at(key_count++) =
+        index_of(transaction.key_text(index, kind), is_string(transaction.limits[index], kind));
+  });
+  // The cap keeps each run short, since Redis serves nobody else meanwhile.
+  if (keys_.size() > max_keys) {
+    keys_.resize(known_keys);
+    return false;
+  }
+  time_ = transaction.time;
+  charges_ = transaction.is<Charge>();
+  tasks_.push_back(std::move(task));
+  next_task_.push_back(0);
+  if (charges_) {
+    const bool shareable = !transaction.charge().dry_run && !transaction.hold &&
+                           std::ranges::all_of(transaction.limits, [](const LimitRequest& limit) {
+                             return limit.enforced() && !limit.peek && !limit.block;
+                           });
+    if (!shareable || keys_.size() != known_keys || !join(transaction, std::span(keys).first(key_count))) {
+      add_steps(transaction, keys, shareable);
+    }
+  }
+  return true;
+}
+
+void ScriptBatch::write(std::string& out, const Options& options, const Times& times) {
+  using net::resp::append_bulk;
+  net::resp::append_array(out, 4 + keys_.size());
+  append_bulk(out, "EVALSHA");
+  append_bulk(out, charges_ ? decide_script.sha1 : update_script.sha1);
+  append_bulk(out, std::to_string(keys_.size()));
+  std::uint8_t numbered = 0;
+  for (const bool strings : {true, false}) {
+    for (BatchKey& key : keys_) {
+      if (key.is_string == strings) {
+        key.number = ++numbered;
+        net::resp::append_joined_bulk(out, {options.prefix, ":", key.text.head, key.text.tail});
+      }
+    }
+  }
+  request_.clear();
+  append_instant(request_, times.deadline.value_or(Instant{}));
+  append_big_endian(request_, time_ ? unix_micros(*time_) + 1 : 0, 7);
+  request_ += static_cast<char>(std::ranges::count(keys_, true, &BatchKey::is_string));
+  request_ += charges_ ? static_cast<char>(shapes_.size()) : code_of(tasks_.front().completion.transaction());
+  append_big_endian(request_, static_cast<std::int64_t>(options.max_log_entries), 4);
+  if (charges_) {
+    write_steps(time_.value_or(times.now));
+  } else if (!tasks_.front().completion.transaction().is<Reset>()) {
+    write_update(time_.value_or(times.now));
+  }
+  append_bulk(out, request_);
+}
+
+void ScriptBatch::write_steps(Instant now) {
+  for (const Shape& shape : shapes_) {
+    const Transaction& example = *shape.example;
+    const Mode mode = shape.group == 0 ? Mode::charges : Mode::follows;
+    request_ += static_cast<char>(example.charge().dry_run ? Mode::peeks : mode);
+    request_ += static_cast<char>(shape.key_count);
+    std::size_t written = 0;
+    std::size_t counter = 0;
+    example.for_each_key([&](std::size_t index, KeyKind kind) {
+      if (example.limits[index].shadow_group == shape.group) {
+        ++written;
+        counter = kind == KeyKind::counter ? written : counter;
+        append_key(request_, example, example.limits[index], kind, counter, now);
+      }
+    });
+  }
+  for (const Step& step : steps_) {
+    request_ += static_cast<char>(step.shape + 1);
+    request_ += static_cast<char>(step.repeats);
+    for (const std::uint8_t key : std::span(step_keys_).subspan(step.first_key, step.key_count)) {
+      request_ += static_cast<char>(keys_[key].number);
+    }
+  }
+}
+
+void ScriptBatch::write_update(Instant now) {
+  const Transaction& transaction = tasks_.front().completion.transaction();
+  const auto* const settle = std::get_if<Settle>(&transaction.operation);
+  const auto number_of = [&](std::size_t index, KeyKind kind) {
+    return static_cast<char>(keys_[index_of(transaction.key_text(index, kind), true)].number);
+  };
+  transaction.for_each_key([&](std::size_t index, KeyKind kind) {
+    const LimitRequest& limit = transaction.limits[index];
+    const algorithms::Definition& algorithm = of(limit.rule);
+    append_key(request_, transaction, limit, kind, 0, now);
+    request_ += number_of(index, kind);
+    request_ += settle != nullptr ? number_of(index, KeyKind::hold_record) : '\0';
+    append_big_endian(request_, settle != nullptr ? limit.true_cost : 0, 5);
+    const std::int64_t commit_token = settle != nullptr ? settle->commit_token : 0;
+    append_big_endian(request_,
+                      kind == KeyKind::hold_record ? commit_token : algorithm.debt_ceiling(limit.rule), 6);
+    append_instant(request_, limit.before_charge.at);
+    std::string before(1, algorithm.value_letter);
+    algorithm.encode(before, limit.before_charge);
+    append_sized(request_, before, 1);
+  });
+}
+
+// Returns false if a value makes no sense, after which nothing more of the reply can be placed.
+bool ScriptBatch::read_values(std::size_t count, ByteReader& bytes) {
+  values_.assign(count, {});
+  for (StoredValue& value : values_) {
+    value.letter = static_cast<char>(bytes.big_endian(1));
+    if (value.letter == BlockState::value_letter) {
+      value.state = algorithms::State::from(BlockState::decode(bytes));
+    } else if (value.letter != 0) {
+      const algorithms::Definition* const algorithm = algorithms::find_by_letter(value.letter);
+      const std::optional<algorithms::State> state =
+          algorithm != nullptr ? algorithm->decode(bytes) : std::nullopt;
+      if (!state) {
+        return false;
+      }
+      value.state = *state;
+    }
+  }
+  return true;
+}
+
+// Gives a group's limits the values that were read, plus the charges of the identical checks ahead of this
+// one. Returns whether they all admit, or nothing if a value is of the wrong kind.
+std::optional<bool> ScriptBatch::fill_in(const Completion& completion, std::uint8_t group, Instant now,
+                                         std::int64_t checks_ahead) const {
+  const Transaction& transaction = completion.transaction();
+  bool well_formed = true;
+  bool all_admit = true;
+  auto next_value = values_.begin();
+  transaction.for_each_key([&](std::size_t index, KeyKind kind) {
+    const LimitRequest& limit = transaction.limits[index];
+    if (limit.shadow_group != group) {
+      return;
+    }
+    const auto& [letter, stored] = *next_value++;
+    const algorithms::Definition& algorithm = of(limit.rule);
+    LimitResult& result = completion.outcome().limits[index];
+    result.read = true;
+    if (kind == KeyKind::counter) {
+      const bool found = letter == algorithm.value_letter;
+      well_formed = well_formed && (found || letter == 0);
+      result.before = found ? algorithm.advance(limit.rule, stored, now) : algorithm.fresh(limit.rule, now);
+      if (checks_ahead > 0) {
+        result.before = algorithm.add(limit.rule, result.before, checks_ahead * limit.cost);
+      }
+      all_admit = all_admit && algorithm.fits(limit.rule, result.before, transaction.demand(limit));
+    } else if (kind == KeyKind::open_holds) {
+      result.held_cost = stored.as<algorithms::LogSummary>().used;
+    } else if (kind == KeyKind::block) {
+      result.block = stored.as<BlockState>().advanced_to(now);
+      all_admit = all_admit && !result.is_banned();
+    }
+  });
+  return well_formed ? std::optional{all_admit} : std::nullopt;
+}
+
+void ScriptBatch::read_step(const Step& step, Instant now, ByteReader& bytes) {
+  std::size_t task = step.first_task;
+  for (std::int64_t left = step.repeats; left > 0;) {
+    const std::int64_t admitted = bytes.big_endian(1);
+    Status status = status_of(admitted);
+    if (status == Status::decided && !read_values(step.key_count, bytes)) {
+      bytes.take(bytes.rest().size() + 1);
+    }
+    if (bytes.overrun() || (status == Status::decided && admitted > left)) {
+      status = Status::garbled;
+    }
+    const bool charged = status == Status::decided && admitted > 0;
+    const std::int64_t covered = charged ? admitted : left;
+    for (std::int64_t ahead = 0; ahead < covered; ++ahead, task = next_task_[task]) {
+      const Completion& completion = tasks_[task].completion;
+      bool agrees = true;
+      if (completion && status == Status::decided) {
+        const std::optional<bool> admits = fill_in(completion, step.group, now, charged ? ahead : 0);
+        agrees = admits && (completion.transaction().charge().dry_run || *admits == charged);
+      }
+      // A shadow group that fails is only left unread.
+      if (step.group == 0) {
+        statuses_[task] = agrees ? status : Status::garbled;
+      }
+    }
+    left -= covered;
+  }
+}
+
+std::span<const Status> ScriptBatch::read(Instant redis_now, std::string_view steps) {
+  statuses_.assign(tasks_.size(), Status::decided);
+  ByteReader bytes(steps);
+  for (const Step& step : steps_) {
+    read_step(step, time_.value_or(redis_now), bytes);
+  }
+  if (!charges_) {
+    const std::int64_t code = bytes.big_endian(1);
+    statuses_.front() = status_of(code);
+    if (const Completion& completion = tasks_.front().completion) {
+      completion.outcome().changed = code == 1;
+      completion.outcome().commit = code == 2 || code == 3 ? static_cast<Commit>(code - 1) : Commit::none;
+    }
+  }
+  return statuses_;
+}
+
+}  // namespace penstock::store::redis

@@ -1,0 +1,110 @@
+-- Changes what was charged earlier: a refund, a settle, a reset or a credit.
+--
+-- ARGV[1]  the header, with the operation in place of the number of shapes; then for each key its numbers, its
+--          place in KEYS, the place of its hold's record, the true cost, the load at which debt stops (for a
+--          record, the commit token), and for a refund the time of the charge and the value before it
+-- Reply    Redis's time; a status, or a failure; and the last error, if any
+--
+-- A hold that spans cluster slots is settled on one of them first. Its record there stays, with a commit token
+-- that stands for the costs, so that only a settle with the same costs goes on to the other slots.
+
+local REFUND, SETTLE, RESET, CREDIT = 1, 2, 3, 4
+local UNCHANGED, CHANGED, SAME_COMMIT, OTHER_COMMIT = '\0', '\1', '\2', '\3'
+local operation, status = shape_count, UNCHANGED
+
+if operation == RESET then
+  return {clock_us, call('DEL', unpack(KEYS)) > 0 and CHANGED or UNCHANGED}
+end
+
+local hold_record = require_module('hold_record')
+local limits = {}
+while position <= #request do
+  local limit = read_limit(limits)
+  limit.index, limit.record_index, limit.true_cost, limit.ceiling, limit.charged_at, limit.before, position =
+    unpack_from('>BBI5I6I7Bc0', request, position)
+  limits[#limits + 1] = limit
+end
+
+---@param limit Limit
+---@param cost integer
+local function write(limit, cost)
+  local key = KEYS[limit.index]
+  local reply
+  if limit.charge then
+    local value, span_us = limit.charge(limit, cost)
+    reply = call('SETEX', key, ttl_text(span_us), value)
+  else
+    reply = limit.write(limit, key, cost)
+  end
+  if type(reply) == 'table' and reply.err then
+    error(reply)
+  end
+end
+
+---Takes an amount off a limit that has been examined. A list changes itself, and a string is written here.
+---@param limit Limit
+---@param amount integer
+local function lower(limit, amount)
+  local module = limit.module
+  if limit.charge and not values[limit.index] then
+    return
+  elseif operation == REFUND and module.refund then
+    module.refund(limit)
+  elseif operation == CREDIT and module.credit then
+    module.credit(limit)
+  else
+    module.give_back(limit, amount, operation == CREDIT and limit.at or limit.charged_at)
+  end
+  if limit.charge then
+    write(limit, 0)
+  end
+end
+
+-- Everything is read before anything is written. From here on, a key without `charged_at` is left alone.
+for _, limit in ipairs(limits) do
+  if limit.peeks then
+    limit.charged_at = nil
+  elseif operation == SETTLE then
+    local token
+    limit.charged_at, token = hold_record.find(limit.record_index)
+    if token > 0 and limit.module == hold_record then
+      status = token == limit.ceiling and SAME_COMMIT or OTHER_COMMIT
+    end
+  end
+  if limit.charged_at and limit.module.give_back then
+    local room, state = limit.examine(limit, limit.index)
+    if not room and state ~= DAMAGED then
+      return {clock_us, string.char(state), last_error}
+    end
+    limit.charged_at = room and limit.charged_at
+  end
+end
+
+-- The records go first, because a full Redis takes any write from a script that has already made one.
+for _, limit in ipairs(limits) do
+  if limit.charged_at and limit.module == hold_record then
+    call('DEL', KEYS[limit.index])
+    status = CHANGED
+    if limit.ceiling > 0 then
+      limit.at, limit.commit_token = limit.charged_at, limit.ceiling
+      write(limit, 0)
+    end
+  end
+end
+
+for _, limit in ipairs(limits) do
+  local extra = limit.true_cost - limit.cost
+  if limit.charged_at and limit.module.release then
+    limit.module.release(limit)
+  elseif limit.charged_at and limit.module.give_back then
+    -- With no room for more debt nothing is written, since a slower rule would stretch the debt that is there.
+    local debt = math.min(extra, limit.ceiling - (limit.capacity - limit.spare))
+    if extra < 0 then
+      lower(limit, -extra)
+    elseif debt > 0 then
+      write(limit, debt)
+    end
+  end
+end
+
+return {clock_us, status}

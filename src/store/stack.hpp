@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "net/loop.hpp"
+#include "penstock/result.hpp"
+#include "store/options.hpp"
+#include "store/redis/metrics.hpp"
+
+// Chooses the stores and layers that the options ask for.
+namespace penstock::store {
+
+class KeyVersions;
+namespace redis {
+struct Context;
+class RedisStore;
+}  // namespace redis
+
+// The parts of the stores that all threads of a process share. Thread-safe.
+struct SharedStores {
+  // Fails if the TLS files cannot be used. A Redis that is down is no failure.
+  static Result<std::unique_ptr<SharedStores>> open(Options options);
+
+  explicit SharedStores(Options chosen);
+  ~SharedStores();
+
+  [[nodiscard]] std::optional<StoreProblem> problem() const;
+  [[nodiscard]] std::size_t open_breakers() const;
+
+  Options options;
+  memory::MemoryStore memory;  // With Redis, it holds the limits that fall back to this process.
+  std::unique_ptr<redis::Context> redis;
+  std::unique_ptr<KeyVersions> key_versions;
+};
+
+// One thread's store, with its layers.
+class Stack {
+ public:
+  // `metrics` may be null. The memory store never uses the loop.
+  Stack(SharedStores& shared, net::Loop& loop, redis::RedisMetrics* metrics);
+
+  [[nodiscard]] Store& top() const { return *top_; }
+
+  // Null on the memory store.
+  [[nodiscard]] redis::RedisStore* redis() const { return redis_; }
+
+ private:
+  // Puts a new store or layer on top.
+  template <typename Kind, typename... Arguments>
+  Kind& push(Arguments&&... arguments);
+
+  std::vector<std::unique_ptr<Store>> owned_;
+  Store* top_;
+  redis::RedisStore* redis_ = nullptr;
+};
+
+}  // namespace penstock::store

@@ -1,0 +1,182 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <variant>
+#include <vector>
+
+#include "algorithms/block.hpp"
+#include "algorithms/definition.hpp"
+#include "store/key.hpp"
+
+// What a store is asked to do. A store reads these types and never changes them.
+namespace penstock::store {
+
+// The most stored keys that one transaction may use.
+inline constexpr std::size_t max_keys = 64;
+
+enum class FailureMode : std::uint8_t { allow, deny, local };
+inline constexpr std::array<std::string_view, 3> failure_mode_names{"allow", "deny", "local"};
+
+// Where a limit's cost came from. Stores ignore this; it decides what a settle may do to the cost.
+struct CostSource {
+  bool is_fixed = false;          // The limit has a cost of its own.
+  bool from_always = false;       // Its policy is one of `always`.
+  bool from_other_route = false;  // A route other than the request's own also brings it.
+};
+
+// A limit request without its key.
+struct LimitTerms {
+  std::string_view policy{};  // Both names are for reports, and belong to the policy set.
+  std::string_view name{};
+  algorithms::Rule rule{};
+  std::int64_t cost = 1;
+  // 0 means enforced. Limits that share another number form one shadow policy, which refuses nothing.
+  std::uint8_t shadow_group = 0;
+  FailureMode on_store_error = FailureMode::allow;
+  bool peek = false;  // The cost must fit, but is not charged.
+  CostSource cost_source{};
+  std::optional<KeyKind> only{};  // Leaves the limit's other keys alone.
+  std::optional<algorithms::BlockRule> block{};
+  Micros operator_block{};  // How much longer an operator has blocked the subject.
+
+  std::int64_t true_cost = 0;         // For a Settle: what replaces `cost`.
+  algorithms::State before_charge{};  // For a Refund: the state that the charge found.
+
+  [[nodiscard]] bool enforced() const { return shadow_group == 0; }
+};
+
+// One limit's part in a transaction.
+struct LimitRequest : LimitTerms {
+  Key key;
+};
+
+// A list that keeps the buffers of removed limits, so that filling it again allocates nothing.
+class LimitList {
+ public:
+  // The new limit's key is left over from earlier use, and must be set.
+  LimitRequest& add(const LimitTerms& terms) {
+    if (size_ == limits_.size()) {
+      limits_.emplace_back();
+    }
+    static_cast<LimitTerms&>(limits_[size_]) = terms;
+    return limits_[size_++];
+  }
+
+  LimitRequest& add_copy(const LimitRequest& limit) {
+    LimitRequest& copy = add(limit);
+    copy.key = limit.key;
+    return copy;
+  }
+
+  void truncate(std::size_t size) { size_ = size; }
+  void erase(std::size_t index) {
+    std::rotate(begin() + index, begin() + index + 1, end());
+    --size_;
+  }
+
+  [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] bool empty() const { return size_ == 0; }
+  LimitRequest& operator[](std::size_t index) { return limits_[index]; }
+  const LimitRequest& operator[](std::size_t index) const { return limits_[index]; }
+  LimitRequest* begin() { return limits_.data(); }
+  LimitRequest* end() { return limits_.data() + size_; }
+  [[nodiscard]] const LimitRequest* begin() const { return limits_.data(); }
+  [[nodiscard]] const LimitRequest* end() const { return limits_.data() + size_; }
+
+ private:
+  std::vector<LimitRequest> limits_;
+  std::size_t size_ = 0;
+};
+
+// Charges every limit or none. With a hold, it also opens that hold.
+struct Charge {
+  bool dry_run = false;
+  bool skip_cache = false;  // Set while the caller's earlier transactions are in flight, to keep their order.
+  std::optional<Micros> max_delay{};
+};
+
+// Replaces each limit's cost with its true cost and closes the hold, if that is still open.
+struct Settle {
+  // If this is not 0, a store that can fail halfway keeps it in the hold's record; see Outcome::commit.
+  std::int64_t commit_token = 0;
+};
+
+// Takes back a charge that was just made, along with its hold.
+struct Refund {};
+
+// Takes each cost off what its limit has used, down to nothing.
+struct Credit {};
+
+// Removes the keys.
+struct Reset {};
+
+using Operation = std::variant<Charge, Settle, Refund, Credit, Reset>;
+
+struct Hold {
+  HoldId id;
+  Micros length;
+
+  // How long the hold's charge can explain a refusal by a limit with this rule.
+  [[nodiscard]] Micros counts_for(const algorithms::Rule& rule) const {
+    return std::min(length, of(rule).charge_lifetime(rule));
+  }
+};
+
+// One operation on several limits, whose keys are distinct.
+struct Transaction {
+  Operation operation;
+  LimitList limits;
+  std::optional<Hold> hold;
+  std::optional<Instant> time;       // Replaces the store's clock, for replays and tests.
+  std::optional<Deadline> deadline;  // The caller's, which may cut the store's timeout short.
+  bool is_part = false;              // A layer made it for a larger transaction, and set its deadline.
+
+  // Makes this an empty Charge.
+  void clear();
+
+  // Makes this a copy of another, without the limits.
+  void start_from(const Transaction& other);
+
+  template <typename Kind>
+  [[nodiscard]] bool is() const {
+    return std::holds_alternative<Kind>(operation);
+  }
+
+  // These require a Charge.
+  Charge& charge() { return std::get<Charge>(operation); }
+  [[nodiscard]] const Charge& charge() const { return std::get<Charge>(operation); }
+  [[nodiscard]] algorithms::Demand demand(const LimitRequest& limit) const {
+    return {.cost = limit.cost, .max_delay = charge().max_delay};
+  }
+
+  // When the answer is due from a store that has this timeout.
+  [[nodiscard]] Deadline due(Micros timeout) const;
+
+  // The first limit with the same policy and subject. It stands for the hold record that they share.
+  [[nodiscard]] std::size_t record_owner(std::size_t index) const;
+
+  // Whether the operation reads or writes this key of the limit at `index`.
+  [[nodiscard]] bool uses(std::size_t index, KeyKind kind) const;
+  [[nodiscard]] KeyText key_text(std::size_t index, KeyKind kind) const;
+  [[nodiscard]] std::size_t key_count() const;
+
+  // Calls `visit(index, kind)` for each key that the operation uses. A limit's counter comes first.
+  template <typename Visit>
+  void for_each_key(Visit visit) const {
+    for (std::size_t i = 0; i < limits.size(); ++i) {
+      if (!hold && !limits[i].block && !limits[i].only) {
+        visit(i, KeyKind::counter);
+        continue;
+      }
+      for (const KeyKind kind :
+           {KeyKind::counter, KeyKind::open_holds, KeyKind::block, KeyKind::hold_record}) {
+        if (uses(i, kind)) {
+          visit(i, kind);
+        }
+      }
+    }
+  }
+};
+
+}  // namespace penstock::store
