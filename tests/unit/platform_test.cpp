@@ -75,14 +75,16 @@ TEST(WideText, DecodesTheSameWhenSplitAtAnyByte) {
 }
 
 TEST(WideText, ReplacesALoneSurrogateAndKeepsWhatFollows) {
+  // NOLINTBEGIN(misc-const-correctness): the decoder changes both, through a function pointer.
   std::string encoded = "a\0\x3d\xd8z\0\0\xde!\0"s;
   std::string text;
+  // NOLINTEND(misc-const-correctness)
   EXPECT_FALSE(wide_decoder_for(encoded)(encoded, text));
   EXPECT_EQ(text, "a\ufffdz\ufffd!");
 }
 
 TEST(TimeZone, IsFoundOnlyByItsName) {
-  EXPECT_EQ(TimeZone::find("Europe/Berlin").value().name(), "Europe/Berlin");
+  EXPECT_EQ(TimeZone::find("Europe/Berlin").value_or(TimeZone()).name(), "Europe/Berlin");
   EXPECT_EQ(TimeZone::find("Europe/Berlin"), TimeZone::find("Europe/Berlin"));
   EXPECT_EQ(TimeZone::find("utc"), TimeZone());
   EXPECT_EQ(TimeZone().name(), "UTC");

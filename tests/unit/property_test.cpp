@@ -36,7 +36,7 @@ class Story {
         rule = rule_of(chance(2) ? "1/day" : "1/month", rule.algorithm);
         rule.calendar.emplace(
             rule.window == 24h ? algorithms::Calendar::Unit::day : algorithms::Calendar::Unit::month,
-            TimeZone::find("America/Santiago").value());
+            TimeZone::find("America/Santiago").value_or(TimeZone()));
       }
       plans_.push_back({with_numbers(rule), with_numbers(rule)});
       policy::Policy& policy = policies_.emplace_back(
