@@ -6,7 +6,6 @@
 #include <list>
 
 #include "frontends/envoy/exchange.hpp"
-#include "frontends/envoy/grpc/health.hpp"
 #include "frontends/envoy/grpc/session.hpp"
 #include "frontends/json/read.hpp"
 #include "frontends/resp/connection_commands.hpp"
@@ -120,7 +119,7 @@ void resp(std::string_view bytes) {
        bytes.remove_prefix(parsed.size)) {
     front::Words part;
     const net::resp::Parsed cut = net::resp::parse_command(bytes.substr(0, parsed.size - 1), part);
-    require(cut.size == 0 && cut.fault.empty(), "part of a command is only incomplete");
+    require(cut.size == 0 && cut.error.empty(), "part of a command is only incomplete");
     if (Result<front::Throttle> throttle = front::read_throttle(words)) {
       engine::Job job;
       if (throttle->quantity < 0) {  // As a connection does: a credit, and then a look.

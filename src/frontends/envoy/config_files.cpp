@@ -1,11 +1,10 @@
 #include "frontends/envoy/config_files.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <charconv>
 #include <cmath>
 
+#include "base/error.hpp"
 #include "base/file.hpp"
 #include "base/text.hpp"
 #include "config/policy_compiler.hpp"
@@ -28,24 +27,24 @@ constexpr std::array<std::string_view, 16> service_keys{
     "value_to_metric",  "share_threshold", "unit",     "name",      "replaces",
     "requests_per_unit"};
 
-// Treats null as absent.
-const Node* given(const Node& parent, std::string_view key) {
+// Like Node::find, but treats null as absent.
+const Node* find_value(const Node& parent, std::string_view key) {
   const Node* const node = parent.find(key);
   return node != nullptr && node->kind() != Node::Kind::null ? node : nullptr;
 }
 
 std::string text_of(const Node& parent, std::string_view key) {
-  const Node* const node = given(parent, key);
+  const Node* const node = find_value(parent, key);
   return node != nullptr ? node->text(key) : "";
 }
 
 bool flag_of(const Node& parent, std::string_view key) {
-  const Node* const node = given(parent, key);
+  const Node* const node = find_value(parent, key);
   return node != nullptr && node->flag(key);
 }
 
 std::vector<const Node*> list_of(const Node& parent, std::string_view key) {
-  const Node* const node = given(parent, key);
+  const Node* const node = find_value(parent, key);
   if (node != nullptr && node->kind() != Node::Kind::list) {
     node->fail(fmt::format("{} is not a list; start each entry with '- '", key));
   }
@@ -71,7 +70,7 @@ std::int64_t read_count(const Node& node) {
 }
 
 algorithms::Rule read_rule(const Node& node) {
-  const Node* const unit = given(node, "unit");
+  const Node* const unit = find_value(node, "unit");
   if (unit == nullptr) {
     node.fail("this rate_limit has no unit; give one, such as unit: minute, or say unlimited: true");
   }
@@ -79,12 +78,12 @@ algorithms::Rule read_rule(const Node& node) {
   std::ranges::transform(envoy_units, std::back_inserter(units), &EnvoyUnit::name);
   algorithms::Rule rule{.algorithm = Algorithm::fixed_window,
                         .window = envoy_units.at(unit->choice("unit", units)).length};
-  if (const Node* count = given(node, "requests_per_unit")) {
+  if (const Node* count = find_value(node, "requests_per_unit")) {
     rule.count = read_count(*count);
   }
-  if (const Node* algorithm = given(node, "algorithm")) {
+  if (const Node* algorithm = find_value(node, "algorithm")) {
     rule.algorithm = read_algorithm(*algorithm, true);
-  } else if (given(node, "burst") != nullptr) {
+  } else if (find_value(node, "burst") != nullptr) {
     rule.algorithm = Algorithm::token_bucket;
   }
   rule.capacity = of(rule).capacity_key == algorithms::CapacityKey::queue ? 1 : rule.count;
@@ -168,7 +167,7 @@ class DomainReader {
             ->fail("share_threshold needs a value with a wildcard; add a '*', or remove it");
       }
       const bool shadow = flag_of(*node, "shadow_mode");
-      if (const Node* limit = given(*node, "rate_limit")) {
+      if (const Node* limit = find_value(*node, "rate_limit")) {
         child->limit = read_limit(*limit, path);
         child->limit->shadow = shadow;
       } else if (shadow) {
@@ -218,19 +217,17 @@ Result<std::vector<std::string>> find_files(const std::string& path, std::vector
   if (std::error_code ignored; !std::filesystem::is_directory(path, ignored)) {
     return std::vector{path};
   }
-  Result<std::vector<std::string>> files = list_files(path);
-  if (files) {
-    std::erase_if(*files, [&](const std::string& file) {
-      const bool other = !lowered(file).ends_with(".yaml") && !lowered(file).ends_with(".yml");
-      if (other) {
-        warnings.push_back(
-            {printable(file), "this file is not read; end its name in .yaml, if it holds a domain"});
-      }
-      return other;
-    });
-  }
-  if (files && files->empty()) {
-    return Error{"bad_config", fmt::format("{} holds no .yaml file; put one there for each domain", path)};
+  ASSIGN_OR_RETURN(std::vector<std::string> files, list_files(path));
+  std::erase_if(files, [&](const std::string& file) {
+    const bool skipped = !lowered(file).ends_with(".yaml") && !lowered(file).ends_with(".yml");
+    if (skipped) {
+      warnings.push_back(
+          {printable(file), "this file is not read; end its name in .yaml, if it holds a domain"});
+    }
+    return skipped;
+  });
+  if (files.empty()) {
+    return make_error("bad_config", "{} holds no .yaml file; put one there for each domain", path);
   }
   return files;
 }
@@ -253,19 +250,13 @@ std::optional<Error> read_files(const Node& section, const Context& context, pol
     return std::nullopt;
   }
   context.files.push_back(FileStamp::of(path));
-  const Result<std::vector<std::string>> files = find_files(path, warnings);
-  if (!files) {
-    return files.error();
-  }
-  for (const std::string& file : *files) {
-    Result<std::string> text = read_file(file, max_file_bytes);
-    if (!text) {
-      return text.error();
-    }
+  ASSIGN_OR_RETURN(const std::vector<std::string> files, find_files(path, warnings));
+  for (const std::string& file : files) {
+    ASSIGN_OR_RETURN(std::string text, read_file(file, max_file_bytes));
     try {
-      reader.read(Document(*std::move(text)).root());
-    } catch (const ConfigError& fault) {
-      return Error{"bad_config", located(file, fault.place) + ": " + fault.what()};
+      reader.read(Document(std::move(text)).root());
+    } catch (const ConfigError& error) {
+      return make_error("bad_config", "{}: {}", located(file, error.place), error.what());
     }
     for (const Warning& warning : std::exchange(reader.warnings, {})) {
       warnings.push_back({located(file, warning.place), warning.message});

@@ -1,7 +1,6 @@
 #include "frontends/envoy/descriptors.hpp"
 
 #include "base/text.hpp"
-
 #include "policy/summary.hpp"
 
 namespace penstock::server::envoy {
@@ -42,9 +41,9 @@ DescriptorNode* DescriptorNode::add(const std::string& child_key, const std::str
   Choices& choices = by_key_[child_key];
   if (child_value.empty()) {
     choices.any = &child;
-    return &child;
+  } else {
+    choices.exact[child_value] = &child;
   }
-  choices.exact[child_value] = &child;
   if (child_value.find('*') != std::string::npos) {
     choices.wildcards.push_back(&child);
   }

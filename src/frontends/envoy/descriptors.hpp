@@ -17,7 +17,7 @@ struct EnvoyUnit {
   Micros length;
 };
 
-// Each one's number on the wire is its index plus one.
+// A unit's number on the wire is its index plus one.
 inline constexpr std::array<EnvoyUnit, 7> envoy_units{{{"second", std::chrono::seconds{1}},
                                                        {"minute", std::chrono::minutes{1}},
                                                        {"hour", std::chrono::hours{1}},
@@ -27,8 +27,8 @@ inline constexpr std::array<EnvoyUnit, 7> envoy_units{{{"second", std::chrono::s
                                                        {"week", std::chrono::days{7}}}};
 
 struct DescriptorLimit {
-  std::string name;                      // As the file gives it, if it does.
-  std::string label;                     // That, or else its path, in characters that are safe in a header.
+  std::string name;                      // Empty if the file gives none.
+  std::string label;                     // The name, or else the path, made safe for a header.
   std::optional<algorithms::Rule> rule;  // Empty: unlimited.
   std::string key_suffix;
   std::vector<std::string> replaces;
@@ -37,7 +37,7 @@ struct DescriptorLimit {
 
 class DescriptorNode {
  public:
-  // Returns nullptr if there is such a child already. Without a value it matches any.
+  // Returns nullptr if there is such a child already. A child without a value matches any value.
   DescriptorNode* add(const std::string& child_key, const std::string& child_value);
 
   // The exact value, else the first wildcard that matches, else the bare key; or nullptr.
@@ -47,7 +47,7 @@ class DescriptorNode {
 
   std::string key;
   std::string value;
-  bool shares_counter = false;  // Among all values that match.
+  bool shares_counter = false;  // All values that match share one counter.
   std::optional<DescriptorLimit> limit;
 
  private:

@@ -14,11 +14,10 @@ namespace penstock::server::envoy {
 namespace {
 
 using Line = engine::Verdict::Line;
-using Status = RateLimitResponse::DescriptorStatus;
 
-constexpr std::size_t greatest_idle_request = 16 << 10;
+constexpr std::size_t max_reused_request_bytes = 16 << 10;
 
-std::uint32_t narrowed(std::int64_t count) {
+std::uint32_t saturate(std::int64_t count) {
   return static_cast<std::uint32_t>(std::min<std::int64_t>(count, UINT32_MAX));
 }
 
@@ -41,24 +40,24 @@ Micros until_reset(const Line& line) {
 }
 
 // Fields that are zero stay unset, as proto3 would leave them.
-void write_status(const Part& part, const engine::Job& job, Status& status) {
+void write_status(const DescriptorPlan& planned, const engine::Job& job,
+                  RateLimitResponse::DescriptorStatus& status) {
   const store::LimitList& limits = job.transaction().limits;
   const Line* binding = nullptr;
   for (const Line& line : job.verdict.lines) {
-    if (part.limits[static_cast<std::size_t>(line.request - limits.begin())] &&
+    if (planned.limits[static_cast<std::size_t>(line.request - limits.begin())] &&
         (binding == nullptr || line.binds_harder_than(*binding))) {
       binding = &line;
     }
   }
   bool over = binding != nullptr && !binding->admits();
   for (std::size_t i = 0; i < limits.size() && job.verdict.degraded; ++i) {
-    over =
-        over ||
-        (part.limits[i] && !job.outcome().limits[i].read &&
-         (limits[i].on_store_error == store::FailureMode::deny || limits[i].operator_block > Micros::zero()));
+    const bool fails_closed =
+        limits[i].on_store_error == store::FailureMode::deny || limits[i].operator_block > Micros::zero();
+    over = over || (planned.limits[i] && !job.outcome().limits[i].read && fails_closed);
   }
-  status.set_code(over && part.refuses ? RateLimitResponse::OVER_LIMIT : RateLimitResponse::OK);
-  if (part.limit != nullptr && !part.limit->rule) {
+  status.set_code(over && planned.can_refuse ? RateLimitResponse::OVER_LIMIT : RateLimitResponse::OK);
+  if (planned.limit != nullptr && !planned.limit->rule) {
     status.set_limit_remaining(UINT32_MAX);
   }
   if (binding == nullptr) {
@@ -67,17 +66,17 @@ void write_status(const Part& part, const engine::Job& job, Status& status) {
   const algorithms::Rule& rule = binding->rule();
   RateLimit& limit = *status.mutable_current_limit();
   if (rule.count > 0) {
-    limit.set_requests_per_unit(narrowed(rule.count));
+    limit.set_requests_per_unit(saturate(rule.count));
   }
   if (const Unit unit = unit_of(rule); unit != UNKNOWN) {
     limit.set_unit(unit);
   }
-  const std::string_view name = part.limit != nullptr ? part.limit->name : binding->request->name;
+  const std::string_view name = planned.limit != nullptr ? planned.limit->name : binding->request->name;
   if (!name.empty() && name != override_name) {
     limit.set_name(name.data(), name.size());
   }
   if (binding->remaining.count > 0) {
-    status.set_limit_remaining(narrowed(binding->remaining.count));
+    status.set_limit_remaining(saturate(binding->remaining.count));
   }
   status.mutable_duration_until_reset()->set_seconds(ceil_seconds(until_reset(*binding)));
 }
@@ -105,7 +104,7 @@ Exchange::Exchange(ThreadContext& context, Scratch& scratch, std::function<void(
 std::optional<Error> Exchange::read(std::string_view request, Format format) {
   // A message never frees its buffers, so a large request gets its own.
   std::optional<RateLimitRequest> large;
-  RateLimitRequest& message = request.size() > greatest_idle_request ? large.emplace() : *scratch_.request;
+  RateLimitRequest& message = request.size() > max_reused_request_bytes ? large.emplace() : *scratch_.request;
   if (format == Format::json) {
     message.Clear();
     const auto status =
@@ -117,8 +116,9 @@ std::optional<Error> Exchange::read(std::string_view request, Format format) {
   } else if (!message.ParseFromArray(request.data(), static_cast<int>(request.size()))) {
     return Error{"bad_request", "the message is not a RateLimitRequest"};
   }
-  return plan(message, context_.policies(), context_.scratch().resolver, scratch_.draft,
-              {.charge = context_.start(job_), .credit = context_.start(credit_), .parts = parts_});
+  return plan(
+      message, context_.policies(), context_.scratch().resolver, scratch_.draft,
+      {.charge = context_.start(job_), .credit = context_.start(credit_), .descriptors = descriptors_});
 }
 
 bool Exchange::decide(std::optional<Deadline> deadline) {
@@ -151,8 +151,8 @@ void Exchange::append_answer(std::string& out, Format format) const {
   RateLimitResponse& response = *scratch_.response;
   response.Clear();
   response.set_overall_code(allowed() ? RateLimitResponse::OK : RateLimitResponse::OVER_LIMIT);
-  for (const Part& part : parts_) {
-    write_status(part, job_, *response.add_statuses());
+  for (const DescriptorPlan& planned : descriptors_) {
+    write_status(planned, job_, *response.add_statuses());
   }
   const auto add_header = [&](std::string_view name, std::string_view value) {
     Pair& header = *response.add_response_headers_to_add();

@@ -19,7 +19,7 @@ struct Scratch {
   store::Transaction draft;
 };
 
-// One ShouldRateLimit, from the request's bytes to the answer's. Meant to be used again.
+// Runs one ShouldRateLimit call at a time, from the request's bytes to the answer's.
 class Exchange {
  public:
   enum class Format : std::uint8_t { protobuf, json };
@@ -45,7 +45,7 @@ class Exchange {
   std::function<void()> on_decided_;
   engine::Job job_;
   engine::Job credit_;
-  std::vector<Part> parts_;
+  std::vector<DescriptorPlan> descriptors_;
   std::unique_ptr<net::Timer> pacer_;
 };
 

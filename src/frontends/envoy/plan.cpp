@@ -1,10 +1,8 @@
 #include "frontends/envoy/plan.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
-#include "base/text.hpp"
+#include "base/error.hpp"
 #include "frontends/envoy/rate_limit.pb.h"
 #include "policy/ticket.hpp"
 
@@ -14,21 +12,23 @@ namespace {
 using store::LimitRequest;
 using store::Transaction;
 
+constexpr int max_descriptors = 256;
+constexpr int max_entries = 64;  // Of one descriptor.
 constexpr std::int64_t too_many_hits = algorithms::max_count + 1;
 constexpr std::size_t max_plain_subject_bytes = 512;
 
-std::optional<Error> check_form(const RateLimitRequest& request) {
+std::optional<Error> validate(const RateLimitRequest& request) {
   if (request.domain().empty()) {
     return Error{"bad_request", "the domain is empty; name one"};
   }
   if (request.descriptors().empty() || request.descriptors_size() > max_descriptors) {
-    return Error{"bad_request", fmt::format("there are {} descriptors; send 1 to {}",
-                                            request.descriptors_size(), max_descriptors)};
+    return make_error("bad_request", "there are {} descriptors; send 1 to {}", request.descriptors_size(),
+                      max_descriptors);
   }
   for (const RateLimitDescriptor& descriptor : request.descriptors()) {
     if (descriptor.entries().empty() || descriptor.entries_size() > max_entries) {
-      return Error{"bad_request", fmt::format("a descriptor has {} entries; send 1 to {}",
-                                              descriptor.entries_size(), max_entries)};
+      return make_error("bad_request", "a descriptor has {} entries; send 1 to {}", descriptor.entries_size(),
+                        max_entries);
     }
     if (std::ranges::any_of(descriptor.entries(), [](const Pair& entry) { return entry.key().empty(); })) {
       return Error{"bad_request", "an entry's key is empty; name it"};
@@ -43,59 +43,44 @@ std::optional<Error> check_form(const RateLimitRequest& request) {
 // Drafts each descriptor's limits and then merges them, since a transaction's keys must be distinct.
 class Planner {
  public:
-  Planner(const RateLimitRequest& request, const policy::PolicySet& set, Transaction& draft,
-          const Plan& result)
-      : request_(request), set_(set), draft_(draft), charge_(result.charge), credit_(result.credit) {}
+  Planner(const RateLimitRequest& request, const policy::PolicySet& set, Transaction& draft, const Plan& plan)
+      : request_(request), set_(set), draft_(draft), plan_(plan) {}
 
-  std::optional<Error> follow_tree(const Domain& domain, store::FailureMode on_store_error,
-                                   std::vector<Part>& parts) {
-    bool replacing = false;
-    auto part = parts.begin();
+  std::optional<Error> plan_from_tree(const Domain& domain, store::FailureMode on_store_error) {
+    auto planned = plan_.descriptors.begin();
     for (const RateLimitDescriptor& descriptor : request_.descriptors()) {
-      part->limit = descriptor.has_limit() ? nullptr : match(domain, descriptor);
-      replacing = replacing || (part->limit != nullptr && !part->limit->replaces.empty());
-      ++part;
+      planned->limit = descriptor.has_limit() ? nullptr : match(domain, descriptor);
+      ++planned;
     }
-    if (replacing) {
-      drop_replaced(parts);
-    }
-    part = parts.begin();
+    drop_replaced(plan_.descriptors);
+    planned = plan_.descriptors.begin();
     for (const RateLimitDescriptor& descriptor : request_.descriptors()) {
       draft_.clear();
       if (descriptor.has_limit()) {
         draft_override(domain.policy, descriptor, on_store_error);
-      } else if (const DescriptorLimit* limit = part->limit; limit != nullptr && limit->rule) {
+      } else if (const DescriptorLimit* limit = planned->limit; limit != nullptr && limit->rule) {
         LimitRequest& drafted =
             draft(domain.policy, descriptor, &domain.root, limit->key_suffix, *limit->rule);
         drafted.name = limit->label;
         drafted.shadow_group = limit->shadow ? 1 : 0;
         drafted.on_store_error = on_store_error;
       }
-      if (std::optional<Error> error = merge(descriptor, *part++, true)) {
-        return error;
-      }
+      RETURN_IF_ERROR(merge(descriptor, *planned++, true));
     }
     return std::nullopt;
   }
 
-  std::optional<Error> follow_policy(policy::PolicyId id, policy::Resolver& resolver,
-                                     std::vector<Part>& parts) {
-    auto part = parts.begin();
+  std::optional<Error> plan_from_policy(policy::PolicyId id, policy::Resolver& resolver) {
+    auto planned = plan_.descriptors.begin();
     for (const RateLimitDescriptor& descriptor : request_.descriptors()) {
       draft_.clear();
-      std::optional<Error> error;
       if (descriptor.has_limit()) {
         draft_override(set_.policies[id].name, descriptor, set_.policies[id].on_store_error);
       } else {
-        error = draft_policy(id, descriptor, resolver);
+        RETURN_IF_ERROR(draft_policy(id, descriptor, resolver));
       }
       // Descriptors of one request can resolve to the same limits, which count once.
-      if (!error) {
-        error = merge(descriptor, *part++, descriptor.has_limit());
-      }
-      if (error) {
-        return error;
-      }
+      RETURN_IF_ERROR(merge(descriptor, *planned++, descriptor.has_limit()));
     }
     return std::nullopt;
   }
@@ -116,16 +101,16 @@ class Planner {
   }
 
   // A rule that is replaced still replaces others.
-  static void drop_replaced(std::vector<Part>& parts) {
+  static void drop_replaced(std::vector<DescriptorPlan>& descriptors) {
     std::vector<std::string_view> names;
-    for (const Part& part : parts) {
-      if (part.limit != nullptr) {
-        names.insert(names.end(), part.limit->replaces.begin(), part.limit->replaces.end());
+    for (const DescriptorPlan& planned : descriptors) {
+      if (planned.limit != nullptr) {
+        names.insert(names.end(), planned.limit->replaces.begin(), planned.limit->replaces.end());
       }
     }
-    for (Part& part : parts) {
-      if (part.limit != nullptr && std::ranges::find(names, part.limit->name) != names.end()) {
-        part.limit = nullptr;
+    for (DescriptorPlan& planned : descriptors) {
+      if (planned.limit != nullptr && std::ranges::find(names, planned.limit->name) != names.end()) {
+        planned.limit = nullptr;
       }
     }
   }
@@ -137,30 +122,27 @@ class Planner {
     resolver.start(set_);
     resolver.add_policy(policy);
     resolver.set_cost(std::max<std::int64_t>(hits_of(own), 1));
-    const auto take = [&](const RateLimitDescriptor& descriptor) -> std::optional<Error> {
-      for (const Pair& entry : descriptor.entries()) {
-        const bool is_address = entry.key() == "remote_address" && !set_.attribute_ids.contains(entry.key());
-        const std::string_view name = is_address ? "ip" : std::string_view(entry.key());
-        const auto id = set_.attribute_ids.find(name);
-        if (id == set_.attribute_ids.end() || resolver.attribute_values().has(id->second)) {
-          continue;
-        }
-        if (std::optional<Error> error = resolver.set_named(name, entry.value())) {
-          return error;
-        }
-      }
-      return std::nullopt;
-    };
-    std::optional<Error> error = take(own);
+    RETURN_IF_ERROR(set_missing_attributes(own, resolver));
     for (const RateLimitDescriptor& other : request_.descriptors()) {
-      if (!error && &other != &own && !other.has_limit()) {
-        error = take(other);
+      if (&other != &own && !other.has_limit()) {
+        RETURN_IF_ERROR(set_missing_attributes(other, resolver));
       }
     }
-    if (!error) {
-      error = resolver.add_to(draft_);
+    RETURN_IF_ERROR(resolver.add_to(draft_));
+    return policy::forgo_hold(draft_);
+  }
+
+  std::optional<Error> set_missing_attributes(const RateLimitDescriptor& descriptor,
+                                              policy::Resolver& resolver) const {
+    for (const Pair& entry : descriptor.entries()) {
+      const bool is_address = entry.key() == "remote_address" && !set_.attribute_ids.contains(entry.key());
+      const std::string_view name = is_address ? "ip" : std::string_view(entry.key());
+      const auto id = set_.attribute_ids.find(name);
+      if (id != set_.attribute_ids.end() && !resolver.attribute_values().has(id->second)) {
+        RETURN_IF_ERROR(resolver.set_named(name, entry.value()));
+      }
     }
-    return error ? error : policy::forgo_hold(draft_);
+    return std::nullopt;
   }
 
   // `node` is the root of the tree that the descriptor has matched, or null.
@@ -220,89 +202,86 @@ class Planner {
     kept.operator_block = std::max(kept.operator_block, other.operator_block);
   }
 
-  // Returns the limit's place in the transaction.
+  // Returns the limit's index in the transaction.
   static std::size_t merge_into(Transaction& transaction, const LimitRequest& limit, bool adds_up) {
     store::LimitList& limits = transaction.limits;
     // The windows of one limit share its block, so only the first enforced one carries it.
     const bool brings_block = limit.block && std::ranges::none_of(limits, [&](const LimitRequest& other) {
                                 return other.block && other.key.limit_prefix() == limit.key.limit_prefix();
                               });
-    const auto place =
+    const auto index =
         static_cast<std::size_t>(std::ranges::find(limits, limit.key, &LimitRequest::key) - limits.begin());
-    if (place < limits.size()) {
-      combine(limits[place], limit, adds_up);
+    if (index < limits.size()) {
+      combine(limits[index], limit, adds_up);
     } else {
       limits.add_copy(limit).block.reset();
     }
     if (brings_block) {
-      limits[place].block = limit.block;
+      limits[index].block = limit.block;
     }
-    return place;
+    return index;
   }
 
-  std::optional<Error> merge(const RateLimitDescriptor& descriptor, Part& part, bool adds_up) {
+  std::optional<Error> merge(const RateLimitDescriptor& descriptor, DescriptorPlan& planned, bool adds_up) {
     const std::int64_t hits = hits_of(descriptor);
-    const bool returns = descriptor.is_negative_hits();
+    const bool is_credit = descriptor.is_negative_hits();
     std::uint8_t shadow_group = 1;
-    for (const LimitRequest& limit : charge_.limits) {
+    for (const LimitRequest& limit : plan_.charge.limits) {
       shadow_group = std::max(shadow_group, static_cast<std::uint8_t>(limit.shadow_group + 1));
     }
     for (LimitRequest& limit : draft_.limits) {
-      if (returns) {
+      if (is_credit) {
         limit.block.reset();
         if (hits > 0 && !limit.cost_source.is_fixed) {
-          merge_into(credit_, limit, adds_up);
+          merge_into(plan_.credit, limit, adds_up);
         }
         // Negative hits refuse nothing, so their limit is a shadow peek.
         limit.cost = 1;
         limit.operator_block = {};
       }
-      limit.peek = returns || hits == 0;
-      limit.shadow_group = returns || !limit.enforced() ? shadow_group : 0;
+      limit.peek = is_credit || hits == 0;
+      limit.shadow_group = is_credit || !limit.enforced() ? shadow_group : 0;
       if (!limit.enforced() && limit.on_store_error == store::FailureMode::deny) {
         limit.on_store_error = store::FailureMode::allow;
       }
-      const std::size_t place = merge_into(charge_, limit, adds_up);
-      if (charge_.key_count() > store::max_keys) {
-        return Error{"too_many_limits",
-                     fmt::format("more than {} limits apply to this request; send fewer descriptors",
-                                 store::max_keys)};
+      const std::size_t index = merge_into(plan_.charge, limit, adds_up);
+      if (plan_.charge.key_count() > store::max_keys) {
+        return make_error("too_many_limits",
+                          "more than {} limits apply to this request; send fewer descriptors",
+                          store::max_keys);
       }
-      part.limits[place] = true;
+      planned.limits[index] = true;
     }
-    part.refuses = std::ranges::any_of(draft_.limits, &LimitRequest::enforced);
-    charge_.charge().dry_run |= draft_.charge().dry_run && !returns;
+    planned.can_refuse = std::ranges::any_of(draft_.limits, &LimitRequest::enforced);
+    plan_.charge.charge().dry_run |= draft_.charge().dry_run && !is_credit;
     return std::nullopt;
   }
 
   const RateLimitRequest& request_;
   const policy::PolicySet& set_;
   Transaction& draft_;
-  Transaction& charge_;
-  Transaction& credit_;
+  Plan plan_;
 };
 
 }  // namespace
 
 std::optional<Error> plan(const RateLimitRequest& request, const policy::PolicySet& set,
                           policy::Resolver& resolver, Transaction& draft, const Plan& result) {
-  if (std::optional<Error> error = check_form(request)) {
-    return error;
-  }
+  RETURN_IF_ERROR(validate(request));
   result.credit.operation = store::Credit{};
-  result.parts.assign(static_cast<std::size_t>(request.descriptors_size()), {});
+  result.descriptors.assign(static_cast<std::size_t>(request.descriptors_size()), {});
   Planner planner(request, set, draft, result);
   if (const Domains* const domains = Domains::of(set)) {
     if (const auto domain = domains->by_name.find(request.domain()); domain != domains->by_name.end()) {
-      return planner.follow_tree(domain->second, domains->on_store_error, result.parts);
+      return planner.plan_from_tree(domain->second, domains->on_store_error);
     }
-    // Envoy's service lets an unknown domain pass without a word.
+    // Envoy's service lets an unknown domain pass silently.
     if (!set.policy_ids.contains(request.domain())) {
       return std::nullopt;
     }
   }
   const Result<policy::PolicyId> id = set.find_policy(request.domain());
-  return id ? planner.follow_policy(*id, resolver, result.parts) : id.error();
+  return id ? planner.plan_from_policy(*id, resolver) : id.error();
 }
 
 }  // namespace penstock::server::envoy

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <bitset>
-#include <optional>
-#include <vector>
 
 #include "frontends/envoy/descriptors.hpp"
 #include "policy/resolver.hpp"
@@ -11,22 +9,21 @@ namespace penstock::server::envoy {
 
 class RateLimitRequest;
 
-inline constexpr int max_descriptors = 256;
-inline constexpr int max_entries = 64;                          // Of one descriptor.
-inline constexpr std::string_view override_name = "@override";  // Of a limit that a descriptor brings along.
+// The name of a limit that a descriptor carries itself.
+inline constexpr std::string_view override_name = "@override";
 
-// What became of one descriptor.
-struct Part {
-  std::bitset<store::max_keys> limits{};   // Its places in the Charge.
-  const DescriptorLimit* limit = nullptr;  // If a rule of Envoy's files applies.
-  bool refuses = false;                    // The descriptor is enforced, and its hits are not negative.
+// The limits that apply to one descriptor.
+struct DescriptorPlan {
+  std::bitset<store::max_keys> limits{};   // Their indexes in the charge.
+  const DescriptorLimit* limit = nullptr;  // Set if a rule of Envoy's files applies.
+  bool can_refuse = false;                 // The descriptor is enforced, and its hits are not negative.
 };
 
 // The transactions for one request.
 struct Plan {
   store::Transaction& charge;  // The request's hits.
   store::Transaction& credit;  // Its negative hits.
-  std::vector<Part>& parts;    // One for each descriptor.
+  std::vector<DescriptorPlan>& descriptors;
 };
 
 // Fills two empty transactions, which then borrow from `set`. After an error neither may be submitted.

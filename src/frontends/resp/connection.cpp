@@ -14,7 +14,7 @@ namespace {
 using namespace net::resp;
 
 constexpr std::size_t batch_size = 16;
-constexpr std::size_t max_kept_bytes = 128;
+constexpr std::size_t max_cached_bytes = 128;
 constexpr std::size_t max_in_flight = 128;
 constexpr std::size_t max_transaction_bytes = 1 << 20;
 
@@ -24,17 +24,17 @@ class RespConnection final : public ClientConnection {
   RespConnection(ThreadContext& context, NothingShared& /*shared*/, AcceptedSocket accepted)
       : ClientConnection(context, std::move(accepted), max_command_bytes),
         commands_(listener().token),
-        server_(context.loop(), [this] { serve(); }) {}
+        serve_timer_(context.loop(), [this] { serve(); }) {}
 
  private:
-  enum class Work : std::uint8_t { throttle, credit, removal, last_removal };
+  enum class TaskKind : std::uint8_t { throttle, credit, removal, last_removal };
 
   struct Task {
     engine::Job job;
-    Work work = Work::throttle;
+    TaskKind kind = TaskKind::throttle;
     std::int64_t quantity = 0;
     bool done = false;
-    std::string later_replies;  // To the command after it, if that needed no store.
+    std::string later_replies;  // The reply to the next command, if that needed no store.
   };
 
   struct Transaction {
@@ -49,15 +49,15 @@ class RespConnection final : public ClientConnection {
       return;
     }
     bool served = false;
-    bool starved = false;
-    for (deliver(); !starved && has_room(); deliver()) {
-      while (!starved && drafts_.size() < batch_size && has_room()) {
-        starved = !serve_next();
-        served = served || !starved;
+    bool needs_input = false;
+    for (deliver(); !needs_input && has_room(); deliver()) {
+      while (!needs_input && batch_.size() < batch_size && has_room()) {
+        needs_input = !serve_next();
+        served = served || !needs_input;
       }
       submit();
     }
-    choose_phase(served, starved);
+    choose_phase(served, needs_input);
   }
 
   bool has_room() {
@@ -73,20 +73,20 @@ class RespConnection final : public ClientConnection {
   }
 
   Task* newest() {
-    std::list<Task>& list = drafts_.empty() ? tasks_ : drafts_;
+    std::list<Task>& list = batch_.empty() ? tasks_ : batch_;
     return list.empty() ? nullptr : &list.back();
   }
 
   void submit() {
-    bool behind = !tasks_.empty();
-    for (Task& task : drafts_) {
-      if (task.work == Work::throttle) {
-        task.job.transaction().charge().skip_cache = behind;
+    bool earlier_pending = !tasks_.empty();
+    for (Task& task : batch_) {
+      if (task.kind == TaskKind::throttle) {
+        task.job.transaction().charge().skip_cache = earlier_pending;
       }
       task.done = context().worker().run(task.job);
-      behind = behind || !task.done;
+      earlier_pending = earlier_pending || !task.done;
     }
-    tasks_.splice(tasks_.end(), drafts_);
+    tasks_.splice(tasks_.end(), batch_);
   }
 
   void deliver() {
@@ -97,14 +97,14 @@ class RespConnection final : public ClientConnection {
     }
   }
 
-  void choose_phase(bool served, bool starved) {
+  void choose_phase(bool served, bool needs_input) {
     if (!tasks_.empty()) {
       enter(Phase::answering);
     } else if (client() == nullptr) {
       enter(Phase::closing);
       close();
     } else if (quitting_ ||
-               (starved && (client()->ended() || (context().draining() && !is_in_mid_command())))) {
+               (needs_input && (client()->ended() || (context().draining() && !is_in_mid_command())))) {
       enter(Phase::closing);
     } else if (const Phase next = is_in_mid_command() ? Phase::receiving : Phase::idle;
                served || next != phase()) {
@@ -128,8 +128,8 @@ class RespConnection final : public ClientConnection {
     const std::string_view input =
         executing ? std::string_view(executing_).substr(executed_) : client()->input();
     const Parsed parsed = parse_command(input, words_);
-    if (!parsed.fault.empty()) {
-      quit_with("ERR Protocol error: " + std::string(parsed.fault));
+    if (!parsed.error.empty()) {
+      quit_with("ERR Protocol error: " + std::string(parsed.error));
     } else if (parsed.size > 0 && over_capacity()) {
       quit_with("ERR max number of clients reached: " + std::string(too_many_connections));
     } else if (parsed.size > 0) {
@@ -146,18 +146,18 @@ class RespConnection final : public ClientConnection {
   }
 
   void dispatch(std::string_view bytes) {
-    const bool free = commands_.authenticated() && !transaction_;
-    if (free && is("CL.THROTTLE")) {
+    const bool can_run = commands_.authenticated() && !transaction_;
+    if (can_run && is("CL.THROTTLE")) {
       throttle();
     } else if (is("POST") || is("Host:")) {
-      quit_with(
-          "ERR this port speaks Redis's protocol, not HTTP");  // A web page could send commands in a body.
+      // A web page could send commands in a body.
+      quit_with("ERR this port speaks Redis's protocol, not HTTP");
     } else if (is("QUIT")) {
-      out() += "+OK\r\n";
+      out() += ok_reply;
       quitting_ = true;
     } else if (commands_.authenticated() && (transaction_ || is("MULTI") || is("EXEC") || is("DISCARD"))) {
       transact(bytes);
-    } else if (free && (is("DEL") || is("UNLINK"))) {
+    } else if (can_run && (is("DEL") || is("UNLINK"))) {
       remove();
     } else {
       commands_.answer(words_, out());
@@ -168,12 +168,12 @@ class RespConnection final : public ClientConnection {
   void transact(std::string_view bytes) {
     if (is("MULTI") && !transaction_) {
       transaction_ = Transaction{};
-      out() += "+OK\r\n";
+      out() += ok_reply;
     } else if (!transaction_ || is("MULTI")) {
       append_error(out(), transaction_ ? "ERR MULTI calls can not be nested" : "ERR there has been no MULTI");
     } else if (is("DISCARD")) {
       transaction_.reset();
-      out() += "+OK\r\n";
+      out() += ok_reply;
     } else if (!is("EXEC")) {
       transaction_->too_large |= transaction_->commands.size() + bytes.size() > max_transaction_bytes;
       transaction_->commands += transaction_->too_large ? "" : bytes;
@@ -202,14 +202,14 @@ class RespConnection final : public ClientConnection {
         return;
       }
       last_throttle_ = *throttle;
-      last_numbers_ = numbers.substr(0, numbers.size() <= max_kept_bytes ? numbers.size() : 0);
+      last_numbers_ = numbers.substr(0, numbers.size() <= max_cached_bytes ? numbers.size() : 0);
     }
     if (last_throttle_.quantity >= 0) {
-      start(Work::throttle, words_[1], last_throttle_);
+      start(TaskKind::throttle, words_[1], last_throttle_);
       return;
     }
-    start(Work::credit, words_[1], last_throttle_);
-    start(Work::throttle, words_[1], {.rule = last_throttle_.rule, .quantity = 0});
+    start(TaskKind::credit, words_[1], last_throttle_);
+    start(TaskKind::throttle, words_[1], {.rule = last_throttle_.rule, .quantity = 0});
   }
 
   void remove() {
@@ -217,39 +217,39 @@ class RespConnection final : public ClientConnection {
       append_arity_error(out(), words_.front());
     }
     for (std::size_t i = 1; i < words_.size(); ++i) {
-      start(i + 1 == words_.size() ? Work::last_removal : Work::removal, words_[i], {});
+      start(i + 1 == words_.size() ? TaskKind::last_removal : TaskKind::removal, words_[i], {});
     }
   }
 
-  void start(Work work, std::string_view key, const Throttle& throttle) {
+  void start(TaskKind kind, std::string_view key, const Throttle& throttle) {
     if (spare_.empty()) {
       Task& added = spare_.emplace_back();
       added.job.terse = true;
       added.job.on_done = [this, &added] {
         added.done = true;
-        server_.soon();
+        serve_timer_.soon();
       };
     }
     Task& task = spare_.front();
-    task.work = work;
+    task.kind = kind;
     task.quantity = throttle.quantity;
     fill_job(task.job, context().policies(), key, commands_.key_suffix(), throttle);
-    if (work >= Work::removal) {
+    if (kind >= TaskKind::removal) {
       task.job.transaction().operation = store::Reset{};
     }
     context().worker().prefetch(task.job);
-    drafts_.splice(drafts_.end(), spare_, spare_.begin());
+    batch_.splice(batch_.end(), spare_, spare_.begin());
   }
 
   void finish(Task& task, std::string& replies) {
-    if (task.work != Work::throttle) {
-      removed_ += task.job.outcome().changed && task.work != Work::credit ? 1 : 0;
+    if (task.kind != TaskKind::throttle) {
+      removed_ += task.job.outcome().changed && task.kind != TaskKind::credit ? 1 : 0;
       unconfirmed_ = unconfirmed_ || task.job.failed();
     }
-    if (task.work == Work::throttle || task.work == Work::last_removal) {
+    if (task.kind == TaskKind::throttle || task.kind == TaskKind::last_removal) {
       if (std::exchange(unconfirmed_, false)) {
         append_error(replies, "ERR the store did not confirm this, and may or may not have done it");
-      } else if (task.work == Work::throttle) {
+      } else if (task.kind == TaskKind::throttle) {
         append_reply(replies, task.job, task.quantity);
       } else {
         append_integer(replies, removed_);
@@ -268,18 +268,18 @@ class RespConnection final : public ClientConnection {
 
   ConnectionCommands commands_;
   Words words_;
-  std::string last_numbers_;  // As they were sent.
+  std::string last_numbers_;  // The arguments of `last_throttle_`, as they were sent.
   Throttle last_throttle_;
-  std::list<Task> tasks_;   // Oldest first.
-  std::list<Task> drafts_;  // Parsed, but not yet in `tasks_`.
+  std::list<Task> tasks_;  // Oldest first.
+  std::list<Task> batch_;  // Parsed, but not yet in `tasks_`.
   std::list<Task> spare_;
   std::optional<Transaction> transaction_;
   std::string executing_;  // The commands of the last EXEC, which go before any further input.
   std::size_t executed_ = 0;
-  std::int64_t removed_ = 0;  // By the current DEL.
+  std::int64_t removed_ = 0;  // Keys that the current DEL has removed.
   bool unconfirmed_ = false;
   bool quitting_ = false;
-  net::Timer server_;
+  net::Timer serve_timer_;
 };
 
 }  // namespace

@@ -14,7 +14,6 @@ namespace {
 
 using namespace net::resp;
 
-constexpr std::string_view ok = "+OK\r\n";
 constexpr std::size_t max_name_bytes = 256;
 
 // Clients choose their commands by the version, and wait for a server that is loading.
@@ -64,7 +63,7 @@ void ConnectionCommands::answer(const Words& words, std::string& out) {
   } else if (words.size() < arity->least || words.size() > arity->most) {
     append_arity_error(out, command);
   } else if (command == "auth") {
-    out += authenticate(words.back(), out) ? ok : "";
+    out += authenticate(words.back(), out) ? ok_reply : "";
   } else if (command == "hello") {
     hello(words, out);
   } else if (command == "ping" && words.size() == 1) {
@@ -102,7 +101,8 @@ void ConnectionCommands::hello(const Words& words, std::string& out) {
   }
   for (std::size_t i = 2; i < words.size(); i += 2) {
     if (equal_ignoring_case(words[i], "auth") && i + 2 < words.size()) {
-      if (!authenticate(words[++i + 1], out)) {
+      ++i;  // The user name is ignored.
+      if (!authenticate(words[i + 1], out)) {
         return;
       }
     } else if (equal_ignoring_case(words[i], "setname") && i + 1 < words.size()) {
@@ -123,7 +123,7 @@ void ConnectionCommands::hello(const Words& words, std::string& out) {
   append_map(out, 7);
   append_words({"server", "penstock", "version", redis_version, "proto"});
   append_integer(out, resp3_ ? 3 : 2);
-  append_words({"id"});
+  append_bulk(out, "id");
   append_integer(out, id_);
   append_words({"mode", "standalone", "role", "master", "modules"});
   append_array(out, 0);
@@ -133,7 +133,7 @@ void ConnectionCommands::client(const Words& words, std::string& out) {
   const std::string verb = lowered(words[1]);
   if (verb == "setname" && words.size() == 3) {
     name_ = words[2].substr(0, max_name_bytes);
-    out += ok;
+    out += ok_reply;
   } else if (verb == "getname" && name_.empty()) {
     out += resp3_ ? "_\r\n" : "$-1\r\n";
   } else if (verb == "getname") {
@@ -141,7 +141,7 @@ void ConnectionCommands::client(const Words& words, std::string& out) {
   } else if (verb == "id") {
     append_integer(out, id_);
   } else if (verb == "setinfo" || verb == "no-evict" || verb == "no-touch" || verb == "capa") {
-    out += ok;
+    out += ok_reply;
   } else {
     append_error(
         out, fmt::format("ERR unknown subcommand {}; use SETNAME, GETNAME, ID or SETINFO", quote(words[1])));
@@ -155,7 +155,7 @@ void ConnectionCommands::select(std::string_view index, std::string& out) {
     return;
   }
   key_suffix_ = store::Key::suffix_for_throttle(*database);
-  out += ok;
+  out += ok_reply;
 }
 
 void ConnectionCommands::append_map(std::string& out, std::size_t pairs) const {

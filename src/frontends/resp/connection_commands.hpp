@@ -7,10 +7,12 @@ namespace penstock::server::resp {
 
 using net::resp::Words;
 
+inline constexpr std::string_view ok_reply = "+OK\r\n";
+
 // Handles the commands that clients send on connecting, and keeps their state.
 class ConnectionCommands {
  public:
-  // Empty: any password passes. It must outlive this.
+  // `password` must outlive this object. If it is empty, any password passes.
   explicit ConnectionCommands(std::string_view password);
 
   // Answers a command that needs no store. An unknown command gets an error.

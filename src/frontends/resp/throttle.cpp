@@ -23,7 +23,7 @@ std::optional<std::int64_t> parse_integer(std::string_view text) {
   return error == std::errc() && end == text.end() ? std::optional{number} : std::nullopt;
 }
 
-// Cut to milliseconds, then rounded up.
+// Truncates to milliseconds, and then rounds up to seconds.
 std::int64_t seconds_of(std::int64_t nanoseconds) { return (nanoseconds / 1'000'000 + 999) / 1000; }
 
 void append_numbers(std::string& out, const std::array<std::int64_t, 5>& numbers) {

@@ -11,7 +11,7 @@ using net::resp::Words;
 
 struct Throttle {
   algorithms::Rule rule{.algorithm = algorithms::Gcra::description.id, .count = 1, .window = Micros{1}};
-  std::int64_t quantity = 1;  // 0 only looks, and less gives back.
+  std::int64_t quantity = 1;  // 0 only reads, and a negative quantity is a credit.
 };
 
 // An error's message is the whole text of its reply.
@@ -21,7 +21,7 @@ Result<Throttle> read_throttle(const Words& words);
 void fill_job(engine::Job& job, const policy::PolicySet& set, std::string_view key,
               std::string_view key_suffix, const Throttle& throttle);
 
-// For a job that has been decided, with a quantity of 0 or more.
+// Requires a job that has been decided, and a quantity of 0 or more.
 void append_reply(std::string& out, const engine::Job& job, std::int64_t quantity);
 
 }  // namespace penstock::server::resp

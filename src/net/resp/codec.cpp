@@ -7,15 +7,15 @@
 namespace penstock::net::resp {
 namespace {
 
-constexpr Parsed too_large{.fault = "the command is over 64 KiB, or has over 1,024 words"};
+constexpr Parsed too_large{.error = "the command is over 64 KiB, or has over 1,024 words"};
 constexpr std::size_t max_digits = 9;
 
 // Reads `<mark><digits>\r\n` at `at`, and moves past it. Otherwise it returns false, and says why in
-// `stopped`.
+// `failure`.
 bool parse_any_length(std::string_view bytes, std::size_t& at, char mark, std::size_t& length,
-                      Parsed& stopped) {
+                      Parsed& failure) {
   if (at < bytes.size() && bytes[at] != mark) {
-    stopped.fault = "expected '$'";
+    failure.error = "expected '$'";
     return false;
   }
   std::size_t end = at + 1;
@@ -26,7 +26,7 @@ bool parse_any_length(std::string_view bytes, std::size_t& at, char mark, std::s
     return false;
   }
   if (end == at + 1 || bytes[end] != '\r' || bytes[end + 1] != '\n') {
-    stopped.fault = mark == '*' ? "invalid multibulk length" : "invalid bulk length";
+    failure.error = mark == '*' ? "invalid multibulk length" : "invalid bulk length";
     return false;
   }
   at = end + 2;
@@ -37,7 +37,7 @@ bool ends_line(const char* bytes) { return std::memcmp(bytes, "\r\n", 2) == 0; }
 
 // Like parse_any_length(), with a fast path for one or two digits.
 inline bool parse_length(std::string_view bytes, std::size_t& at, char mark, std::size_t& length,
-                         Parsed& stopped) {
+                         Parsed& failure) {
   if (at + 5 <= bytes.size() && bytes[at] == mark && is_digit(bytes[at + 1])) {
     length = static_cast<std::size_t>(bytes[at + 1] - '0');
     if (ends_line(&bytes[at + 2])) {
@@ -50,28 +50,28 @@ inline bool parse_length(std::string_view bytes, std::size_t& at, char mark, std
       return true;
     }
   }
-  return parse_any_length(bytes, at, mark, length, stopped);
+  return parse_any_length(bytes, at, mark, length, failure);
 }
 
 Parsed parse_array(std::string_view bytes, Words& words) {
-  Parsed stopped;
+  Parsed failure;
   std::size_t at = 0;
   std::size_t count = 0;
-  if (!parse_length(bytes, at, '*', count, stopped)) {
-    return stopped;
+  if (!parse_length(bytes, at, '*', count, failure)) {
+    return failure;
   }
   if (count > max_words) {
     return too_large;
   }
   for (std::size_t length = 0; count > 0; --count, at += length + 2) {
-    if (!parse_length(bytes, at, '$', length, stopped)) {
-      return stopped;
+    if (!parse_length(bytes, at, '$', length, failure)) {
+      return failure;
     }
     if (at + length + 2 > bytes.size()) {
       return at + length + 2 > max_command_bytes ? too_large : Parsed{};
     }
     if (!ends_line(&bytes[at + length])) {
-      return {.fault = "a word is longer than its length says"};
+      return {.error = "a word is longer than its length says"};
     }
     words.emplace_back(&bytes[at], length);
   }
@@ -85,7 +85,7 @@ Parsed parse_line(std::string_view bytes, Words& words) {
   }
   for (std::string_view line = trim(bytes.substr(0, end)); !line.empty(); line = trim(line)) {
     if (line.front() == '"' || line.front() == '\'') {
-      return {.fault = "quotes are not read in an inline command; send an array"};
+      return {.error = "quotes are not read in an inline command; send an array"};
     }
     words.push_back(line.substr(0, line.find_first_of(" \t")));
     line.remove_prefix(words.back().size());
@@ -105,7 +105,7 @@ Parsed parse_command(std::string_view bytes, Words& words) {
   words.clear();
   bytes = bytes.substr(0, max_command_bytes);
   const Parsed parsed = bytes.starts_with('*') ? parse_array(bytes, words) : parse_line(bytes, words);
-  return parsed.size == 0 && parsed.fault.empty() && bytes.size() == max_command_bytes ? too_large : parsed;
+  return parsed.size == 0 && parsed.error.empty() && bytes.size() == max_command_bytes ? too_large : parsed;
 }
 
 void append_integer(std::string& out, std::int64_t number) { append_line(out, ':', number); }

@@ -15,8 +15,8 @@ inline constexpr std::size_t max_words = 1024;
 using Words = std::vector<std::string_view>;
 
 struct Parsed {
-  std::size_t size = 0;      // Of the command. 0 if more is needed, or if it is malformed.
-  std::string_view fault{};  // Why it is malformed.
+  std::size_t size = 0;      // The command's length. It is 0 if the command is incomplete or malformed.
+  std::string_view error{};  // Why the command is malformed.
 };
 
 // Reads one command, as an array or as a line, from the front of `bytes`. The words borrow from them,

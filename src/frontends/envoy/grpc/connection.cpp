@@ -7,7 +7,6 @@
 #include "base/crypto.hpp"
 #include "base/text.hpp"
 #include "frontends/envoy/exchange.hpp"
-#include "frontends/envoy/grpc/health.hpp"
 #include "frontends/envoy/grpc/session.hpp"
 #include "server/client_connection.hpp"
 
@@ -17,10 +16,10 @@ namespace {
 using Format = envoy::Exchange::Format;
 
 constexpr std::size_t input_limit = 64 << 10;
-constexpr std::size_t max_gathered_bytes = 2 << 20;  // Of all the requests that are still arriving.
+constexpr std::size_t max_buffered_bytes = 2 << 20;  // Of all the requests that are still arriving.
 constexpr std::size_t max_spare_calls = 64;
-constexpr std::size_t greatest_idle_buffer = 4 << 10;
-constexpr Micros longest_watch = std::chrono::hours{1};
+constexpr std::size_t max_idle_buffer_bytes = 4 << 10;
+constexpr Micros max_watch_time = std::chrono::hours{1};
 constexpr Micros reset_allowance_interval = std::chrono::seconds{1};
 
 enum class Method : std::uint8_t { unknown, should_rate_limit, check_health, watch_health };
@@ -46,14 +45,14 @@ class GrpcConnection final : public ClientConnection, private Session::Events {
       : ClientConnection(context, std::move(accepted), input_limit),
         scratch_(scratch),
         session_(*this),
-        sender_(context.loop(), [this] { serve(); }) {
-    sender_.soon();
+        serve_timer_(context.loop(), [this] { serve(); }) {
+    serve_timer_.soon();
   }
 
  private:
   enum class Stage : std::uint8_t { receiving, deciding, answered };
 
-  // What a call's head has said, and how far it has come.
+  // What a call's headers said, and the stage that the call has reached.
   struct Progress {
     Method method = Method::unknown;
     Stage stage = Stage::receiving;
@@ -64,7 +63,7 @@ class GrpcConnection final : public ClientConnection, private Session::Events {
     bool closed = false;  // A closed call is kept until the store has answered.
     std::optional<Deadline> answer_by{};
     std::optional<Deadline> expires_at{};
-    std::optional<Deadline> since{};  // As first seen by a tick.
+    std::optional<Deadline> since{};  // When a tick first saw the call in this stage.
   };
 
   struct Call : Stream {
@@ -74,14 +73,14 @@ class GrpcConnection final : public ClientConnection, private Session::Events {
     Progress progress;
     std::string body;
     envoy::Exchange exchange;
-    std::list<Call>::iterator place;
+    std::list<Call>::iterator position;
   };
 
   static Call& call_of(Stream& stream) { return static_cast<Call&>(stream); }
 
   void serve() override {
     if (client() != nullptr && !session_ended_) {
-      follow_shutdown();
+      handle_shutdown();
       if (client()->unsent() < max_unsent) {
         session_.receive(client()->input());
         client()->consume(client()->input().size());
@@ -90,12 +89,11 @@ class GrpcConnection final : public ClientConnection, private Session::Events {
         end_session();
       }
       send();
-      const bool deciding = client()->ended() && std::ranges::any_of(calls_, [](const Call& call) {
-                              return call.progress.stage == Stage::deciding;
-                            });
-      session_ended_ = session_.is_over() || (client()->ended() && client()->input().empty() && !deciding);
+      const auto is_deciding = [](const Call& call) { return call.progress.stage == Stage::deciding; };
+      session_ended_ = session_.is_over() || (client()->ended() && client()->input().empty() &&
+                                              std::ranges::none_of(calls_, is_deciding));
     }
-    conclude();
+    update_phase();
   }
 
   void send() {
@@ -107,8 +105,8 @@ class GrpcConnection final : public ClientConnection, private Session::Events {
     }
   }
 
-  // Updates the phase. The connection must outlive its calls in the store.
-  void conclude() {
+  // The connection must outlive its calls in the store.
+  void update_phase() {
     for (auto next = calls_.begin(); session_ended_ && next != calls_.end();) {
       on_closed(*next++);
     }
@@ -124,7 +122,7 @@ class GrpcConnection final : public ClientConnection, private Session::Events {
     }
   }
 
-  void follow_shutdown() {
+  void handle_shutdown() {
     if (!context().shutting_down()) {
       return;
     }
@@ -132,7 +130,7 @@ class GrpcConnection final : public ClientConnection, private Session::Events {
       session_.announce_end();
     }
     for (Call& call : calls_) {
-      if (call.goes_on) {
+      if (call.streaming) {
         append_health(call.response, Health::not_serving);
         end_watch(call);
       }
@@ -146,7 +144,7 @@ class GrpcConnection final : public ClientConnection, private Session::Events {
   }
 
   void end_watch(Call& call) {
-    call.goes_on = false;
+    call.streaming = false;
     call.progress.since.reset();
     session_.resume(call);
   }
@@ -157,14 +155,14 @@ class GrpcConnection final : public ClientConnection, private Session::Events {
     }
     if (spare_.empty()) {
       spare_.emplace_back(*this);
-      spare_.front().place = spare_.begin();
+      spare_.front().position = spare_.begin();
     }
     Call& call = spare_.front();
-    calls_.splice(calls_.end(), spare_, call.place);
+    calls_.splice(calls_.end(), spare_, call.position);
     call.progress = {};
     call.response.clear();
     call.sent = 0;
-    call.goes_on = false;
+    call.streaming = false;
     active_ = true;
     return &call;
   }
@@ -216,10 +214,10 @@ class GrpcConnection final : public ClientConnection, private Session::Events {
       return;
     }
     call.body += bytes;
-    gathered_ += bytes.size();
-    if (const std::optional<Status> fault = check_body(call.body, false)) {
-      fail(call, *fault);
-    } else if (gathered_ > max_gathered_bytes) {
+    buffered_ += bytes.size();
+    if (const std::optional<Status> error = check_body(call.body, false)) {
+      fail(call, *error);
+    } else if (buffered_ > max_buffered_bytes) {
       fail(call, {Code::resource_exhausted, "over 2 MiB of requests are unfinished on this connection"});
     }
   }
@@ -229,8 +227,8 @@ class GrpcConnection final : public ClientConnection, private Session::Events {
     if (call.progress.stage != Stage::receiving) {
       return;
     }
-    if (const std::optional<Status> fault = check_body(call.body, true)) {
-      fail(call, *fault);
+    if (const std::optional<Status> error = check_body(call.body, true)) {
+      fail(call, *error);
     } else if (call.progress.method == Method::should_rate_limit) {
       decide(call, std::string_view(call.body).substr(prefix_bytes));
     } else {
@@ -259,7 +257,7 @@ class GrpcConnection final : public ClientConnection, private Session::Events {
     } else {
       answer(call);
     }
-    sender_.soon();  // Answers from one store reply share a write.
+    serve_timer_.soon();  // Answers from one store reply share a write.
   }
 
   void answer(Call& call) {
@@ -278,7 +276,7 @@ class GrpcConnection final : public ClientConnection, private Session::Events {
       fail(call, {Code::not_found, "there is no such service; ask for 'ratelimit', or for none"});
     } else {
       append_health(call.response, *health);
-      call.goes_on = watches && !context().shutting_down();
+      call.streaming = watches && !context().shutting_down();
       respond(call);
     }
   }
@@ -300,9 +298,9 @@ class GrpcConnection final : public ClientConnection, private Session::Events {
   }
 
   void drop_body(Call& call) {
-    gathered_ -= call.body.size();
+    buffered_ -= call.body.size();
     call.body.clear();
-    if (call.body.capacity() > greatest_idle_buffer) {
+    if (call.body.capacity() > max_idle_buffer_bytes) {
       call.body.shrink_to_fit();
     }
   }
@@ -313,7 +311,7 @@ class GrpcConnection final : public ClientConnection, private Session::Events {
     call.progress.closed = true;
     if (call.progress.stage != Stage::deciding) {
       drop_body(call);
-      spare_.splice(spare_.begin(), calls_, call.place);
+      spare_.splice(spare_.begin(), calls_, call.position);
     }
   }
 
@@ -328,14 +326,14 @@ class GrpcConnection final : public ClientConnection, private Session::Events {
       return;
     }
     for (Call& call : calls_) {
-      const auto lasted = now - call.progress.since.value_or(now);
-      call.progress.since = now - lasted;
-      if (call.progress.stage == Stage::deciding || lasted < (call.goes_on ? longest_watch : timeout)) {
+      const auto elapsed = now - call.progress.since.value_or(now);
+      call.progress.since = now - elapsed;
+      if (call.progress.stage == Stage::deciding || elapsed < (call.streaming ? max_watch_time : timeout)) {
         continue;
       }
       if (call.progress.stage == Stage::receiving) {
         fail(call, {Code::deadline_exceeded, "the request did not arrive within server.request_timeout"});
-      } else if (call.goes_on) {
+      } else if (call.streaming) {
         end_watch(call);
       } else {
         call.progress.since = now;
@@ -357,14 +355,14 @@ class GrpcConnection final : public ClientConnection, private Session::Events {
       stalled_since_ = Deadline::max();
     }
     if (context().shutting_down() && !announced_) {
-      sender_.soon();
+      serve_timer_.soon();
     }
     ClientConnection::tick(now);
   }
 
   void on_abandoned() override {
     session_ended_ = true;
-    conclude();
+    update_phase();
   }
 
   void on_late() override { on_idle(); }
@@ -373,21 +371,21 @@ class GrpcConnection final : public ClientConnection, private Session::Events {
     end_session();
     send();
     session_ended_ = true;
-    conclude();
+    update_phase();
   }
 
   std::list<Call> calls_;
   std::list<Call> spare_;
   envoy::Scratch& scratch_;
   Session session_;
-  net::Timer sender_;
-  std::size_t gathered_ = 0;
+  net::Timer serve_timer_;
+  std::size_t buffered_ = 0;
   Deadline stalled_since_ = Deadline::max();
   Deadline resets_cleared_at_;
   bool active_ = false;  // A call has begun since the phase was last chosen.
   bool announced_ = false;
   bool ending_ = false;
-  bool session_ended_ = false;  // The session has ended.
+  bool session_ended_ = false;
 };
 
 }  // namespace

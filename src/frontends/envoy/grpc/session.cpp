@@ -2,9 +2,10 @@
 
 #include <nghttp2/nghttp2.h>
 
-#include <algorithm>
 #include <array>
 #include <new>
+
+#include "base/text.hpp"
 
 namespace penstock::server::grpc {
 namespace {
@@ -14,13 +15,13 @@ constexpr std::size_t header_overhead = 32;  // As HTTP/2 counts it.
 constexpr std::size_t max_resets = 1000;
 constexpr std::int32_t connection_window = 1 << 20;
 
-// The library copies a field unless it is `lasting`, and writes to neither.
-nghttp2_nv field(std::string_view name, std::string_view value, bool lasting = true) {
+// nghttp2 copies the name and the value unless `is_static`, and writes to neither.
+nghttp2_nv field(std::string_view name, std::string_view value, bool is_static = true) {
   const auto bytes = [](std::string_view text) {
     return reinterpret_cast<std::uint8_t*>(const_cast<char*>(text.data()));
   };
   constexpr std::uint8_t borrowed = NGHTTP2_NV_FLAG_NO_COPY_NAME | NGHTTP2_NV_FLAG_NO_COPY_VALUE;
-  return {bytes(name), bytes(value), name.size(), value.size(), lasting ? borrowed : std::uint8_t{0}};
+  return {bytes(name), bytes(value), name.size(), value.size(), is_static ? borrowed : std::uint8_t{0}};
 }
 
 std::string_view text_of(const std::uint8_t* bytes, std::size_t size) {
@@ -45,9 +46,9 @@ struct Session::Callbacks {
     return static_cast<Stream*>(nghttp2_session_get_stream_user_data(session, id));
   }
 
-  static void count_reset(Session& own) {
-    if (++own.resets_ > max_resets) {
-      nghttp2_session_terminate_session(own.session_, NGHTTP2_ENHANCE_YOUR_CALM);
+  static void count_reset(Session& owner) {
+    if (++owner.resets_ > max_resets) {
+      nghttp2_session_terminate_session(owner.session_, NGHTTP2_ENHANCE_YOUR_CALM);
     }
   }
 
@@ -124,7 +125,7 @@ struct Session::Callbacks {
     Stream& stream = *static_cast<Stream*>(source->ptr);
     const std::size_t size = stream.response.copy(reinterpret_cast<char*>(buffer), room, stream.sent);
     stream.sent += size;
-    if (stream.sent == stream.response.size() && !stream.goes_on) {
+    if (stream.sent == stream.response.size() && !stream.streaming) {
       *flags |= NGHTTP2_DATA_FLAG_EOF | NGHTTP2_DATA_FLAG_NO_END_STREAM;
       const nghttp2_nv status = field("grpc-status", "0");
       nghttp2_submit_trailer(session, id, &status, 1);
@@ -170,8 +171,8 @@ void Session::receive(std::string_view bytes) {
                                                 bytes.size()) < 0;
 }
 
-void Session::send(std::string& out, std::size_t most) {
-  for (most += out.size(); out.size() < most && !broken_;) {
+void Session::send(std::string& out, std::size_t max_bytes) {
+  for (const std::size_t end = out.size() + max_bytes; out.size() < end && !broken_;) {
     const std::uint8_t* bytes = nullptr;
     const ssize_t size = nghttp2_session_mem_send(session_, &bytes);
     broken_ = size < 0;
@@ -191,11 +192,13 @@ void Session::respond(Stream& stream) {
 void Session::resume(const Stream& stream) { nghttp2_session_resume_data(session_, stream.id); }
 
 void Session::fail(const Stream& stream, const Status& status, int http_status) {
-  const std::array texts{std::to_string(http_status), std::to_string(static_cast<int>(status.code)),
-                         percent_encoded(status.message)};
-  const std::array head{field(":status", texts[0], false), field("content-type", "application/grpc"),
-                        field("grpc-accept-encoding", "identity"), field("grpc-status", texts[1], false),
-                        field("grpc-message", texts[2], false)};
+  const std::string http_code = std::to_string(http_status);
+  const std::string grpc_code = std::to_string(static_cast<int>(status.code));
+  std::string message;
+  append_percent_encoded(message, status.message, [](char c) { return c < ' ' || c > '~' || c == '%'; });
+  const std::array head{field(":status", http_code, false), field("content-type", "application/grpc"),
+                        field("grpc-accept-encoding", "identity"), field("grpc-status", grpc_code, false),
+                        field("grpc-message", message, false)};
   nghttp2_submit_response(session_, stream.id, head.data(), head.size(), nullptr);
 }
 

@@ -1,10 +1,5 @@
 #pragma once
 
-#include <cstdint>
-#include <memory>
-#include <string>
-#include <string_view>
-
 #include "frontends/envoy/grpc/wire.hpp"
 
 struct nghttp2_session;
@@ -18,7 +13,7 @@ struct Stream {
   std::int32_t id = 0;
   std::string response;  // Messages that wait to be sent.
   std::size_t sent = 0;
-  bool goes_on = false;  // More messages may follow.
+  bool streaming = false;  // More messages may follow.
 };
 
 // A server's HTTP/2 session with gRPC's responses, without a socket: bytes go in and bytes come out.
@@ -30,8 +25,8 @@ class Session {
     virtual void on_header(Stream& stream, std::string_view name, std::string_view value) = 0;
     virtual void on_head(Stream& stream) = 0;
     virtual void on_data(Stream& stream, std::string_view bytes) = 0;
-    virtual void on_end(Stream& stream) = 0;     // Of the request.
-    virtual void on_closed(Stream& stream) = 0;  // The session is done with it.
+    virtual void on_end(Stream& stream) = 0;     // The request has ended.
+    virtual void on_closed(Stream& stream) = 0;  // The session is done with the stream.
 
    protected:
     ~Events() = default;
@@ -44,12 +39,12 @@ class Session {
 
   void receive(std::string_view bytes);
 
-  // Appends what is to be sent, until `out` has grown by about `most`.
-  void send(std::string& out, std::size_t most);
+  // Appends what is to be sent, until `out` has grown by about `max_bytes`.
+  void send(std::string& out, std::size_t max_bytes);
 
-  // Starts the response. Status 0 follows unless `stream.goes_on`.
+  // Starts the response. The trailer with status 0 follows once `stream.streaming` is false.
   void respond(Stream& stream);
-  void resume(const Stream& stream);  // Call after changing `response` or `goes_on`.
+  void resume(const Stream& stream);  // Call after changing `response` or `streaming`.
 
   void fail(const Stream& stream, const Status& status, int http_status = 200);
   void cancel(const Stream& stream);

@@ -1,12 +1,11 @@
 #include "frontends/envoy/grpc/wire.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
 
 #include "base/bytes.hpp"
 #include "base/text.hpp"
+#include "frontends/envoy/grpc/health.pb.h"
 
 namespace penstock::server::grpc {
 
@@ -60,10 +59,25 @@ void end_message(std::string& out, std::size_t start) {
   }
 }
 
-std::string percent_encoded(std::string_view text) {
-  std::string out;
-  append_percent_encoded(out, text, [](char c) { return c < ' ' || c > '~' || c == '%'; });
-  return out;
+std::optional<Health> health_for(std::string_view request, bool shutting_down) {
+  HealthCheckRequest message;
+  if (!message.ParseFromArray(request.data(), static_cast<int>(request.size()))) {
+    return std::nullopt;
+  }
+  const std::string& service = message.service();
+  if (!service.empty() && service != "ratelimit" &&
+      service != "envoy.service.ratelimit.v3.RateLimitService") {
+    return Health::service_unknown;
+  }
+  return shutting_down ? Health::not_serving : Health::serving;
+}
+
+void append_health(std::string& out, Health health) {
+  HealthCheckResponse message;
+  message.set_status(static_cast<HealthCheckResponse::ServingStatus>(health));
+  const std::size_t start = begin_message(out);
+  message.AppendToString(&out);
+  end_message(out, start);
 }
 
 }  // namespace penstock::server::grpc
