@@ -1,11 +1,10 @@
-#include "config/advice.hpp"
-
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <set>
 
 #include "base/text.hpp"
+#include "config/sections.hpp"
 
 namespace penstock::config {
 namespace {
@@ -13,21 +12,20 @@ namespace {
 using policy::Attribute;
 using policy::AttributeId;
 using policy::PolicySet;
-using Kind = policy::Source::Kind;
 
-bool client_sends(const Attribute& attribute) {
+bool is_client_supplied(const Attribute& attribute) {
   return !attribute.trusted && std::ranges::any_of(attribute.sources, [](const policy::Source& source) {
-    return source.kind != Kind::claim;
+    return source.kind != policy::Source::Kind::claim;
   });
 }
 
-bool client_invents(const PolicySet& set, AttributeId id) {
+bool is_client_controlled(const PolicySet& set, AttributeId id) {
   const Attribute& attribute = set.attributes[id];
-  return client_sends(attribute) ||
+  return is_client_supplied(attribute) ||
          (!attribute.trusted && (id == policy::path_attribute || id == policy::host_attribute));
 }
 
-// An attribute by which a client could escape every enforced limit of these policies, if there is one.
+// Finds an attribute by which a client could escape every enforced limit of these policies.
 const Attribute* find_bypass_attribute(const PolicySet& set, const std::vector<policy::PolicyId>& policies) {
   const Attribute* found = nullptr;
   for (const policy::PolicyId id : policies) {
@@ -36,7 +34,7 @@ const Attribute* find_bypass_attribute(const PolicySet& set, const std::vector<p
     }
     for (const policy::Limit& limit : set.policies[id].limits) {
       const auto invented =
-          std::ranges::find_if(limit.per, [&](AttributeId part) { return client_invents(set, part); });
+          std::ranges::find_if(limit.per, [&](AttributeId per) { return is_client_controlled(set, per); });
       if (invented == limit.per.end()) {
         return nullptr;
       }
@@ -48,13 +46,13 @@ const Attribute* find_bypass_attribute(const PolicySet& set, const std::vector<p
 
 void advise_on_overrides(const Node& node, const PolicySet& set, std::vector<Warning>& warnings) {
   const Node* const overrides = node.find("overrides");
-  std::set<std::string_view> told;
+  std::set<std::string_view> warned;
   for (const Node* item : overrides != nullptr ? overrides->items("overrides") : std::vector<const Node*>()) {
     for (const auto& [name, values] : item->find("when")->entries("when")) {
       const Attribute& attribute = set.attributes[set.attribute_ids.at(name->text("attribute"))];
       if (values->kind() != Node::Kind::null &&
-          (client_sends(attribute) || (attribute.name == "host" && !attribute.trusted)) &&
-          told.insert(attribute.name).second) {
+          (is_client_supplied(attribute) || (attribute.name == "host" && !attribute.trusted)) &&
+          warned.insert(attribute.name).second) {
         warnings.push_back(
             {name->place(),
              fmt::format("a client can select this override by sending its own '{}'; take that "
@@ -93,7 +91,7 @@ void advise_on_identity(const Node& root, const PolicySet& set, bool proxying,
                                      what, attribute->name)});
     }
   };
-  const auto counts_slots = [&](policy::PolicyId id) {
+  const auto limits_concurrency = [&](policy::PolicyId id) {
     return !set.policies[id].shadow &&
            std::ranges::any_of(set.policies[id].limits, [](const policy::Limit& limit) {
              return limit.base.rule && !of(*limit.base.rule).is_rate();
@@ -106,8 +104,8 @@ void advise_on_identity(const Node& root, const PolicySet& set, bool proxying,
   for (std::size_t i = 0; i < nodes.size(); ++i) {
     const policy::Route& route = set.routes.all()[i];
     routed.insert(route.policies.begin(), route.policies.end());
-    if (!proxying && (route.settles() || std::ranges::any_of(route.policies, counts_slots) ||
-                      std::ranges::any_of(set.always, counts_slots))) {
+    if (!proxying && (route.settles() || std::ranges::any_of(route.policies, limits_concurrency) ||
+                      std::ranges::any_of(set.always, limits_concurrency))) {
       warnings.push_back(
           {nodes[i]->place(),
            fmt::format("route {} needs its requests settled, and forward auth cannot: it refuses "

@@ -1,12 +1,9 @@
-#include "config/attributes.hpp"
-
 #include <fmt/core.h>
 
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "config/policy_compiler.hpp"
-#include "config/policy_yaml.hpp"
+#include "config/sections.hpp"
 
 namespace penstock::config {
 namespace {
@@ -18,7 +15,7 @@ using Kind = Source::Kind;
 constexpr std::size_t max_key_file_bytes = 1 << 20;
 constexpr std::size_t max_sources = 8;
 
-// The one source that a map names, if it names any.
+// Reads the one source that a map names, if it names any.
 std::optional<Source> read_source(const Node& map, const policy::PolicySet& set) {
   std::optional<Source> source;
   for (std::size_t kind = 0; kind < policy::source_names.size(); ++kind) {
@@ -161,10 +158,8 @@ void read_attributes(const Node& root, const Context& context, policy::PolicySet
   if (const Node* section = root.find("jwt")) {
     read_jwt(*section, context, set);
   }
-  if (const Node* section = root.find("attributes")) {
-    for (const auto& [name, node] : section->entries("attributes")) {
-      read_attribute(*name, *node, set);
-    }
+  for (const auto& [name, node] : section_of(root, "attributes").entries("attributes")) {
+    read_attribute(*name, *node, set);
   }
 }
 

@@ -5,20 +5,16 @@
 
 #include <algorithm>
 
+#include "base/error.hpp"
 #include "base/file.hpp"
-#include "config/advice.hpp"
-#include "config/attributes.hpp"
-#include "config/policy_compiler.hpp"
-#include "config/policy_yaml.hpp"
-#include "config/settings.hpp"
-#include "config/traffic.hpp"
+#include "config/sections.hpp"
 
 namespace penstock::config {
 namespace {
 
 // `specs` replaces the `policies` section, unless it is null.
-Result<Config> read(const Node& root, const std::vector<PolicySpec>* specs, const std::string& path,
-                    const Overrides& overrides) {
+Result<Config> read_config(const Node& root, const std::vector<PolicySpec>* specs, const std::string& path,
+                           const Overrides& overrides) {
   // Keys that start with `x-` are a place for anchors.
   root.allow_keys("the file",
                   {"store", "listen", "server", "gateway", "proxy", "jwt", "client_ip", "headers",
@@ -28,28 +24,9 @@ Result<Config> read(const Node& root, const std::vector<PolicySpec>* specs, cons
   const Context context{.folder = std::filesystem::path(path).parent_path(),
                         .overrides = overrides,
                         .files = overrides.files_read != nullptr ? *overrides.files_read : config.files};
-  for (const std::string_view section : {"store", "listen", "server", "gateway", "proxy", "log"}) {
-    config.settings_hash = config.settings_hash * 31 + section_of(root, section).hash();
-  }
   policy::PolicySet set;
-  if (std::optional<Error> error = read_store(root, context, config.store, set.fingerprinter)) {
-    return *std::move(error);
-  }
-  if (std::optional<Error> error = read_server(root, context, config.server)) {
-    return *std::move(error);
-  }
-  if (std::optional<Error> error = read_proxy(root, context, config.server)) {
-    return *std::move(error);
-  }
-  read_log(root, config.log);
-  const std::string password = config.store.redis ? config.store.redis->location.credentials.password : "";
-  config.settings_hash += stable_hash(password);
-  for (const auto& [name, listener] : config.server.listeners) {
-    config.settings_hash = config.settings_hash * 31 + stable_hash(listener.token);
-  }
-  if (const Node* section = root.find("client_ip")) {
-    read_client_ip(*section, context, set.client_ip);
-  }
+  RETURN_IF_ERROR(read_process_settings(root, context, config, set.fingerprinter));
+  read_client_ip(section_of(root, "client_ip"), context, set.client_ip);
   if (const Node* section = root.find("headers")) {
     read_header_styles(*section, set.headers);
   }
@@ -59,18 +36,11 @@ Result<Config> read(const Node& root, const std::vector<PolicySpec>* specs, cons
   }
   read_attributes(root, context, set);
   if (overrides.read_envoy != nullptr) {
-    if (std::optional<Error> error =
-            overrides.read_envoy(section_of(root, "envoy"), context, set, config.warnings)) {
-      return *std::move(error);
-    }
+    RETURN_IF_ERROR(overrides.read_envoy(section_of(root, "envoy"), context, set, config.warnings));
   }
   read_settings(section_of(root, "resp"), "resp", {failure_mode_setting(set.resp_on_store_error)});
   std::vector<Warning> warnings;
-  if (specs != nullptr) {
-    compile_policies(*specs, set, warnings);
-  } else {
-    compile_policies(read_policies(section_of(root, "policies")), set, warnings);
-  }
+  compile_policies(specs != nullptr ? *specs : read_policies(section_of(root, "policies")), set, warnings);
   const bool serves_envoy =
       overrides.read_envoy != nullptr ? set.envoy != nullptr : root.find("envoy") != nullptr;
   if (set.policies.empty() && !serves_envoy && !config.server.listeners.at("resp").address) {
@@ -93,14 +63,14 @@ Result<Config> read(const Node& root, const std::vector<PolicySpec>* specs, cons
 
 Result<Config> load_specs(const std::vector<PolicySpec>& specs, std::string yaml, const std::string& name,
                           const Overrides& overrides) {
-  return read(Document(std::move(yaml)).root(), &specs, name, overrides);
+  return read_config(Document(std::move(yaml)).root(), &specs, name, overrides);
 }
 
 Result<Config> load_text(std::string text, const std::string& path, const Overrides& overrides) {
   try {
-    return read(Document(std::move(text)).root(), nullptr, path, overrides);
-  } catch (const ConfigError& fault) {
-    return Error{"bad_config", located(path, fault.place) + ": " + fault.what()};
+    return read_config(Document(std::move(text)).root(), nullptr, path, overrides);
+  } catch (const ConfigError& error) {
+    return make_error("bad_config", "{}: {}", located(path, error.place), error.what());
   }
 }
 
@@ -109,41 +79,12 @@ Result<Config> load_file(const std::string& path, const Overrides& overrides) {
   if (overrides.files_read != nullptr) {
     overrides.files_read->push_back(stamp);
   }
-  Result<std::string> text = read_file(path, max_file_bytes);
-  if (!text) {
-    return text.error();
-  }
-  Result<Config> config = load_text(*std::move(text), path, overrides);
+  ASSIGN_OR_RETURN(std::string text, read_file(path, max_file_bytes));
+  Result<Config> config = load_text(std::move(text), path, overrides);
   if (config && overrides.files_read == nullptr) {
     config->files.push_back(stamp);
   }
   return config;
-}
-
-Result<Listener> load_admin_listener(const std::optional<std::string>& path,
-                                     const std::optional<std::string>& address,
-                                     const std::optional<std::string>& token) {
-  Result<std::string> text = path ? read_file(*path, max_file_bytes) : std::string();
-  if (!text) {
-    return text.error();
-  }
-  std::vector<FileStamp> files;
-  const Context context{
-      .folder = std::filesystem::path(path.value_or("")).parent_path(), .overrides = {}, .files = files};
-  Listener listener = default_listener("admin");
-  try {
-    const Document document(*std::move(text));
-    if (const Node* node = section_of(document.root(), "listen").find("admin")) {
-      read_listener(*node, context, !token, listener);
-    }
-  } catch (const ConfigError& fault) {
-    return Error{"bad_config", located(path.value_or(""), fault.place) + ": " + fault.what()};
-  }
-  listener.token = token.value_or(listener.token);
-  if (std::optional<Error> error = address ? set_address(*address, listener) : std::nullopt) {
-    return *std::move(error);
-  }
-  return listener;
 }
 
 FileStamp FileStamp::of(const std::string& path) {
@@ -151,15 +92,15 @@ FileStamp FileStamp::of(const std::string& path) {
   ::stat(path.c_str(), &status);
   if (const Result<std::vector<std::string>> files =
           S_ISDIR(status.st_mode) ? list_files(path) : Result<std::vector<std::string>>(Error{})) {
-    std::string marks;
+    std::string listing;
     for (const std::string& file : *files) {
-      marks += fmt::format("{} {}\n", file, fmt::join(of(file).marks, " "));
+      listing += fmt::format("{} {}\n", file, fmt::join(of(file).version, " "));
     }
-    return {.path = path, .marks = {static_cast<std::int64_t>(stable_hash(marks))}};
+    return {.path = path, .version = {static_cast<std::int64_t>(stable_hash(listing))}};
   }
   return {.path = path,
-          .marks = {static_cast<std::int64_t>(status.st_dev), static_cast<std::int64_t>(status.st_ino),
-                    status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec}};
+          .version = {static_cast<std::int64_t>(status.st_dev), static_cast<std::int64_t>(status.st_ino),
+                      status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec}};
 }
 
 Result<Config> load_limit(std::string_view rate, const Overrides& overrides) {
@@ -168,21 +109,18 @@ Result<Config> load_limit(std::string_view rate, const Overrides& overrides) {
   try {
     return load_specs({only}, "routes: [{match: /**, policies: [default]}]", "--limit", overrides);
   } catch (const ConfigError& error) {
-    return Error{"bad_config", std::string("--limit: ") + error.what()};
+    return make_error("bad_config", "--limit: {}", error.what());
   }
 }
 
 Result<policy::LimitValues> read_live_override(const policy::PolicySet& set, std::string_view policy,
                                                std::string_view limit, std::string numbers) {
-  const Result<policy::PolicyId> id = set.find_policy(policy);
-  const Result<const policy::Limit*> found = id ? set.policies[*id].find_limit(limit) : id.error();
-  if (!found) {
-    return found.error();
-  }
+  ASSIGN_OR_RETURN(const policy::PolicyId id, set.find_policy(policy));
+  ASSIGN_OR_RETURN(const policy::Limit* const found, set.policies[id].find_limit(limit));
   try {
-    return compile_override(**found, read_changed_numbers(Document(std::move(numbers)).root()));
+    return compile_override(*found, read_override_numbers(Document(std::move(numbers)).root()));
   } catch (const ConfigError& error) {
-    return Error{"bad_limit", fmt::format("limit '{}' of policy '{}': {}", limit, policy, error.what())};
+    return make_error("bad_limit", "limit '{}' of policy '{}': {}", limit, policy, error.what());
   }
 }
 

@@ -64,7 +64,7 @@ struct Advice {
 // Detects a change to a file, to a folder's files, or to a path's target.
 struct FileStamp {
   std::string path;
-  std::array<std::int64_t, 5> marks{};
+  std::array<std::int64_t, 5> version{};  // A file's device, inode, size and ctime, or a folder's hash.
 
   static FileStamp of(const std::string& path);
   friend bool operator==(const FileStamp&, const FileStamp&) = default;
@@ -76,8 +76,8 @@ struct Config {
   Server server;
   Log log;
   std::vector<Advice> warnings;
-  std::vector<FileStamp> files;     // Each as it was just before it was read.
-  std::uint64_t settings_hash = 0;  // Of the sections that a reload leaves alone.
+  std::vector<FileStamp> files;     // Each was stamped just before it was read.
+  std::uint64_t settings_hash = 0;  // This covers the sections that a reload leaves alone.
 };
 
 class Node;
@@ -120,7 +120,7 @@ Result<Config> load_text(std::string text, const std::string& path, const Overri
 Result<Config> load_specs(const std::vector<PolicySpec>& specs, std::string yaml, const std::string& name,
                           const Overrides& overrides);
 
-// One policy, `default`, that holds each address to `rate` on every route.
+// Makes one policy, `default`, that holds each address to `rate` on every route.
 Result<Config> load_limit(std::string_view rate, const Overrides& overrides = {});
 
 // Finds the admin port for a client. `address` and `token` override the file.

@@ -6,7 +6,7 @@ namespace penstock::config {
 namespace {
 
 // Copies one policy into the specification. Every value gets the policy's number as its place.
-struct Copier {
+struct SpecBuilder {
   Place place;
 
   [[nodiscard]] std::optional<Text> text(const std::string& value) const {
@@ -83,7 +83,7 @@ Result<Config> load_policies(const std::vector<Policy>& policies, const Override
   std::vector<PolicySpec> specs;
   specs.reserve(policies.size());
   for (const Policy& policy : policies) {
-    specs.push_back(Copier{{.line = static_cast<int>(specs.size()) + 1}}.copy(policy));
+    specs.push_back(SpecBuilder{{.line = static_cast<int>(specs.size()) + 1}}.copy(policy));
   }
   try {
     return load_specs(specs, "{}", "the policies", overrides);

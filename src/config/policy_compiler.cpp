@@ -18,14 +18,23 @@ constexpr std::size_t max_name_length = 64;
 constexpr std::size_t max_subject_parts = 16;
 constexpr std::size_t max_block_steps = 16;
 constexpr Micros default_forget_after = std::chrono::hours{24};
-constexpr std::int64_t long_log = 10'000;
+constexpr std::int64_t long_log_entries = 10'000;
 
-std::int64_t count_in(const Number& number, std::string_view what, std::int64_t least) {
+std::int64_t check_count(const Number& number, std::string_view what, std::int64_t least) {
   return require_between(number.place, what, number.value, least, algorithms::max_count);
 }
 
+// Returns the name of a policy, a limit or an attribute, if it is safe in keys, headers and logs.
+const std::string& check_name(const Text& name, std::string_view what) {
+  if (!is_word(name.value, "_-.") || name.value.size() > max_name_length) {
+    name.fail(fmt::format("{} is not a valid {} name; use 1 to {} ASCII letters, digits, '_', '-' and '.'",
+                          quote(name.value), what, max_name_length));
+  }
+  return name.value;
+}
+
 // Header parsers ignore case, so names must differ in more than case.
-void claim_name(StringMap<std::string>& taken, const Text& name, std::string_view what) {
+void add_unique_name(StringMap<std::string>& taken, const Text& name, std::string_view what) {
   if (const auto [first, added] = taken.emplace(lowered(check_name(name, what)), name.value); !added) {
     name.fail(fmt::format("{} {} {}; rename it", what, quote(name.value),
                           first->second == name.value ? "is repeated" : "differs from another only in case"));
@@ -81,7 +90,7 @@ void compile_cost_and_block(const LimitSpec& spec, policy::Limit& limit) {
     limit.fixed_cost = 1;
   }
   if (spec.cost) {
-    limit.fixed_cost = count_in(*spec.cost, "cost", 1);
+    limit.fixed_cost = check_count(*spec.cost, "cost", 1);
   }
   if (spec.block) {
     for (const Text& step : spec.block->value) {
@@ -123,7 +132,7 @@ class PolicyCompiler {
         spec.per ? compile_per(*spec.per) : std::vector{policy::ip_attribute};
     StringMap<std::string> names;
     for (const LimitSpec& limit : spec.limits) {
-      claim_name(names, limit.name, "limit");
+      add_unique_name(names, limit.name, "limit");
       add_limit(limit, default_per);
     }
     for (const OverrideSpec& change : spec.overrides) {
@@ -184,7 +193,7 @@ class PolicyCompiler {
   }
 
   void warn_of_long_log(Place place, const policy::Limit& limit, const std::optional<Rule>& rule) {
-    if (rule && of(*rule).storage == algorithms::Storage::log && rule->count > long_log) {
+    if (rule && of(*rule).storage == algorithms::Storage::log && rule->count > long_log_entries) {
       warn(place, limit,
            "is a sliding log above 10,000, and stores an entry for each request; use sliding_counter");
     }
@@ -257,8 +266,8 @@ class PolicyCompiler {
 };
 
 // Returns the number, after checking that this key belongs to the rule's algorithm.
-std::optional<Number> only_for(CapacityKey key, std::string_view word, const std::optional<Number>& number,
-                               const Rule& rule) {
+std::optional<Number> check_key(CapacityKey key, std::string_view word, const std::optional<Number>& number,
+                                const Rule& rule) {
   if (number && of(rule).capacity_key != key) {
     number->fail(
         fmt::format("{} belongs to {}, and this limit is a {}; remove it, or change the algorithm", word,
@@ -286,8 +295,8 @@ policy::LimitValues compile_override(const policy::Limit& limit, const NumbersSp
 }
 
 void apply_capacity(const NumbersSpec& numbers, Rule& rule) {
-  if (const std::optional<Number> burst = only_for(CapacityKey::burst, "burst", numbers.burst, rule)) {
-    rule.capacity = count_in(*burst, "burst", 0);
+  if (const std::optional<Number> burst = check_key(CapacityKey::burst, "burst", numbers.burst, rule)) {
+    rule.capacity = check_count(*burst, "burst", 0);
     if (rule.count == 0 && rule.capacity > 0) {
       burst->fail("a zero rate never refills its burst; remove burst, or raise the rate");
     }
@@ -295,11 +304,11 @@ void apply_capacity(const NumbersSpec& numbers, Rule& rule) {
       burst->fail("burst is 0; use 1 or more");
     }
   }
-  if (const std::optional<Number> queue = only_for(CapacityKey::queue, "queue", numbers.queue, rule)) {
-    rule.capacity = count_in(*queue, "queue", 0) + 1;
+  if (const std::optional<Number> queue = check_key(CapacityKey::queue, "queue", numbers.queue, rule)) {
+    rule.capacity = check_count(*queue, "queue", 0) + 1;
   }
-  if (const std::optional<Number> most = only_for(CapacityKey::max, "max", numbers.max, rule)) {
-    rule.count = rule.capacity = count_in(*most, "max", 0);
+  if (const std::optional<Number> most = check_key(CapacityKey::max, "max", numbers.max, rule)) {
+    rule.count = rule.capacity = check_count(*most, "max", 0);
   }
   if (of(rule).capacity_key == CapacityKey::queue && rule.count == 0) {
     throw ConfigError(
@@ -313,14 +322,6 @@ void apply_capacity(const NumbersSpec& numbers, Rule& rule) {
         numbers.place,
         "this bucket takes over 100 years to drain; lower its burst or queue, or raise the rate");
   }
-}
-
-const std::string& check_name(const Text& name, std::string_view what) {
-  if (!is_word(name.value, "_-.") || name.value.size() > max_name_length) {
-    name.fail(fmt::format("{} is not a valid {} name; use 1 to {} ASCII letters, digits, '_', '-' and '.'",
-                          quote(name.value), what, max_name_length));
-  }
-  return name.value;
 }
 
 AttributeId intern_attribute(const Text& name, policy::PolicySet& set) {
@@ -351,7 +352,7 @@ void compile_policies(const std::vector<PolicySpec>& specs, policy::PolicySet& s
                       std::vector<Warning>& warnings) {
   StringMap<std::string> names;
   for (const PolicySpec& spec : specs) {
-    claim_name(names, spec.name, "policy");
+    add_unique_name(names, spec.name, "policy");
     set.policy_ids.emplace(spec.name.value, set.policies.size());
     set.policies.push_back(PolicyCompiler(set, warnings).compile(spec));
   }

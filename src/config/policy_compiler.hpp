@@ -16,9 +16,6 @@ policy::LimitValues compile_override(const policy::Limit& limit, const NumbersSp
 // Applies `burst`, `queue` or `max`, and checks the rule as a whole.
 void apply_capacity(const NumbersSpec& numbers, algorithms::Rule& rule);
 
-// Returns the name of a policy, a limit or an attribute, if it is safe in keys, headers and logs.
-const std::string& check_name(const Text& name, std::string_view what);
-
 // Adds the attribute if it is new.
 policy::AttributeId intern_attribute(const Text& name, policy::PolicySet& set);
 

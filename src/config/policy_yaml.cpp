@@ -75,7 +75,7 @@ OverrideSpec read_override(const Node& node) {
   }
   if (!spec.unlimited) {
     for (const auto& [name, numbers] : limits.entries("an override's limits, unless `unlimited`,")) {
-      spec.limits.emplace_back(read_text(*name, "limit"), read_changed_numbers(*numbers));
+      spec.limits.emplace_back(read_text(*name, "limit"), read_override_numbers(*numbers));
     }
   }
   return spec;
@@ -119,7 +119,7 @@ NumbersSpec read_numbers(const Node& node) {
       .max = find_number(node, "max")};
 }
 
-NumbersSpec read_changed_numbers(const Node& node) {
+NumbersSpec read_override_numbers(const Node& node) {
   if (node.kind() == Node::Kind::map) {
     node.allow_keys("an override's limit", {"rate", "burst", "queue", "max"});
   }

@@ -13,7 +13,7 @@ Text read_text(const Node& node, std::string_view what);
 NumbersSpec read_numbers(const Node& node);
 
 // Reads what an override gives one limit: `unlimited`, a rate, or a map of numbers.
-NumbersSpec read_changed_numbers(const Node& node);
+NumbersSpec read_override_numbers(const Node& node);
 
 // Reads the name of an algorithm that a policy may use.
 Algorithm read_algorithm(const Node& node, bool rates_only);

@@ -1,24 +1,77 @@
-#include "config/settings.hpp"
-
-#include <fmt/core.h>
-
 #include <algorithm>
 
+#include "base/error.hpp"
+#include "base/file.hpp"
 #include "base/text.hpp"
 #include "config/listeners.hpp"
+#include "config/sections.hpp"
 
 namespace penstock::config {
 namespace {
 
 using Access = ListenerSetting::Access;
 
-std::string read_prefix(const Node& node) {
-  const std::string& prefix = node.text("prefix");
-  if (!is_word(prefix, "_-.:") || prefix.size() > 64) {
-    node.fail(fmt::format(
-        "{} is not a valid prefix; use 1 to 64 ASCII letters, digits, '_', '-', '.' and ':'", quote(prefix)));
+// The secret is read only if `wanted` is true by the time its turn comes.
+Setting secret_setting(const std::string& key, const Context& context, std::string& secret,
+                       const bool& wanted) {
+  return {{key, key + "_file", key + "_env"}, [key, &context, &secret, &wanted](const Node& section) {
+            if (wanted) {
+              read_secret(section, key, context, secret);
+            }
+          }};
+}
+
+// Only a client may give `server_name`.
+net::TlsOptions read_tls(const Node& node, const Context& context, bool for_client) {
+  net::TlsOptions tls;
+  std::vector settings{path_setting("ca_file", context, tls.ca_file),
+                       path_setting("cert_file", context, tls.cert_file),
+                       path_setting("key_file", context, tls.key_file)};
+  if (for_client) {
+    settings.push_back(
+        setting("server_name", [&](const Node& name) { tls.server_name = name.text("server_name"); }));
   }
-  return prefix;
+  read_settings(node, for_client ? "tls" : "a listener's tls", settings);
+  if (tls.cert_file.empty() != tls.key_file.empty()) {
+    node.fail("a certificate and its key go together; give both cert_file and key_file");
+  }
+  return tls;
+}
+
+// Accepts an address, or `off`.
+std::optional<Error> set_address(std::string_view text, Listener& listener) {
+  if (equal_ignoring_case(text, "off") || equal_ignoring_case(text, "false")) {
+    listener.address.reset();
+  } else {
+    ASSIGN_OR_RETURN(listener.address, net::Endpoint::parse(text));
+  }
+  return std::nullopt;
+}
+
+Listener default_listener(std::string_view name) {
+  Listener listener;
+  set_address(std::ranges::find(listener_settings, name, &ListenerSetting::name)->default_address, listener);
+  return listener;
+}
+
+void read_listener(const Node& node, const Context& context, bool read_token, Listener& listener) {
+  const auto read_address = [&](const Node& address) {
+    address.refuse_if(set_address(address.text("a listener's address"), listener));
+  };
+  if (node.kind() != Node::Kind::map) {
+    read_address(node);
+    return;
+  }
+  read_settings(
+      node, "a listener",
+      {setting("address", read_address), secret_setting("token", context, listener.token, read_token),
+       setting("tls",
+               [&](const Node& tls) {
+                 if (listener.tls.emplace(read_tls(tls, context, false)).cert_file.empty()) {
+                   tls.fail("tls has no certificate; give cert_file and key_file");
+                 }
+               }),
+       setting("insecure", [&](const Node& insecure) { listener.insecure = insecure.flag("insecure"); })});
 }
 
 // Whether the listener has a token, requires client certificates, or is marked `insecure`.
@@ -55,45 +108,26 @@ std::optional<Error> set_up_listener(const Node* node, const ListenerSetting& de
     listener.token = server.listeners.at("api").token;
   }
   if (const std::optional<Error> error = address ? set_address(*address, listener) : std::nullopt) {
-    return Error{error->code, fmt::format("--{}: {}", declared.name, error->message)};
+    return make_error(error->code, "--{}: {}", declared.name, error->message);
   }
-  const std::optional<std::string> fault =
+  const std::optional<std::string> problem =
       declared.access == Access::open ? std::nullopt : access_error(declared.name, listener);
-  if (!fault || !context.overrides.listening) {
+  if (!problem || !context.overrides.listening) {
     return std::nullopt;
   }
   if (node != nullptr && !address) {
-    node->fail(*fault);
+    node->fail(*problem);
   }
-  return Error{"bad_config", *fault};
+  return Error{"bad_config", *problem};
 }
 
-}  // namespace
-
-Listener default_listener(std::string_view name) {
-  Listener listener;
-  set_address(std::ranges::find(listener_settings, name, &ListenerSetting::name)->default_address, listener);
-  return listener;
-}
-
-void read_listener(const Node& node, const Context& context, bool read_token, Listener& listener) {
-  const auto read_address = [&](const Node& address) {
-    address.refuse_if(set_address(address.text("a listener's address"), listener));
-  };
-  if (node.kind() != Node::Kind::map) {
-    read_address(node);
-    return;
+std::string read_prefix(const Node& node) {
+  const std::string& prefix = node.text("prefix");
+  if (!is_word(prefix, "_-.:") || prefix.size() > 64) {
+    node.fail(fmt::format(
+        "{} is not a valid prefix; use 1 to 64 ASCII letters, digits, '_', '-', '.' and ':'", quote(prefix)));
   }
-  read_settings(
-      node, "a listener",
-      {setting("address", read_address), secret_setting("token", context, listener.token, read_token),
-       setting("tls",
-               [&](const Node& tls) {
-                 if (listener.tls.emplace(read_tls(tls, context, false)).cert_file.empty()) {
-                   tls.fail("tls has no certificate; give cert_file and key_file");
-                 }
-               }),
-       setting("insecure", [&](const Node& insecure) { listener.insecure = insecure.flag("insecure"); })});
+  return prefix;
 }
 
 std::optional<Error> read_store(const Node& root, const Context& context, store::Options& options,
@@ -106,20 +140,15 @@ std::optional<Error> read_store(const Node& root, const Context& context, store:
   const auto set_url = [&](const std::string& url) -> std::optional<Error> {
     uses_redis = !equal_ignoring_case(url, "memory");
     reads_password = uses_redis && !context.overrides.store_password;
-    Result<store::redis::Location> location =
-        uses_redis ? store::redis::Location::parse(url) : store::redis::Location{};
-    if (!location) {
-      return location.error();
+    if (uses_redis) {
+      ASSIGN_OR_RETURN(redis.location, store::redis::Location::parse(url));
     }
-    redis.location = *std::move(location);
     return std::nullopt;
   };
   const auto read_url = [&](const Node& url) {
     url.refuse_if(given_url ? std::nullopt : set_url(url.text("url")));
   };
-  if (std::optional<Error> error = given_url ? set_url(*given_url) : std::nullopt) {
-    return error;
-  }
+  RETURN_IF_ERROR(given_url ? set_url(*given_url) : std::nullopt);
   std::string secret;
   const bool always = true;
   if (section.kind() == Node::Kind::scalar) {
@@ -160,16 +189,16 @@ std::optional<Error> read_store(const Node& root, const Context& context, store:
   return std::nullopt;
 }
 
-void read_log(const Node& root, Log& log) {
-  read_settings(section_of(root, "log"), "log",
-                {setting("format",
-                         [&](const Node& format) {
-                           log.format =
-                               static_cast<log::Format>(format.choice("format", Words{"text", "json"}));
-                         }),
+void read_log(const Node& section, Log& log) {
+  const auto read_format = [&](const Node& format) {
+    log.format = static_cast<log::Format>(format.choice("format", Words{"text", "json"}));
+  };
+  read_settings(section, "log",
+                {setting("format", read_format),
                  number_setting("refusals_per_minute", log.refusals_a_minute, 0, 60'000)});
 }
 
+// Reads `server`, `gateway` and `listen`.
 std::optional<Error> read_server(const Node& root, const Context& context, Server& server) {
   read_settings(section_of(root, "server"), "server",
                 {number_setting("threads", server.threads, 1, max_threads),
@@ -186,11 +215,125 @@ std::optional<Error> read_server(const Node& root, const Context& context, Serve
   std::ranges::transform(listener_settings, std::back_inserter(names), &ListenerSetting::name);
   listen.allow_keys("listen", names);
   for (const ListenerSetting& declared : listener_settings) {
-    if (std::optional<Error> error = set_up_listener(listen.find(declared.name), declared, context, server)) {
-      return error;
-    }
+    RETURN_IF_ERROR(set_up_listener(listen.find(declared.name), declared, context, server));
   }
   return std::nullopt;
+}
+
+// The URL is never quoted, since it may hold a password.
+std::optional<Error> set_upstream(std::string_view url, Proxy& proxy) {
+  std::string_view rest = trim(url);
+  const std::string scheme = lowered(rest.substr(0, rest.find(':')));
+  proxy.upstream_tls = scheme == "https";
+  if (scheme != "unix") {
+    if ((scheme != "http" && scheme != "https") || !rest.substr(scheme.size()).starts_with("://")) {
+      return Error{"bad_upstream",
+                   "the upstream has no known scheme; write http://host:port, https://host or unix:/path"};
+    }
+    rest.remove_prefix(scheme.size() + 3);
+    rest.remove_suffix(rest.ends_with('/') ? 1 : 0);
+    if (rest.find_first_of("/?#@") != std::string_view::npos) {
+      return Error{"bad_upstream",
+                   "the upstream has a path or a user, but gets each request as it was sent; give only "
+                   "its host and port"};
+    }
+  }
+  ASSIGN_OR_RETURN(proxy.upstream, net::Endpoint::parse(rest, proxy.upstream_tls ? 443 : 80));
+  if (!proxy.upstream.is_unix() && proxy.upstream.port == 0) {
+    return Error{"bad_upstream", "the upstream's port is 0; give the one that it listens on"};
+  }
+  return std::nullopt;
+}
+
+// Requires that the listeners have been read.
+std::optional<Error> read_proxy(const Node& root, const Context& context, Server& server) {
+  Proxy& proxy = server.proxy;
+  const Overrides& given = context.overrides;
+  const Node* const address = section_of(root, "listen").find("proxy");
+  const Node& section = section_of(root, "proxy");
+  const Node* const upstream = section.find("upstream");
+  const auto read_upstream = [&](const Node& url) {
+    url.refuse_if(set_upstream(url.text("upstream"), proxy));
+  };
+  const auto read_upstream_tls = [&](const Node& tls) {
+    proxy.tls = read_tls(tls, context, true);
+    if (!proxy.upstream_tls && !given.upstream) {
+      tls.fail(
+          "tls is for an https:// upstream, and the proxy does not terminate TLS; "
+          "remove it, or change the upstream");
+    }
+  };
+  read_settings(section, "proxy",
+                {setting("upstream", read_upstream), setting("tls", read_upstream_tls),
+                 duration_setting("connect_timeout", proxy.connect_timeout),
+                 duration_setting("response_timeout", proxy.response_timeout),
+                 duration_setting("stream_timeout", proxy.stream_timeout),
+                 duration_setting("client_timeout", proxy.client_timeout),
+                 duration_setting("pool_timeout", proxy.pool_timeout)});
+  if (const std::optional<Error> error =
+          given.upstream ? set_upstream(*given.upstream, proxy) : std::nullopt) {
+    return Error{error->code, "--upstream: " + error->message};
+  }
+  const std::optional<net::Endpoint>& own = server.listeners.at("proxy").address;
+  const bool has_upstream = upstream != nullptr || given.upstream;
+  std::string problem;
+  if (own && !has_upstream) {
+    problem = "the proxy has no upstream; give --upstream URL, or proxy.upstream";
+  } else if (has_upstream && address == nullptr && !given.for_listener("proxy").address) {
+    problem = "there is an upstream, but no proxy listens; give --proxy ADDRESS, or listen.proxy";
+  } else if (own && (*own == proxy.upstream ||
+                     (own->port == proxy.upstream.port && !own->is_unix() && proxy.upstream.is_local() &&
+                      (own->host == "0.0.0.0" || own->host == "::" || own->host == "localhost" ||
+                       (own->host == "127.0.0.1" && proxy.upstream.host == "localhost"))))) {
+    problem = "the upstream is the proxy itself; give the app's address";
+  }
+  if (problem.empty() || !given.listening) {
+    return std::nullopt;
+  }
+  if (const Node* node = address != nullptr ? address : upstream) {
+    node->fail(problem);
+  }
+  return Error{"bad_config", problem};
+}
+
+}  // namespace
+
+std::optional<Error> read_process_settings(const Node& root, const Context& context, Config& config,
+                                           Fingerprinter& fingerprinter) {
+  RETURN_IF_ERROR(read_store(root, context, config.store, fingerprinter));
+  RETURN_IF_ERROR(read_server(root, context, config.server));
+  RETURN_IF_ERROR(read_proxy(root, context, config.server));
+  read_log(section_of(root, "log"), config.log);
+  std::uint64_t& hash = config.settings_hash;
+  for (const std::string_view section : {"store", "listen", "server", "gateway", "proxy", "log"}) {
+    hash = hash * 31 + section_of(root, section).hash();
+  }
+  hash += stable_hash(config.store.redis ? config.store.redis->location.credentials.password : "");
+  for (const auto& [name, listener] : config.server.listeners) {
+    hash = hash * 31 + stable_hash(listener.token);
+  }
+  return std::nullopt;
+}
+
+Result<Listener> load_admin_listener(const std::optional<std::string>& path,
+                                     const std::optional<std::string>& address,
+                                     const std::optional<std::string>& token) {
+  ASSIGN_OR_RETURN(std::string text, path ? read_file(*path, max_file_bytes) : std::string());
+  std::vector<FileStamp> files;
+  const Context context{
+      .folder = std::filesystem::path(path.value_or("")).parent_path(), .overrides = {}, .files = files};
+  Listener listener = default_listener("admin");
+  try {
+    const Document document(std::move(text));
+    if (const Node* node = section_of(document.root(), "listen").find("admin")) {
+      read_listener(*node, context, !token, listener);
+    }
+  } catch (const ConfigError& error) {
+    return make_error("bad_config", "{}: {}", located(path.value_or(""), error.place), error.what());
+  }
+  listener.token = token.value_or(listener.token);
+  RETURN_IF_ERROR(address ? set_address(*address, listener) : std::nullopt);
+  return listener;
 }
 
 }  // namespace penstock::config

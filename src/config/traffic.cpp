@@ -1,11 +1,9 @@
-#include "config/traffic.hpp"
-
 #include <fmt/core.h>
 
-#include <algorithm>
+#include <set>
 
 #include "base/text.hpp"
-#include "config/attributes.hpp"
+#include "config/sections.hpp"
 #include "policy/path.hpp"
 
 namespace penstock::config {
@@ -13,7 +11,7 @@ namespace {
 
 constexpr std::size_t max_range_file_bytes = 1 << 20;
 
-// One range a line; `#` starts a comment.
+// The file has one range on each line, and `#` starts a comment.
 void read_range_file(const Node& node, const Context& context, std::vector<net::IpRange>& ranges) {
   const std::string path = context.folder / node.text("file");
   const std::string text = with_line_feeds(context.read(node, max_range_file_bytes));
@@ -40,10 +38,8 @@ std::vector<policy::PolicyId> read_policy_list(const Node& node, std::string_vie
   for (const Node* name : node.items(what)) {
     ids.push_back(name->require(set.find_policy(name->text("a policy's name"))));
   }
-  std::vector<policy::PolicyId> all = ids;
-  all.insert(all.end(), set.always.begin(), set.always.end());
-  std::ranges::sort(all);
-  all.erase(std::ranges::unique(all).begin(), all.end());
+  std::set<policy::PolicyId> all(ids.begin(), ids.end());
+  all.insert(set.always.begin(), set.always.end());
   std::size_t limits = 0;
   for (const policy::PolicyId id : all) {
     for (const policy::Limit& limit : set.policies[id].limits) {
@@ -70,40 +66,30 @@ std::string read_host(const Node& node) {
 
 void read_route(const Node& node, policy::PolicySet& set) {
   policy::Route route;
-  const Node* match = nullptr;
-  bool has_policies = false;
+  const auto read_hosts = [&](const Node& hosts) {
+    for (const Node* host : hosts.items("host")) {
+      route.hosts.push_back(read_host(*host));
+    }
+  };
+  const auto read_statuses = [&](const Node& statuses) {
+    for (const Node* status : statuses.items("count")) {
+      route.counted_statuses.push_back(status->number("a status", 100, 599));
+    }
+    if (route.counted_statuses.empty()) {
+      statuses.fail("count lists no status, so nothing would be charged; name some, as in [401, 403]");
+    }
+  };
   read_settings(
       node, "a route",
-      {setting("match",
-               [&](const Node& pattern) {
-                 match = &pattern;
-                 route.match = pattern.text("match");
-               }),
-       setting("host",
-               [&](const Node& hosts) {
-                 for (const Node* host : hosts.items("host")) {
-                   route.hosts.push_back(read_host(*host));
-                 }
-               }),
+      {setting("match", [&](const Node& pattern) { route.match = pattern.text("match"); }),
+       setting("host", read_hosts),
        setting("policies",
-               [&](const Node& policies) {
-                 has_policies = true;
-                 route.policies = read_policy_list(policies, "policies", set);
-               }),
-       number_setting("cost", route.cost, 1, algorithms::max_count),
-       setting("count",
-               [&](const Node& statuses) {
-                 for (const Node* status : statuses.items("count")) {
-                   route.counted_statuses.push_back(status->number("a status", 100, 599));
-                 }
-                 if (route.counted_statuses.empty()) {
-                   statuses.fail(
-                       "count lists no status, so nothing would be charged; name some, as in [401, 403]");
-                 }
-               }),
+               [&](const Node& names) { route.policies = read_policy_list(names, "policies", set); }),
+       number_setting("cost", route.cost, 1, algorithms::max_count), setting("count", read_statuses),
        setting("cost_from", [&](const Node& header) { route.cost_header = read_header_name(header); }),
        duration_setting("hold", route.hold)});
-  if (match == nullptr || !has_policies) {
+  const Node* const match = node.find("match");
+  if (match == nullptr || node.find("policies") == nullptr) {
     node.fail("a route needs match and policies; write it like {match: /**, policies: [api]}");
   }
   match->refuse_if(set.routes.add(std::move(route)));

@@ -10,11 +10,6 @@
 #include "policy/rate.hpp"
 
 namespace penstock::config {
-namespace {
-
-constexpr std::size_t max_secret_bytes = 4096;
-
-}  // namespace
 
 std::string Context::read(const Node& name, std::size_t max_bytes) const {
   const std::string path = folder / name.text("a file's path");
@@ -68,24 +63,16 @@ Setting failure_mode_setting(store::FailureMode& mode) {
   });
 }
 
-Setting secret_setting(const std::string& key, const Context& context, std::string& secret,
-                       const bool& wanted) {
-  return {{key, key + "_file", key + "_env"}, [key, &context, &secret, &wanted](const Node& section) {
-            if (wanted) {
-              read_secret(section, key, context, secret);
-            }
-          }};
-}
-
 void read_secret(const Node& section, const std::string& key, const Context& context, std::string& secret) {
-  const Node* source = nullptr;
+  constexpr std::size_t max_secret_bytes = 4096;
+  bool found = false;
   for (const std::string_view suffix : {"", "_file", "_env"}) {
     const std::string name = key + std::string(suffix);
     const Node* const node = section.find(name);
     if (node == nullptr) {
       continue;
     }
-    if (std::exchange(source, node) != nullptr) {
+    if (std::exchange(found, true)) {
       node->fail(fmt::format("{0} is given twice; keep one of {0}, {0}_file and {0}_env", key));
     }
     secret = node->text(name);
@@ -104,37 +91,8 @@ void read_secret(const Node& section, const std::string& key, const Context& con
   }
 }
 
-net::TlsOptions read_tls(const Node& node, const Context& context, bool for_client) {
-  net::TlsOptions tls;
-  std::vector settings{path_setting("ca_file", context, tls.ca_file),
-                       path_setting("cert_file", context, tls.cert_file),
-                       path_setting("key_file", context, tls.key_file)};
-  if (for_client) {
-    settings.push_back(
-        setting("server_name", [&](const Node& name) { tls.server_name = name.text("server_name"); }));
-  }
-  read_settings(node, for_client ? "tls" : "a listener's tls", settings);
-  if (tls.cert_file.empty() != tls.key_file.empty()) {
-    node.fail("a certificate and its key go together; give both cert_file and key_file");
-  }
-  return tls;
-}
-
 std::string located(const std::string& path, Place place) {
   return fmt::format("{}:{}:{}", path, place.line, place.column);
-}
-
-std::optional<Error> set_address(std::string_view text, Listener& listener) {
-  if (equal_ignoring_case(text, "off") || equal_ignoring_case(text, "false")) {
-    listener.address.reset();
-    return std::nullopt;
-  }
-  const Result<net::Endpoint> address = net::Endpoint::parse(text);
-  if (!address) {
-    return address.error();
-  }
-  listener.address = *address;
-  return std::nullopt;
 }
 
 }  // namespace penstock::config

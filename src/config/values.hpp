@@ -15,7 +15,7 @@ struct Context {
   Overrides overrides;
   std::vector<FileStamp>& files;
 
-  // The text of the file that `name` names, which is added to `files`.
+  // Reads the file that `name` names, and adds it to `files`.
   [[nodiscard]] std::string read(const Node& name, std::size_t max_bytes) const;
 };
 
@@ -37,10 +37,6 @@ Setting duration_setting(const std::string& key, Micros& span, bool allow_zero =
 Setting path_setting(const std::string& key, const Context& context, std::string& path);
 Setting failure_mode_setting(store::FailureMode& mode);
 
-// The secret is read only if `wanted` is true by the time its turn comes.
-Setting secret_setting(const std::string& key, const Context& context, std::string& secret,
-                       const bool& wanted);
-
 template <typename Integer>
 Setting number_setting(const std::string& key, Integer& number, std::int64_t least, std::int64_t most) {
   return setting(key, [=, &number](const Node& value) {
@@ -48,16 +44,10 @@ Setting number_setting(const std::string& key, Integer& number, std::int64_t lea
   });
 }
 
-// The value of `key`, of the file that `key_file` names, or of the variable that `key_env` names.
+// Reads the value of `key`, of the file that `key_file` names, or of the variable that `key_env` names.
 void read_secret(const Node& section, const std::string& key, const Context& context, std::string& secret);
 
-// Only a client may give `server_name`.
-net::TlsOptions read_tls(const Node& node, const Context& context, bool for_client);
-
-// `file:line:column`
+// Formats a place as `file:line:column`.
 std::string located(const std::string& path, Place place);
-
-// An address, or `off`.
-std::optional<Error> set_address(std::string_view text, Listener& listener);
 
 }  // namespace penstock::config

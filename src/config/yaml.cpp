@@ -50,12 +50,12 @@ std::int64_t require_between(Place place, std::string_view what, std::int64_t nu
 }
 
 std::size_t Node::choice(std::string_view what, std::span<const std::string_view> choices) const {
-  const auto bare = [](std::string_view word) {
+  const auto normalize = [](std::string_view word) {
     std::string letters = lowered(word);
     std::erase_if(letters, [](char c) { return c == '-' || c == '_' || c == ' '; });
     return letters;
   };
-  const auto found = std::ranges::find(choices, bare(text(what)), bare);
+  const auto found = std::ranges::find(choices, normalize(text(what)), normalize);
   if (found == choices.end()) {
     fail(fmt::format("unknown {} {}; {}", what, quote(text_), suggest(text_, choices)));
   }

@@ -49,7 +49,7 @@ class Node {
   [[nodiscard]] const std::string& text(std::string_view what) const;
   [[nodiscard]] bool flag(std::string_view what) const;
   [[nodiscard]] std::int64_t number(std::string_view what, std::int64_t least, std::int64_t most) const;
-  // The index of the word in `choices`, in any case and with `-` or a space for `_`.
+  // Returns the index of the word in `choices`, in any case and with `-` or a space for `_`.
   [[nodiscard]] std::size_t choice(std::string_view what, std::span<const std::string_view> choices) const;
   // A single value counts as a list of one.
   [[nodiscard]] std::vector<const Node*> items(std::string_view what) const;
@@ -66,7 +66,7 @@ class Node {
   // The hash depends on content, not on layout.
   [[nodiscard]] std::uint64_t hash() const;
 
-  // The value under `key` in a map, or nullptr.
+  // Returns the value under `key` in a map, or nullptr.
   [[nodiscard]] const Node* find(std::string_view key) const;
 
  private:

@@ -26,7 +26,7 @@ Place place_at(std::string_view text, std::size_t offset) {
 }
 
 // Normalizes the text for yaml-cpp, and rejects what it would misread.
-void prepare(std::string& text) {
+void normalize_text(std::string& text) {
   if (const WideDecoder decode = wide_decoder_for(text)) {
     std::string encoded = std::exchange(text, {});
     if (!decode(encoded, text) || !encoded.empty()) {
@@ -35,8 +35,8 @@ void prepare(std::string& text) {
     }
   }
   // yaml-cpp's offsets leave out a byte order mark.
-  if (constexpr std::string_view mark = "\ufeff"; text.starts_with(mark)) {
-    text.erase(0, mark.size());
+  if (constexpr std::string_view bom = "\ufeff"; text.starts_with(bom)) {
+    text.erase(0, bom.size());
   }
   text = with_line_feeds(std::move(text));
   if (const std::size_t nul = text.find('\0'); nul != std::string::npos) {
@@ -70,15 +70,15 @@ struct TooDeep : ConfigError {
                          with_commas(max_yaml_nodes), max_yaml_bytes >> 20));
 }
 
-// Where the comment or the quoted text that starts here ends; else `at`. It does not know block scalars.
+// Returns where the comment or quotation at `at` ends, or else `at`. It does not know block scalars.
 std::size_t skip_text(std::string_view text, std::size_t at) {
-  const char mark = text[at];
-  if ((mark != '#' && mark != '"' && mark != '\'') ||
+  const char first = text[at];
+  if ((first != '#' && first != '"' && first != '\'') ||
       (at > 0 && std::string_view(" \t\n[{,:").find(text[at - 1]) == std::string_view::npos)) {
     return at;
   }
-  for (++at; at < text.size() && text[at] != (mark == '#' ? '\n' : mark); ++at) {
-    at += mark == '"' && text[at] == '\\' ? 1U : 0U;
+  for (++at; at < text.size() && text[at] != (first == '#' ? '\n' : first); ++at) {
+    at += first == '"' && text[at] == '\\' ? 1U : 0U;
   }
   return at;
 }
@@ -162,12 +162,12 @@ class TreeBuilder : public YAML::EventHandler {
   }
   void OnMapEnd() override {
     rejoin_thousands(*open_.back().node);
-    pair_up(*open_.back().node);
+    build_entries(*open_.back().node);
     close();
   }
 
  private:
-  struct Open {
+  struct OpenNode {
     Node* node;
     YAML::anchor_t anchor;
   };
@@ -195,7 +195,7 @@ class TreeBuilder : public YAML::EventHandler {
   }
 
   void close() {
-    const Open closed = open_.back();
+    const OpenNode closed = open_.back();
     open_.pop_back();
     finish(*closed.node, closed.anchor);
   }
@@ -249,7 +249,7 @@ class TreeBuilder : public YAML::EventHandler {
   }
 
   // Turns a map's alternating keys and values into entries. Its own keys beat merged ones.
-  static void pair_up(Node& map) {
+  static void build_entries(Node& map) {
     const std::vector<const Node*> items = std::exchange(map.items_, {});
     std::map<std::string_view, Place> seen;
     for (std::size_t i = 0; i < items.size(); i += 2) {
@@ -279,7 +279,7 @@ class TreeBuilder : public YAML::EventHandler {
 
   std::string_view text_;
   std::vector<std::unique_ptr<Node>>& nodes_;
-  std::vector<Open> open_;
+  std::vector<OpenNode> open_;
   std::map<YAML::anchor_t, const Node*> anchors_;
   const Node* root_ = nullptr;
 };
@@ -322,7 +322,7 @@ void refuse_endless_brackets(std::string_view text) {
 
 Document::Document(std::string text) {
   try {
-    prepare(text);
+    normalize_text(text);
     refuse_endless_brackets(text);
     root_ = parse(text, nodes_);
   } catch (const std::bad_alloc&) {

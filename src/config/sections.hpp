@@ -1,0 +1,28 @@
+#pragma once
+
+#include "config/policy_compiler.hpp"
+#include "config/policy_yaml.hpp"
+#include "config/values.hpp"
+
+// The readers of the file's sections, which config.cpp calls in turn. A mistake in the file throws a
+// ConfigError; one in the overrides is returned.
+namespace penstock::config {
+
+// Reads the sections that a reload leaves alone, and sets `config.settings_hash`. See settings.cpp.
+std::optional<Error> read_process_settings(const Node& root, const Context& context, Config& config,
+                                           Fingerprinter& fingerprinter);
+
+// Reads `jwt` and `attributes`. See attributes.cpp.
+void read_attributes(const Node& root, const Context& context, policy::PolicySet& set);
+const std::string& read_header_name(const Node& node);
+
+// These read how HTTP traffic maps to policies, so the policies come before the routes. See traffic.cpp.
+void read_client_ip(const Node& section, const Context& context, policy::ClientIp& client_ip);
+void read_header_styles(const Node& section, policy::HeaderStyles& styles);
+void read_routes(const Node& root, policy::PolicySet& set);
+
+// Warns of the ways in which a client could dodge the routes' limits. `root` has been read into `set`.
+void advise_on_identity(const Node& root, const policy::PolicySet& set, bool proxying,
+                        std::vector<Warning>& warnings);
+
+}  // namespace penstock::config
