@@ -1,7 +1,5 @@
 #include "identity/fields.hpp"
 
-#include <algorithm>
-#include <optional>
 #include <utility>
 
 #include "identity/json_field.hpp"
@@ -14,7 +12,76 @@ std::string_view unquoted(std::string_view text) {
                                                                        : text;
 }
 
-// This is Laravel's test.
+std::string decoded(std::string_view text, bool plus_is_space) {
+  std::string spaced(text);
+  if (plus_is_space) {
+    std::ranges::replace(spaced, '+', ' ');
+  }
+  std::string out;
+  append_percent_decoded(out, spaced);
+  return out;
+}
+
+// The variable that PHP makes of a field's name, in lower case as .NET compares it.
+std::string variable_of(std::string_view name) {
+  name = take_until(name, '\0');
+  name.remove_prefix(std::min(name.find_first_not_of(" ?"), name.size()));
+  std::string variable = lowered(name);
+  const std::size_t bracket = variable.find('[');
+  const bool indexed = bracket != std::string::npos && variable.find(']', bracket) != std::string::npos;
+  std::replace_if(
+      variable.begin(), indexed ? variable.begin() + static_cast<std::ptrdiff_t>(bracket) : variable.end(),
+      [](char c) { return c == ' ' || c == '.' || c == '['; }, '_');
+  if (indexed) {
+    // What follows the last of a run of indexes is ignored: `a[b]x` is `a[b]`.
+    std::size_t end = bracket;
+    while (variable[end] == '[' && variable.find(']', end) != std::string::npos) {
+      end = variable.find(']', end) + 1;
+    }
+    variable.resize(end);
+  }
+  return variable;
+}
+
+// Gathers the values of every field that some app would take for the one named.
+class Collector {
+ public:
+  explicit Collector(std::string_view name) : name_(name), wanted_(variable_of(name)) {}
+
+  // Notes a field, and returns whether some app would take it for the wanted one.
+  bool wants(std::string_view name) {
+    const std::string variable = variable_of(name);
+    // PHP drops the fields after its first thousand.
+    seen_by_all_ = seen_by_all_ || (++fields_ <= 1000 && name == name_);
+    values.unclear = values.unclear || (variable.starts_with(wanted_) && variable[wanted_.size()] == '[');
+    return variable == wanted_;
+  }
+
+  // Reads URL-encoded `name=value` pairs that are joined by `&`.
+  void read_pairs(std::string_view text) {
+    while (!text.empty()) {
+      std::string_view pair = take_until(text, '&');
+      if (wants(decoded(take_until(pair, '='), true))) {
+        values.all.push_back(decoded(pair, true));
+      }
+    }
+  }
+
+  Values finish() {
+    values.disputed = !values.all.empty() && !seen_by_all_;
+    return std::move(values);
+  }
+
+  Values values;
+
+ private:
+  std::string_view name_;
+  std::string wanted_;
+  int fields_ = 0;
+  bool seen_by_all_ = false;
+};
+
+// This is how Laravel decides that a body is JSON.
 bool mentions_json(std::string_view content_type) {
   const std::string type = lowered(content_type);
   return type.find("/json") != std::string::npos || type.find("+json") != std::string::npos;
@@ -72,7 +139,7 @@ bool hides_name(std::string_view file_name) {
   return text.find(";name=") != std::string::npos || text.find(";name*") != std::string::npos;
 }
 
-// `form-data; name="x"`, perhaps with a file name.
+// Reads `form-data; name="x"`, perhaps with a file name.
 std::optional<Disposition> read_disposition(std::string_view text) {
   if (!equal_ignoring_case(trim(take_until(text, ';')), "form-data")) {
     return std::nullopt;
@@ -129,27 +196,27 @@ bool read_part(std::string_view part, Collector& collector) {
 
 bool read_multipart(std::string_view content_type, std::string_view body, Collector& collector) {
   const std::optional<std::string_view> boundary = boundary_of(content_type);
-  const std::string mark = "--" + std::string(boundary.value_or(""));
+  const std::string delimiter = "--" + std::string(boundary.value_or(""));
   body.remove_prefix(body.starts_with("\r\n") ? 2 : 0);
-  if (!boundary || !body.starts_with(mark)) {
+  if (!boundary || !body.starts_with(delimiter)) {
     return body.empty();
   }
-  for (body.remove_prefix(mark.size()); body.starts_with("\r\n");) {
-    const std::size_t end = body.find(mark);
+  for (body.remove_prefix(delimiter.size()); body.starts_with("\r\n");) {
+    const std::size_t end = body.find(delimiter);
     if (end == std::string_view::npos || end < 4 || body.substr(end - 2, 2) != "\r\n" ||
         !read_part(body.substr(2, end - 4), collector)) {
       return false;
     }
-    body.remove_prefix(end + mark.size());
+    body.remove_prefix(end + delimiter.size());
   }
   return trim(body) == "--";
 }
 
 }  // namespace
 
-bool same_variable(std::string_view a, std::string_view b) {
-  const auto fold = [](char c) { return is_letter(c) || is_digit(c) ? to_lower(c) : '-'; };
-  return a.size() == b.size() && std::ranges::equal(a, b, {}, fold, fold);
+bool Values::agree() const {
+  return !unclear && !disputed &&
+         std::ranges::all_of(all, [&](const std::string& value) { return value == all.front(); });
 }
 
 Media media_of(const http::Head& head) {
@@ -160,6 +227,20 @@ Media media_of(const http::Head& head) {
   }
   // Symfony and Rack read a body with no type as a form.
   return head.value("Content-Type").empty() ? Media::form : Media::other;
+}
+
+Values in_query(std::string_view target, std::string_view name) {
+  take_until(target, '?');
+  if (target.empty()) {
+    return {};
+  }
+  Collector collector(name);
+  // A fragment has no place in a request. Some servers cut it off, and some do not.
+  collector.read_pairs(target);
+  if (target.find('#') != std::string_view::npos) {
+    collector.read_pairs(take_until(target, '#'));
+  }
+  return collector.finish();
 }
 
 Values in_cookies(const http::Head& head, std::string_view name) {
@@ -183,12 +264,13 @@ Values in_bearer(const http::Head& head) {
   for (const http::Header& header : head.headers) {
     if (equal_ignoring_case(header.name, "Authorization")) {
       // Laravel finds the scheme anywhere in the header, takes its last one, and stops at a comma.
-      const std::size_t at = lowered(header.value).rfind(std::string(scheme) + ' ');
-      const bool by_tab =
-          at == std::string::npos && lowered(header.value).starts_with(std::string(scheme) + '\t');
-      const std::string_view token = at == std::string::npos && !by_tab
-                                         ? ""
-                                         : trim(header.value.substr((by_tab ? 0 : at) + scheme.size()));
+      const std::string text = lowered(header.value);
+      std::size_t at = text.rfind("bearer ");
+      if (at == std::string::npos && text.starts_with("bearer\t")) {
+        at = 0;
+      }
+      const std::string_view token =
+          at == std::string::npos ? "" : trim(header.value.substr(at + scheme.size()));
       values.unclear = values.unclear || (at != std::string::npos && at != 0);
       values.all.emplace_back(token.substr(0, token.find_first_of(", \t")));
     }
@@ -219,9 +301,8 @@ Values in_json(const http::Head& head, const Body& body, std::string_view path) 
     const bool encoded = (wide || !is_plain(head, {})) && media_of(head) == Media::json;
     return {.all = {}, .unclear = encoded || (start.empty() && !body.whole)};
   }
-  identity::JsonField found = identity::find_json_field(body.bytes, path, true);
-  const bool disputed =
-      !found.values.empty() && identity::find_json_field(body.bytes, path, false).values.empty();
+  JsonField found = find_json_field(body.bytes, path, true);
+  const bool disputed = !found.values.empty() && find_json_field(body.bytes, path, false).values.empty();
   return {.all = std::move(found.values),
           .unclear = !found.readable || found.misshapen || !is_plain(head, body),
           .disputed = disputed};

@@ -19,18 +19,21 @@ struct Body {
 enum class Media : std::uint8_t { other, form, multipart, json };
 
 // Whether PHP or CGI would make one variable of two headers, as of X-Tenant and X_Tenant.
-bool same_variable(std::string_view a, std::string_view b);
+inline bool same_variable(std::string_view a, std::string_view b) {
+  const auto fold = [](char c) { return is_letter(c) || is_digit(c) ? to_lower(c) : '-'; };
+  return a.size() == b.size() && std::ranges::equal(a, b, {}, fold, fold);
+}
 
-// The first that is not `other`, of all the Content-Type headers.
+// Returns the first media type that is not `other`, of all the Content-Type headers.
 Media media_of(const http::Head& head);
 
 Values in_cookies(const http::Head& head, std::string_view name);
 Values in_bearer(const http::Head& head);
 
-// URL-encoded or multipart. Any other body has no fields.
+// Searches a URL-encoded or multipart body. Any other body has no fields.
 Values in_form(const http::Head& head, const Body& body, std::string_view name);
 
-// Whatever its Content-Type, since many apps do not look.
+// Reads the body as JSON whatever its Content-Type, since many apps do not look at that.
 Values in_json(const http::Head& head, const Body& body, std::string_view path);
 
 }  // namespace penstock::identity

@@ -22,13 +22,13 @@ class Finder : public json::TokenHandler {
 
   static bool on_document_end(error_code& /*code*/) { return true; }
   bool on_object_begin(error_code& /*code*/) { return open(next_); }
-  bool on_array_begin(error_code& /*code*/) { return open(astray); }
+  bool on_array_begin(error_code& /*code*/) { return open(off_path); }
   bool on_object_end(std::size_t /*size*/, error_code& /*code*/) { return close(); }
   bool on_array_end(std::size_t /*size*/, error_code& /*code*/) { return close(); }
 
   bool on_key(Text text, std::size_t /*size*/, error_code& /*code*/) {
     std::string key = take_token(text);
-    next_ = astray;
+    next_ = off_path;
     if (const std::size_t matched = open_.back(); matched < path_.size()) {
       if (any_case_) {
         fold_case(key);
@@ -52,20 +52,20 @@ class Finder : public json::TokenHandler {
   JsonField found;
 
  private:
-  static constexpr std::size_t astray = SIZE_MAX;
+  static constexpr std::size_t off_path = SIZE_MAX;
 
   [[nodiscard]] bool at_target() const { return next_ == path_.size() + 1; }
 
   bool open(std::size_t matched) {
     found.misshapen = found.misshapen || at_target();
     open_.push_back(matched);
-    next_ = astray;
+    next_ = off_path;
     return true;
   }
 
   bool close() {
     open_.pop_back();
-    next_ = astray;
+    next_ = off_path;
     return true;
   }
 
@@ -95,7 +95,7 @@ JsonField find_json_field(std::string_view text, std::string_view path, bool any
   text = json::sanitize(text, spare);
   boost::json::parse_options options;
   options.allow_invalid_utf8 = true;
-  options.max_depth = max_found_depth;
+  options.max_depth = max_json_depth;
   boost::json::basic_parser<Finder> parser(options, path, any_case);
   error_code code;
   const std::size_t used = parser.write_some(false, text.data(), text.size(), code);

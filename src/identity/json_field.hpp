@@ -6,7 +6,7 @@
 
 namespace penstock::identity {
 
-inline constexpr std::size_t max_found_depth = 64;
+inline constexpr std::size_t max_json_depth = 64;
 
 // What a document holds under one name.
 struct JsonField {

@@ -1,7 +1,4 @@
-#include <fmt/core.h>
-
-#include <vector>
-
+#include "base/error.hpp"
 #include "identity/request.hpp"
 
 namespace penstock::identity {
@@ -12,8 +9,8 @@ using http::RequestError;
 
 constexpr std::string_view forwarded_for = "X-Forwarded-For";
 
-RequestError lacking(std::string_view name) {
-  return {400, {"missing_header", fmt::format("header {} is missing; have the gateway set it", name)}};
+RequestError missing_header(std::string_view name) {
+  return {400, make_error("missing_header", "header {} is missing; have the gateway set it", name)};
 }
 
 // nginx writes `unix:` for a client on a Unix socket, which is on the gateway's own machine.
@@ -56,28 +53,26 @@ std::optional<RequestError> read_forwarded(const policy::ClientIp& client_ip, Re
     for (const std::string_view line : lines_of(request.head, name, lines)) {
       if (!value->empty() && *value != line) {
         return RequestError{
-            400,
-            {"conflicting_header",
-             fmt::format("header {} is given twice, with different values; send it once", name)}};
+            400, make_error("conflicting_header",
+                            "header {} is given twice, with different values; send it once", name)};
       }
       *value = line;
     }
     if (value->empty() && value != &request.host) {
-      return lacking(name);
+      return missing_header(name);
     }
   }
   HeaderLines& hops = lines_of(request.head, forwarded_for, lines);
   if (hops.empty()) {
-    return lacking(forwarded_for);
+    return missing_header(forwarded_for);
   }
   const std::string_view last = trim(take_last(hops.back(), ','));
   const std::optional<net::IpAddress> peer = parse_peer(last);
   if (!peer) {
     return RequestError{
         400,
-        {"bad_attribute",
-         fmt::format("X-Forwarded-For ends in {}; have the gateway put its peer's address there",
-                     quote(last))}};
+        make_error("bad_attribute",
+                   "X-Forwarded-For ends in {}; have the gateway put its peer's address there", quote(last))};
   }
   return find_client(client_ip, *peer, true, lines, request);
 }

@@ -18,7 +18,7 @@ struct Request {
   std::string_view target{};
   std::string_view host{};
   net::IpAddress client{};
-  bool via_trusted = false;    // Its peer is a trusted proxy.
+  bool via_trusted = false;    // The request's peer is a trusted proxy.
   std::optional<Body> body{};  // Empty if the body is unavailable.
 };
 

@@ -1,7 +1,5 @@
 #include "policy/attribute.hpp"
 
-#include <algorithm>
-
 #include "base/text.hpp"
 #include "policy/path.hpp"
 
@@ -24,13 +22,6 @@ void clean_value(AttributeId id, const Attribute& attribute, std::string& value)
     value = std::string(trim_unicode(value));
     fold_case(value);
   }
-}
-
-void append_subject_part(std::string& out, const Attribute& attribute, std::string_view value,
-                         const Fingerprinter& fingerprinter) {
-  out += attribute.name;
-  out += '=';
-  append_escaped(out, value, fingerprinter, attribute.secret);
 }
 
 void append_escaped(std::string& out, std::string_view value, const Fingerprinter& fingerprinter,

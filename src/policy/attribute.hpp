@@ -39,7 +39,7 @@ inline constexpr std::array<std::string_view, 8> source_names{"header", "bearer"
 struct Attribute {
   std::string name;
   std::vector<Source> sources{};  // The first that has a value supplies it.
-  bool declared = false;          // The file lists it, which it need not.
+  bool declared = false;          // The policy file lists the attribute, which is optional.
   bool trusted = false;
   bool secret = false;
   bool fold_case = false;
@@ -49,16 +49,12 @@ struct Attribute {
   }
 };
 
-// The spelling of `value` that is counted and compared. Not for `ip`.
+// Rewrites `value` in the spelling that is counted and compared. `id` must not be that of `ip`.
 void clean_value(AttributeId id, const Attribute& attribute, std::string& value);
 
 // Appends a value such that no two read alike and none holds a comma or a brace.
 void append_escaped(std::string& out, std::string_view value, const Fingerprinter& fingerprinter,
                     bool secret = false);
-
-// Appends `name=value`, with the value escaped.
-void append_subject_part(std::string& out, const Attribute& attribute, std::string_view value,
-                         const Fingerprinter& fingerprinter);
 
 // The attribute values of one request. Reusing them allocates nothing.
 struct AttributeValues {

@@ -45,7 +45,7 @@ struct JwtRules {
   [[nodiscard]] std::optional<std::string> verify(std::string_view token, Instant now) const;
 };
 
-// Without padding, and strict, so that no two texts give the same bytes.
+// Decoding is strict and takes no padding, so that no two texts give the same bytes.
 std::optional<std::string> decode_base64url(std::string_view text);
 
 }  // namespace penstock::policy

@@ -1,11 +1,5 @@
 #include "policy/limit_values.hpp"
 
-#include <fmt/core.h>
-
-#include <algorithm>
-#include <array>
-#include <span>
-
 namespace penstock::policy {
 namespace {
 
@@ -19,8 +13,8 @@ std::string_view bytes_of(const net::IpAddress& address) {
 
 bool Condition::holds(const AttributeValues& attribute_values) const {
   if (attribute == ip_attribute && attribute_values.ip) {
-    return std::ranges::any_of(ranges,
-                               [ip = *attribute_values.ip](const auto& range) { return range.contains(ip); });
+    const net::IpAddress ip = *attribute_values.ip;
+    return std::ranges::any_of(ranges, [&](const auto& range) { return range.contains(ip); });
   }
   return attribute_values.has(attribute) ? values.contains(attribute_values.values[attribute]) : if_absent;
 }
@@ -39,10 +33,10 @@ void OverrideIndex::for_each_list(const Condition& condition, Visit visit) {
     const auto found = std::ranges::find_if(attribute_indexes_, [&](const AttributeIndex& one) {
       return one.attribute == condition.attribute && one.bits == bits;
     });
-    return (found != attribute_indexes_.end() ? *found
-                                              : attribute_indexes_.emplace_back(AttributeIndex{
-                                                    condition.attribute, bits, StringMap<Indexes>()}))
-        .by_value;
+    if (found != attribute_indexes_.end()) {
+      return found->by_value;
+    }
+    return attribute_indexes_.emplace_back(AttributeIndex{condition.attribute, bits}).by_value;
   };
   if (condition.if_absent) {
     visit(by_attribute(not_a_range)[""]);
@@ -80,14 +74,15 @@ const LimitValues* OverrideIndex::find(const AttributeValues& attribute_values) 
                  : net::IpAddress();
     const auto list = by_attribute.by_value.find(
         by_range ? bytes_of(network) : std::string_view(attribute_values.values[by_attribute.attribute]));
-    for (const std::uint32_t index :
-         list != by_attribute.by_value.end() ? std::span(list->second) : std::span<const std::uint32_t>()) {
+    if (list == by_attribute.by_value.end()) {
+      continue;
+    }
+    for (const std::uint32_t index : list->second) {
       // An index hit proves a lone condition, except that a short IPv6 range holds no IPv4 address.
       const std::vector<Condition>& when = *limit_values_[index].when;
       const bool proved = when.size() == 1 && (!by_range || by_attribute.bits >= 96);
-      if (index >= first || proved || std::ranges::all_of(when, [&](const Condition& condition) {
-            return condition.holds(attribute_values);
-          })) {
+      const auto holds = [&](const Condition& condition) { return condition.holds(attribute_values); };
+      if (index >= first || proved || std::ranges::all_of(when, holds)) {
         first = std::min<std::size_t>(first, index);
         break;
       }

@@ -36,7 +36,7 @@ class OverrideIndex {
  public:
   void add(LimitValues limit_values);
 
-  // The first whose conditions hold, or nullptr.
+  // Returns the first override whose conditions hold, or nullptr.
   [[nodiscard]] const LimitValues* find(const AttributeValues& attribute_values) const;
 
   [[nodiscard]] const std::vector<LimitValues>& all() const { return limit_values_; }
@@ -48,7 +48,7 @@ class OverrideIndex {
   struct AttributeIndex {
     AttributeId attribute;
     int bits;
-    StringMap<Indexes> by_value;
+    StringMap<Indexes> by_value = StringMap<Indexes>();
   };
 
   // Visits the index lists for a condition. They are valid only while `visit` runs.

@@ -1,6 +1,5 @@
 #include "policy/live.hpp"
 
-#include <algorithm>
 #include <mutex>
 
 #include "base/text.hpp"
@@ -38,8 +37,8 @@ std::optional<LiveOverride> LiveOverride::from_change(const store::Change& chang
   if (until > 0) {
     entry.until = from_unix_micros(until);
   }
-  const bool sound = until >= 0 && !entry.subject.empty() && (!entry.limit.empty() || entry.until);
-  return sound ? std::optional{std::move(entry)} : std::nullopt;
+  const bool valid = until >= 0 && !entry.subject.empty() && (!entry.limit.empty() || entry.until);
+  return valid ? std::optional{std::move(entry)} : std::nullopt;
 }
 
 bool append_live_subject(std::string& out, const PolicySet& set, std::span<const std::string> names,

@@ -23,18 +23,18 @@ struct LiveOverride {
   std::string numbers{};  // As the policy file would give them.
   std::string note{};
   std::optional<Instant> until{};
-  std::shared_ptr<const LimitValues>
-      limit_values{};  // Null for a block, and while the policy file has no such limit.
+  // This is null for a block, and while the policy file has no such limit.
+  std::shared_ptr<const LimitValues> limit_values{};
 
   [[nodiscard]] std::string id() const { return policy + '/' + limit + '/' + subject; }
   [[nodiscard]] bool stands_at(Instant now) const { return !until || now < *until; }
 
-  // These two are the stored form, which docs/formats.md gives.
+  // These convert to and from the stored form, which docs/formats.md describes.
   [[nodiscard]] store::Change to_change() const;
   static std::optional<LiveOverride> from_change(const store::Change& change);
 };
 
-// The subject of a live override on these attributes, which are sorted. Returns false if one is absent.
+// Appends the subject of a live override on the sorted attribute `names`. Returns false if one is absent.
 bool append_live_subject(std::string& out, const PolicySet& set, std::span<const std::string> names,
                          const AttributeValues& attribute_values);
 
@@ -47,7 +47,7 @@ class LiveTable {
   void put(Entry entry);
   void erase(const std::string& id);
 
-  // Puts `entry` only where `old` still is; a null one erases.
+  // Replaces `old` with `entry`, unless something else has replaced it already. A null `entry` erases.
   void replace(const Entry& old, Entry entry);
 
   [[nodiscard]] std::size_t size() const { return size_.load(std::memory_order_relaxed); }

@@ -17,15 +17,15 @@ std::string_view before_any(std::string_view text, std::string_view stops) {
   return {text.begin(), std::ranges::find_first_of(text, stops)};
 }
 
-// True for most paths, and quick.
+// A quick test that most paths pass. A path that passes needs no cleaning.
 bool is_plainly_clean(std::string_view path) {
-  bool stray = !path.starts_with('/') || path.ends_with('/') || path.starts_with("/index.php");
+  bool suspect = !path.starts_with('/') || path.ends_with('/') || path.starts_with("/index.php");
   char last = 0;
   for (const char c : path) {
-    stray |= c < '-' || c > 'z' || (c >= 'A' && c <= 'Z') || (last == '/' && (c == '/' || c == '.'));
+    suspect |= c < '-' || c > 'z' || (c >= 'A' && c <= 'Z') || (last == '/' && (c == '/' || c == '.'));
     last = c;
   }
-  return !stray;
+  return !suspect;
 }
 
 }  // namespace

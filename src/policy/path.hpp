@@ -15,10 +15,10 @@ std::string_view authority_of(std::string_view target);
 // leading /index.php. Letter case is kept.
 void normalize_path(std::string_view path, std::string& out);
 
-// The same, case-folded.
+// Normalizes the path as above, and folds its case.
 void clean_path(std::string_view path, std::string& out);
 
-// Lower case, without a port or a final dot.
+// Puts the host in lower case, and drops its port and its final dot.
 void clean_host(std::string& host);
 
 }  // namespace penstock::policy

@@ -1,7 +1,6 @@
 #include "policy/policy.hpp"
 
-#include <fmt/core.h>
-
+#include "base/error.hpp"
 #include "base/text.hpp"
 
 namespace penstock::policy {
@@ -14,8 +13,8 @@ Result<const Limit*> Policy::find_limit(std::string_view limit) const {
     }
     names.emplace_back(candidate.name);
   }
-  return Error{"unknown_limit",
-               fmt::format("policy '{}' has no limit {}; {}", name, quote(limit), suggest(limit, names))};
+  return make_error("unknown_limit", "policy '{}' has no limit {}; {}", name, quote(limit),
+                    suggest(limit, names));
 }
 
 store::LimitRequest& add_limit(store::Transaction& transaction, const Policy& policy, const Limit& limit,
@@ -41,14 +40,16 @@ store::LimitRequest& add_limit(store::Transaction& transaction, const Policy& po
 
 void PolicySet::append_subject_part(std::string& out, AttributeId id,
                                     const AttributeValues& attribute_values) const {
+  const Attribute& attribute = attributes[id];
+  out += attribute.name;
+  out += '=';
   if (id != ip_attribute || !attribute_values.ip || !attribute_values.values[id].empty()) {
-    policy::append_subject_part(out, attributes[id], attribute_values.values[id], fingerprinter);
-  } else if (attributes[id].secret) {
+    append_escaped(out, attribute_values.values[id], fingerprinter, attribute.secret);
+  } else if (attribute.secret) {
     std::string address;
     attribute_values.ip->append_to(address, client_ip.ipv6_prefix);
-    policy::append_subject_part(out, attributes[id], address, fingerprinter);
+    append_escaped(out, address, fingerprinter, attribute.secret);
   } else {
-    out += "ip=";
     attribute_values.ip->append_to(out, client_ip.ipv6_prefix);
   }
 }
@@ -76,7 +77,7 @@ Result<PolicyId> PolicySet::find_policy(std::string_view name) const {
   for (const Policy& policy : policies) {
     names.emplace_back(policy.name);
   }
-  return Error{"unknown_policy", fmt::format("there is no policy {}; {}", quote(name), suggest(name, names))};
+  return make_error("unknown_policy", "there is no policy {}; {}", quote(name), suggest(name, names));
 }
 
 }  // namespace penstock::policy

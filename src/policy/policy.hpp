@@ -73,10 +73,10 @@ struct PolicySet {
   std::shared_ptr<const ExternalLimits> envoy;  // Null if there are no files of Envoy's service.
   store::FailureMode resp_on_store_error = store::FailureMode::allow;
   Fingerprinter fingerprinter;
-  std::shared_ptr<LiveTable> live =
-      std::make_shared<LiveTable>();  // The one part that changes, and outlives a reload.
+  // The live overrides are the one part that changes, and they outlive a reload.
+  std::shared_ptr<LiveTable> live = std::make_shared<LiveTable>();
 
-  // Appends `name=value` for an attribute that is present.
+  // Appends `name=value` for an attribute that is present, with the value escaped.
   void append_subject_part(std::string& out, AttributeId id, const AttributeValues& attribute_values) const;
 
   // The id of the attribute with this name, which is added if it is new.

@@ -1,11 +1,10 @@
 #include "policy/rate.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
 #include <numeric>
 
+#include "base/error.hpp"
 #include "base/text.hpp"
 
 namespace penstock::policy {
@@ -21,7 +20,7 @@ struct Unit {
   std::string_view spellings;  // The first is the one that we print.
   std::string_view period{};   // The bare word that means a calendar period.
   Calendar::Unit calendar{};
-  bool uneven = false;
+  bool variable_length = false;
 };
 
 constexpr std::array<Unit, 8> units{{
@@ -36,10 +35,9 @@ constexpr std::array<Unit, 8> units{{
 }};
 
 constexpr std::size_t max_decimals = 12;
+constexpr std::string_view bad_number = "bad_number";
 
-Error bad(std::string message) { return {"bad_number", std::move(message)}; }
-
-bool lists(std::string_view words, std::string_view word) {
+bool contains_word(std::string_view words, std::string_view word) {
   while (!words.empty()) {
     if (take_until(words, ' ') == word) {
       return true;
@@ -48,8 +46,8 @@ bool lists(std::string_view words, std::string_view word) {
   return false;
 }
 
-// In lower case, with the spaces that word processors write as plain ones.
-std::string plain(std::string_view text) {
+// Lowers and trims the text, and turns the special spaces of word processors into plain ones.
+std::string normalize(std::string_view text) {
   std::string out = lowered(text);
   for (const std::string_view space : {"\u00a0", "\u2009", "\u202f", "\t"}) {
     for (std::size_t at = out.find(space); at != std::string::npos; at = out.find(space, at)) {
@@ -82,8 +80,9 @@ Result<Fraction> parse_number(std::string_view text) {
   if (is_grouped(text, '.')) {
     std::string whole(text);
     std::erase(whole, '.');
-    return bad(fmt::format("{} is ambiguous; write {} for thousands, or a decimal without three places",
-                           quote(text), whole));
+    return make_error(bad_number,
+                      "{} is ambiguous; write {} for thousands, or a decimal without three places",
+                      quote(text), whole);
   }
   std::string_view decimals = text;
   std::string digits(take_until(decimals, '.'));
@@ -93,19 +92,20 @@ Result<Fraction> parse_number(std::string_view text) {
     }
   }
   if (digits.find(',') != std::string::npos) {
-    return bad(fmt::format("{} is ambiguous; write a decimal with a point, and thousands as 5,000 or 5000",
-                           quote(text)));
+    return make_error(bad_number,
+                      "{} is ambiguous; write a decimal with a point, and thousands as 5,000 or 5000",
+                      quote(text));
   }
   if (!digits.starts_with('_') && !digits.ends_with('_')) {
     std::erase(digits, '_');
   }
   if (text.ends_with('.') || digits.size() + decimals.size() == 0 || !std::ranges::all_of(digits, is_digit) ||
       !std::ranges::all_of(decimals, is_digit)) {
-    return bad(fmt::format("{} is not a number; use digits, as in 100", quote(text)));
+    return make_error(bad_number, "{} is not a number; use digits, as in 100", quote(text));
   }
   decimals = decimals.substr(0, decimals.find_last_not_of('0') + 1);
   if (decimals.size() > max_decimals) {
-    return bad(fmt::format("{} has too many decimals; use {} at most", quote(text), max_decimals));
+    return make_error(bad_number, "{} has too many decimals; use {} at most", quote(text), max_decimals);
   }
   std::int64_t denominator = 1;
   for (std::size_t i = 0; i < decimals.size(); ++i) {
@@ -114,8 +114,8 @@ Result<Fraction> parse_number(std::string_view text) {
   const std::int64_t whole = parse_digits("0" + digits).value_or(algorithms::max_count + 1);
   const std::int64_t part = parse_digits(decimals).value_or(0);
   if (whole > algorithms::max_count - (part > 0 ? 1 : 0)) {
-    return bad(
-        fmt::format("{} is too large; use {} at most", quote(text), with_commas(algorithms::max_count)));
+    return make_error(bad_number, "{} is too large; use {} at most", quote(text),
+                      with_commas(algorithms::max_count));
   }
   const std::int64_t common = std::gcd(part, denominator);
   return Fraction{(Wide{whole} * denominator + part) / common, denominator / common};
@@ -132,58 +132,50 @@ Result<Span> parse_span(std::string_view text, bool allow_zero) {
   const std::string_view number = trim(text.substr(0, letters));
   const std::string_view word = text.substr(letters);
   const auto* const unit =
-      std::ranges::find_if(units, [&](const Unit& known) { return lists(known.spellings, word); });
+      std::ranges::find_if(units, [&](const Unit& known) { return contains_word(known.spellings, word); });
   if (unit == units.end()) {
-    return bad(
-        fmt::format("{} has no known unit of time; use ms, s, min, h, d or w, as in 15min", quote(text)));
+    return make_error(bad_number, "{} has no known unit of time; use ms, s, min, h, d or w, as in 15min",
+                      quote(text));
   }
-  const Result<std::int64_t> times = number.empty() ? 1 : parse_count(number);
-  if (!times) {
-    return times.error();
+  ASSIGN_OR_RETURN(const std::int64_t times, number.empty() ? 1 : parse_count(number));
+  if ((times == 0 && !allow_zero) || times > algorithms::max_window / unit->length) {
+    return make_error(bad_number, "{} is out of range; use from 1ms to 366d", quote(text));
   }
-  if ((*times == 0 && !allow_zero) || *times > algorithms::max_window / unit->length) {
-    return bad(fmt::format("{} is out of range; use from 1ms to 366d", quote(text)));
-  }
-  return Span{*times * unit->length, unit, number.empty() && word == unit->period};
+  return Span{times * unit->length, unit, number.empty() && word == unit->period};
 }
 
 // Drops what nginx and people put after a count: `100r`, `100 requests`.
 std::string_view without_noun(std::string_view count) {
   const auto letters = static_cast<std::size_t>(std::ranges::find_if(count, is_letter) - count.begin());
-  return lists("r req reqs request requests", count.substr(letters)) ? trim(count.substr(0, letters)) : count;
+  return contains_word("r req reqs request requests", count.substr(letters)) ? trim(count.substr(0, letters))
+                                                                             : count;
 }
 
 }  // namespace
 
 Result<std::int64_t> parse_count(std::string_view text) {
-  const Result<Fraction> number = parse_number(plain(text));
-  if (!number) {
-    return number.error();
+  ASSIGN_OR_RETURN(const Fraction number, parse_number(normalize(text)));
+  if (number.denominator != 1) {
+    return make_error(bad_number, "{} is not a whole number; round it, or use a smaller unit", quote(text));
   }
-  if (number->denominator != 1) {
-    return bad(fmt::format("{} is not a whole number; round it, or use a smaller unit", quote(text)));
-  }
-  return static_cast<std::int64_t>(number->numerator);
+  return static_cast<std::int64_t>(number.numerator);
 }
 
 Result<Micros> parse_duration(std::string_view text, bool allow_zero) {
-  const std::string words = plain(text);
+  const std::string words = normalize(text);
   if (allow_zero && words == "0") {
     return Micros::zero();
   }
-  const Result<Span> span = parse_span(words, allow_zero);
-  if (!span) {
-    return span.error();
+  ASSIGN_OR_RETURN(const Span span, parse_span(words, allow_zero));
+  if (span.unit->variable_length) {
+    return make_error(bad_number, "{} has no fixed length; write 30d or 365d", quote(text));
   }
-  if (span->unit->uneven) {
-    return bad(fmt::format("{} has no fixed length; write 30d or 365d", quote(text)));
-  }
-  return span->length;
+  return span.length;
 }
 
 std::string format_duration(Micros span) {
   for (const Unit& unit : units) {
-    if (!unit.uneven && span >= unit.length && span % unit.length == Micros::zero()) {
+    if (!unit.variable_length && span >= unit.length && span % unit.length == Micros::zero()) {
       return fmt::format("{}{}", span / unit.length, unit.spellings.substr(0, unit.spellings.find(' ')));
     }
   }
@@ -192,46 +184,40 @@ std::string format_duration(Micros span) {
 
 Result<Rule> parse_rate(std::string_view text, Algorithm algorithm, TimeZone zone) {
   const algorithms::Definition& definition = algorithms::definition(algorithm);
-  std::string words = plain(text);
+  std::string words = normalize(text);
   if (const std::size_t per = words.find(" per "); per != std::string::npos) {
     words.replace(per, 5, "/");
   }
   if (std::ranges::count(words, '/') != 1) {
-    return bad(fmt::format("{} is not a rate; write COUNT/WINDOW, as in 100/min", quote(text)));
+    return make_error(bad_number, "{} is not a rate; write COUNT/WINDOW, as in 100/min", quote(text));
   }
   std::string_view window_text = words;
-  const Result<Fraction> count = parse_number(without_noun(trim(take_until(window_text, '/'))));
-  if (!count) {
-    return count.error();
+  ASSIGN_OR_RETURN(const Fraction count, parse_number(without_noun(trim(take_until(window_text, '/')))));
+  ASSIGN_OR_RETURN(const Span span, parse_span(trim(window_text), false));
+  const bool calendar = span.is_period && definition.follows_calendar;
+  if (span.unit->variable_length && !calendar) {
+    return make_error(bad_number,
+                      "{} has no fixed length; write 30d or 365d, or use the bare word month or year with "
+                      "algorithm: fixed_window",
+                      quote(trim(window_text)));
   }
-  const Result<Span> span = parse_span(trim(window_text), false);
-  if (!span) {
-    return span.error();
+  if (count.denominator > 1 && !definition.is_bucket()) {
+    return make_error(bad_number, "{} has a decimal count, which only the buckets take; give {} a whole one",
+                      quote(text), definition.name);
   }
-  const bool calendar = span->is_period && definition.follows_calendar;
-  if (span->unit->uneven && !calendar) {
-    return bad(
-        fmt::format("{} has no fixed length; write 30d or 365d, or use the bare word month or year with "
-                    "algorithm: fixed_window",
-                    quote(trim(window_text))));
-  }
-  if (count->denominator > 1 && !definition.is_bucket()) {
-    return bad(fmt::format("{} has a decimal count, which only the buckets take; give {} a whole one",
-                           quote(text), definition.name));
-  }
-  if (count->denominator > algorithms::max_window / span->length ||
-      count->numerator > algorithms::max_count) {
-    return bad(fmt::format("{} is too fine a rate: as a whole count it passes 366 days or 10^12; round it",
-                           quote(text)));
+  if (count.denominator > algorithms::max_window / span.length || count.numerator > algorithms::max_count) {
+    return make_error(bad_number,
+                      "{} is too fine a rate: as a whole count it passes 366 days or 10^12; round it",
+                      quote(text));
   }
   Rule rule{.algorithm = algorithm,
-            .count = static_cast<std::int64_t>(count->numerator),
-            .window = span->length * count->denominator,
+            .count = static_cast<std::int64_t>(count.numerator),
+            .window = span.length * count.denominator,
             .capacity = definition.capacity_key == algorithms::CapacityKey::queue
                             ? 1
-                            : algorithms::divide_up(count->numerator, count->denominator)};
+                            : algorithms::divide_up(count.numerator, count.denominator)};
   if (calendar) {
-    rule.calendar.emplace(span->unit->calendar, zone);
+    rule.calendar.emplace(span.unit->calendar, zone);
   }
   return rule;
 }

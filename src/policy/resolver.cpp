@@ -1,9 +1,6 @@
 #include "policy/resolver.hpp"
 
-#include <fmt/core.h>
-
-#include <algorithm>
-
+#include "base/error.hpp"
 #include "base/text.hpp"
 #include "policy/path.hpp"
 #include "policy/ticket.hpp"
@@ -11,10 +8,13 @@
 namespace penstock::policy {
 namespace {
 
-// Folds the limits of a further reading, from `first_new` on, into the earlier ones, so that keys stay
-// distinct.
-void merge_readings(store::LimitList& limits, std::size_t first_new, Resolver::Reading reading,
-                    std::int64_t route_cost) {
+bool contains(const std::vector<PolicyId>& ids, PolicyId id) {
+  return std::ranges::find(ids, id) != ids.end();
+}
+
+// Merges the limits for a further method, from `first_new` on, into the earlier ones, so keys stay distinct.
+void merge_limits(store::LimitList& limits, std::size_t first_new, MethodSource source,
+                  std::int64_t route_cost) {
   for (std::size_t i = first_new; i < limits.size();) {
     store::LimitRequest& added = limits[i];
     store::LimitRequest* same = nullptr;
@@ -41,15 +41,23 @@ void merge_readings(store::LimitList& limits, std::size_t first_new, Resolver::R
     highest = limit.cost_source.is_fixed ? highest : std::max(highest, limit.cost);
   }
   for (store::LimitRequest& limit : limits) {
-    limit.cost = reading == Resolver::Reading::named && !limit.cost_source.is_fixed ? highest : limit.cost;
+    limit.cost = source == MethodSource::named && !limit.cost_source.is_fixed ? highest : limit.cost;
   }
 }
 
-Error bad_cost(std::int64_t cost) {
-  return {"bad_cost", fmt::format("cost is {}; use a whole number from 1 to 10^12", cost)};
+std::uint8_t next_shadow_group(const store::LimitList& limits) {
+  const auto* const last = std::ranges::max_element(limits, {}, &store::LimitTerms::shadow_group);
+  return limits.empty() ? 1 : static_cast<std::uint8_t>(last->shadow_group + 1);
 }
 
-std::optional<Error> check_form(const Check& check) {
+std::optional<Error> check_cost(std::int64_t cost) {
+  if (cost < 1 || cost > algorithms::max_count) {
+    return make_error("bad_cost", "cost is {}; use a whole number from 1 to 10^12", cost);
+  }
+  return std::nullopt;
+}
+
+std::optional<Error> validate(const Check& check) {
   if (check.request && !check.policies.empty()) {
     return Error{"bad_request", "both 'policies' and 'request' are given; give one of them"};
   }
@@ -62,10 +70,7 @@ std::optional<Error> check_form(const Check& check) {
   if (check.hold && (*check.hold < std::chrono::milliseconds{1} || *check.hold > algorithms::max_window)) {
     return Error{"bad_request", "the hold is out of range; use from 1ms to 366d"};
   }
-  if (check.cost && (*check.cost < 1 || *check.cost > algorithms::max_count)) {
-    return bad_cost(*check.cost);
-  }
-  return std::nullopt;
+  return check_cost(check.cost.value_or(1));
 }
 
 }  // namespace
@@ -80,7 +85,7 @@ void Resolver::start(const PolicySet& set) {
 }
 
 void Resolver::add_policy(PolicyId id) {
-  if (std::ranges::find(policies_, id) == policies_.end()) {
+  if (!contains(policies_, id)) {
     policies_.push_back(id);
   }
 }
@@ -167,7 +172,7 @@ std::optional<Error> Resolver::set_named(std::string_view name, std::string_view
     return std::nullopt;
   }
   if (attribute_values_.has(found->second)) {
-    return Error{"bad_attribute", fmt::format("attribute {} is given twice; give it once", quote(name))};
+    return make_error("bad_attribute", "attribute {} is given twice; give it once", quote(name));
   }
   if (found->second != ip_attribute) {
     set_attribute(found->second, value);
@@ -175,8 +180,7 @@ std::optional<Error> Resolver::set_named(std::string_view name, std::string_view
   }
   attribute_values_.ip = net::IpAddress::parse(value);
   if (!attribute_values_.ip) {
-    return Error{"bad_attribute",
-                 fmt::format("attribute 'ip' is {}; give one IPv4 or IPv6 address", quote(value))};
+    return make_error("bad_attribute", "attribute 'ip' is {}; give one IPv4 or IPv6 address", quote(value));
   }
   return std::nullopt;
 }
@@ -224,19 +228,17 @@ Error Resolver::describe_missing(const Policy& policy, const Limit& limit, Attri
                                    limit.name, policy.name, set_->attributes[id].name);
   const std::string_view or_else =
       policy.fallback_to_ip ? ", or 'ip' to fall back on" : ", or give the policy fallback: ip";
-  return {"missing_attribute",
-          fmt::format("{}; send it{}", missing_attribute_, id == ip_attribute ? "" : or_else)};
+  return make_error("missing_attribute", "{}; send it{}", missing_attribute_,
+                    id == ip_attribute ? "" : or_else);
 }
 
-std::optional<Error> Resolver::append_policy(store::Transaction& transaction, PolicyId id,
-                                             std::uint8_t shadow_group) {
+std::optional<Error> Resolver::append_policy(store::Transaction& transaction, PolicyId id) {
   const Policy& policy = set_->policies[id];
-  const auto lists_it = [&](const std::vector<PolicyId>& ids) {
-    return std::ranges::find(ids, id) != ids.end();
-  };
-  const bool from_always = routes_.first != nullptr && lists_it(set_->always);
+  const std::uint8_t shadow_group = policy.shadow ? next_shadow_group(transaction.limits) : 0;
+  const bool from_always = routes_.first != nullptr && contains(set_->always, id);
   const bool from_other_route =
-      !from_always && (method_changed_ || (routes_.second != nullptr && lists_it(routes_.second->policies)));
+      !from_always &&
+      (method_changed_ || (routes_.second != nullptr && contains(routes_.second->policies, id)));
   const Instant now = set_->live->size() > 0 ? system_now() : Instant{};
   const LiveTable::Entry block = now > Instant{} && !policy.shadow ? find_block(policy, now) : nullptr;
   for (const Limit& limit : policy.limits) {
@@ -265,32 +267,23 @@ std::optional<Error> Resolver::append_policy(store::Transaction& transaction, Po
   return std::nullopt;
 }
 
-std::optional<Error> Resolver::add_to(store::Transaction& transaction, Reading reading) {
+std::optional<Error> Resolver::add_to(store::Transaction& transaction, MethodSource source) {
   store::LimitList& limits = transaction.limits;
   const std::size_t earlier = limits.size();
   const auto too_many = [] {
-    return Error{
-        "too_many_limits",
-        fmt::format("more than {} limits apply to this request; name fewer policies", store::max_keys)};
+    return make_error("too_many_limits", "more than {} limits apply to this request; name fewer policies",
+                      store::max_keys);
   };
   missing_attribute_.clear();
   for (const PolicyId id : policies_) {
-    int shadow_group = 0;
-    if (set_->policies[id].shadow) {
-      shadow_group =
-          1 + (limits.empty()
-                   ? 0
-                   : std::ranges::max_element(limits, {}, &store::LimitTerms::shadow_group)->shadow_group);
-    }
-    const std::optional<Error> error =
-        append_policy(transaction, id, static_cast<std::uint8_t>(shadow_group));
+    const std::optional<Error> error = append_policy(transaction, id);
     if (error || limits.size() - earlier > store::max_keys) {
       limits.truncate(earlier);
       return error ? error : too_many();
     }
   }
   if (earlier > 0) {
-    merge_readings(limits, earlier, reading, cost_);
+    merge_limits(limits, earlier, source, cost_);
   }
   // A check under an operator's block is refused, so its limits are only read.
   for (const store::LimitRequest& limit : limits) {
@@ -302,20 +295,13 @@ std::optional<Error> Resolver::add_to(store::Transaction& transaction, Reading r
 std::optional<Error> Resolver::resolve(const PolicySet& set, const Check& check,
                                        store::Transaction& transaction) {
   start(set);
-  if (std::optional<Error> error = check_form(check)) {
-    return error;
-  }
+  RETURN_IF_ERROR(validate(check));
   for (const std::string& name : check.policies) {
-    const Result<PolicyId> id = set.find_policy(name);
-    if (!id) {
-      return id.error();
-    }
-    add_policy(*id);
+    ASSIGN_OR_RETURN(const PolicyId id, set.find_policy(name));
+    add_policy(id);
   }
   for (const auto& [name, value] : check.attributes) {
-    if (std::optional<Error> error = set_named(name, value)) {
-      return error;
-    }
+    RETURN_IF_ERROR(set_named(name, value));
   }
   if (check.request) {
     add_request(check.request->method, check.request->path, check.request->host);
@@ -330,20 +316,14 @@ std::optional<Error> Resolver::resolve(const PolicySet& set, std::string_view po
                                        std::span<const penstock::Attribute> attributes, std::int64_t cost,
                                        store::Transaction& transaction) {
   start(set);
-  const Result<PolicyId> id = set.find_policy(policy);
-  if (!id || cost < 1 || cost > algorithms::max_count) {
-    return id ? bad_cost(cost) : id.error();
-  }
-  policies_.push_back(*id);
+  ASSIGN_OR_RETURN(const PolicyId id, set.find_policy(policy));
+  RETURN_IF_ERROR(check_cost(cost));
+  policies_.push_back(id);
   for (const auto& [name, value] : attributes) {
-    if (std::optional<Error> error = set_named(name, value)) {
-      return error;
-    }
+    RETURN_IF_ERROR(set_named(name, value));
   }
   cost_ = cost;
-  if (std::optional<Error> error = add_to(transaction)) {
-    return error;
-  }
+  RETURN_IF_ERROR(add_to(transaction));
   return forgo_hold(transaction);
 }
 

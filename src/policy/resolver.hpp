@@ -10,6 +10,12 @@
 
 namespace penstock::policy {
 
+// A request may be resolved again under another method. Where that method came from decides the costs.
+enum class MethodSource : std::uint8_t {
+  named,    // The request names the method, so every limit gets the higher cost.
+  guessed,  // The body could hide the method, so only the route's own limits get its cost.
+};
+
 // Turns one request into the limits that apply to it. Call start(), describe the request, then call add_to().
 // Reusing a resolver allocates nothing. Not thread-safe.
 class Resolver {
@@ -21,7 +27,7 @@ class Resolver {
   // `host`, `path` and `route` where they are absent. `target` must last until the next start().
   void add_request(std::string_view method, std::string_view target, std::string_view host);
 
-  // In place of add_request().
+  // A caller that names its policies uses these two in place of add_request().
   void add_policy(PolicyId id);
   void set_cost(std::int64_t cost) { cost_ = cost; }
 
@@ -42,7 +48,7 @@ class Resolver {
   std::optional<Error> set_named(std::string_view name, std::string_view value);
   void set_ip(const net::IpAddress& ip) { attribute_values_.ip = ip; }
 
-  // For a log that has a host's name in place of its address. It is counted by that name.
+  // Counts the client by its host name, for a log that has the name in place of the address.
   void set_client_name(std::string_view name) {
     attribute_values_.ip = net::IpAddress();
     attribute_values_.values[ip_attribute] = name;
@@ -54,7 +60,7 @@ class Resolver {
   // The route of the request as it was sent, whatever method it has been changed to since.
   [[nodiscard]] const Route* own_route() const { return own_route_; }
 
-  // Returns the attribute that is missing, if one is.
+  // Appends the limit's subject for this request. Returns the attribute that is missing, if one is.
   std::optional<AttributeId> append_subject(std::string& out, const Policy& policy, const Limit& limit) const;
 
   // The numbers that apply to this request.
@@ -67,16 +73,9 @@ class Resolver {
   // The operator's block that applies to this request under a policy, or null.
   [[nodiscard]] LiveTable::Entry find_block(const Policy& policy, Instant now);
 
-  // A request may be resolved again under another method. This says how that affects the existing limits'
-  // cost.
-  enum class Reading : std::uint8_t {
-    named,    // The request names the method, so every limit gets the higher cost.
-    guessed,  // The body could hide the method, so only the route's own limits get its cost.
-  };
-
   // Adds the limits that the Charge lacks. After a missing attribute the transaction is as it was, and after
   // any other error it must not be submitted.
-  std::optional<Error> add_to(store::Transaction& transaction, Reading reading = Reading::named);
+  std::optional<Error> add_to(store::Transaction& transaction, MethodSource source = MethodSource::named);
 
   // If add_to() failed because an attribute is missing, this is its message without the remedy.
   [[nodiscard]] const std::string& missing_attribute() const { return missing_attribute_; }
@@ -90,7 +89,7 @@ class Resolver {
 
  private:
   void follow_routes(std::string_view method);
-  std::optional<Error> append_policy(store::Transaction& transaction, PolicyId id, std::uint8_t shadow_group);
+  std::optional<Error> append_policy(store::Transaction& transaction, PolicyId id);
   Error describe_missing(const Policy& policy, const Limit& limit, AttributeId id);
 
   const PolicySet* set_ = nullptr;

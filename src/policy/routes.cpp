@@ -1,10 +1,9 @@
 #include "policy/routes.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
 
+#include "base/error.hpp"
 #include "base/text.hpp"
 #include "policy/path.hpp"
 
@@ -14,15 +13,14 @@ namespace {
 constexpr std::array<std::string_view, 18> known_methods{
     "GET",   "HEAD",     "POST",      "PUT",   "PATCH", "DELETE", "OPTIONS", "TRACE", "CONNECT",
     "QUERY", "PROPFIND", "PROPPATCH", "MKCOL", "PURGE", "COPY",   "MOVE",    "LOCK",  "REPORT"};
-
-Error bad(std::string message) { return {"bad_route", std::move(message)}; }
+constexpr std::string_view bad_route = "bad_route";
 
 bool is_parameter(std::string_view segment) {
   return segment.size() > 2 && segment.front() == '{' &&
          segment.find_first_of("{}*", 1) == segment.size() - 1 && segment.back() == '}';
 }
 
-// Only known methods, since a slip would leave its route unlimited.
+// Accepts only known methods, since a misspelt one would leave its route unlimited.
 Result<std::vector<std::string>> parse_methods(std::string words) {
   std::ranges::transform(words, words.begin(),
                          [](char c) { return c == ',' || c == '|' ? ' ' : to_upper(c); });
@@ -33,7 +31,7 @@ Result<std::vector<std::string>> parse_methods(std::string words) {
       continue;
     }
     if (std::ranges::find(known_methods, method) == known_methods.end()) {
-      return bad(fmt::format("unknown method {}; {}", quote(method), suggest(method, known_methods)));
+      return make_error(bad_route, "unknown method {}; {}", quote(method), suggest(method, known_methods));
     }
     methods.emplace_back(method);
     if (method == "GET") {
@@ -46,14 +44,15 @@ Result<std::vector<std::string>> parse_methods(std::string words) {
 std::optional<Error> check_pattern(std::string_view pattern) {
   if (std::ranges::any_of(pattern,
                           [](char c) { return c == '?' || c == '#' || c == ' ' || is_control(c); })) {
-    return bad(fmt::format("{} holds a query, a fragment or a space; match the path alone", quote(pattern)));
+    return make_error(bad_route, "{} holds a query, a fragment or a space; match the path alone",
+                      quote(pattern));
   }
   while (!pattern.empty()) {
     const std::string_view segment = take_until(pattern, '/');
     if (segment.find_first_of("{}*") != std::string_view::npos && segment != "*" && segment != "**" &&
         !is_parameter(segment)) {
-      return bad(fmt::format("{} is only partly a wildcard; make *, ** or {{name}} a whole segment",
-                             quote(segment)));
+      return make_error(bad_route, "{} is only partly a wildcard; make *, ** or {{name}} a whole segment",
+                        quote(segment));
     }
   }
   return std::nullopt;
@@ -86,18 +85,18 @@ std::string_view Route::parameter(std::string_view name, std::string_view path) 
   // Each `**` takes as few segments as it can.
   std::string_view found;
   std::size_t at = 0;
-  std::optional<std::pair<std::size_t, std::size_t>> last_many;
+  std::optional<std::pair<std::size_t, std::size_t>> backtrack;  // Where to resume after the last `**`.
   for (std::size_t part = 0; part < parts.size();) {
     const std::string_view segment = at < segments.size() ? std::string_view(segments[at]) : "/";
     if (segment == "**") {
-      last_many = {++at, part};
+      backtrack = {++at, part};
     } else if (segment == "*" || is_parameter(segment) || equal_ignoring_case(segment, parts[part])) {
       found = names_it(segment) ? parts[part] : found;
       ++at;
       ++part;
-    } else if (last_many) {
-      at = last_many->first;
-      part = ++last_many->second;
+    } else if (backtrack) {
+      at = backtrack->first;
+      part = ++backtrack->second;
     } else {
       break;
     }
@@ -109,17 +108,12 @@ std::optional<Error> RouteTable::add(Route route) {
   const std::string_view match = trim(route.match);
   const std::size_t slash = match.find('/');
   if (slash == std::string_view::npos || (slash > 0 && !trim(match.substr(slash - 1, 1)).empty())) {
-    return bad(
-        fmt::format("{} has no path that starts with '/'; write it like \"POST /v1/exports\"", quote(match)));
+    return make_error(bad_route, "{} has no path that starts with '/'; write it like \"POST /v1/exports\"",
+                      quote(match));
   }
   const std::string_view pattern = match.substr(slash);
-  Result<std::vector<std::string>> methods = parse_methods(std::string(match.substr(0, slash)));
-  if (!methods) {
-    return methods.error();
-  }
-  if (std::optional<Error> error = check_pattern(pattern)) {
-    return error;
-  }
+  ASSIGN_OR_RETURN(route.methods, parse_methods(std::string(match.substr(0, slash))));
+  RETURN_IF_ERROR(check_pattern(pattern));
   std::string cleaned;
   clean_path(pattern, cleaned);
   for_each_segment(cleaned, [&](std::string_view segment) { route.segments.emplace_back(segment); });
@@ -127,12 +121,11 @@ std::optional<Error> RouteTable::add(Route route) {
   const auto index = static_cast<std::uint32_t>(routes_.size());
   insert(as_sent_, pattern, route, index);
   insert(cleaned_, cleaned, route, index);
-  for (const std::string& method : *methods) {
+  for (const std::string& method : route.methods) {
     if (method != "HEAD" && std::ranges::find(distinct_methods_, method) == distinct_methods_.end()) {
       distinct_methods_.push_back(method);
     }
   }
-  methods_.push_back(*std::move(methods));
   routes_.push_back(std::move(route));
   return std::nullopt;
 }
@@ -165,7 +158,7 @@ std::size_t RouteTable::first_at(const Node& node, const Target& target) const {
   std::size_t first = routes_.size();
   const auto consider = [&](const std::vector<std::uint32_t>& candidates) {
     for (const std::uint32_t index : candidates) {
-      const std::vector<std::string>& methods = methods_[index];
+      const std::vector<std::string>& methods = routes_[index].methods;
       if (methods.empty() || std::ranges::find(methods, target.method) != methods.end()) {
         first = std::min<std::size_t>(first, index);
         return;

@@ -23,6 +23,7 @@ struct Route {
   std::vector<PolicyId> policies{};
   std::int64_t cost = 1;
   std::vector<std::string> segments{};  // Of the cleaned pattern. RouteTable sets them.
+  std::vector<std::string> methods{};   // Empty: any. RouteTable sets them.
 
   // How the proxy settles a request.
   std::vector<std::int64_t> counted_statuses{};  // Empty: all.
@@ -35,7 +36,7 @@ struct Route {
   [[nodiscard]] std::string_view parameter(std::string_view name, std::string_view path) const;
 };
 
-// What is matched. The method and the host are cleaned.
+// The parts of a request that routes match on. The method and the host are cleaned.
 struct Target {
   std::string_view method;
   std::string_view host;
@@ -87,7 +88,6 @@ class RouteTable {
   [[nodiscard]] std::size_t first_at(const Node& node, const Target& target) const;
 
   std::vector<Route> routes_;
-  std::vector<std::vector<std::string>> methods_;  // By route. Empty: any.
   std::vector<std::string> distinct_methods_{"OTHER"};
   Tree as_sent_ = Tree(1);
   Tree cleaned_ = Tree(1);

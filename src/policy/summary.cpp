@@ -4,24 +4,15 @@
 #include "policy/rate.hpp"
 
 namespace penstock::policy {
-namespace {
 
-using Visit = std::function<void(const LimitSummary&)>;
-
-std::string subject_of(const PolicySet& set, const Limit& limit) {
-  std::string names;
-  for (const AttributeId id : limit.per) {
-    names += (names.empty() ? "" : ",") + set.attributes[id].name;
-  }
-  return names.empty() ? "global" : names;
-}
-
-}  // namespace
-
-void for_each_limit(const PolicySet& set, const Visit& visit) {
+void for_each_limit(const PolicySet& set, const std::function<void(const LimitSummary&)>& visit) {
   for (const Policy& policy : set.policies) {
     for (const Limit& limit : policy.limits) {
-      visit({policy.name, limit.name, subject_of(set, limit), limit.base.rule, policy.shadow,
+      std::string per;
+      for (const AttributeId id : limit.per) {
+        per += (per.empty() ? "" : ",") + set.attributes[id].name;
+      }
+      visit({policy.name, limit.name, per.empty() ? "global" : per, limit.base.rule, policy.shadow,
              policy.on_store_error, &limit});
     }
   }

@@ -1,10 +1,10 @@
 #include "policy/ticket.hpp"
 
-#include <fmt/core.h>
 #include <sodium.h>
 
 #include <algorithm>
 
+#include "base/error.hpp"
 #include "policy/jwt.hpp"
 
 namespace penstock::policy {
@@ -18,8 +18,7 @@ constexpr std::size_t nonce_bytes = 16;
 constexpr int fixed_cost_flag = 1;
 constexpr int deny_flag = 2;
 
-// A limit with a block is followed by an entry for its open holds, with this rule and a reserved algorithm
-// id.
+// A limit with a block is followed by an entry for its open holds, with this rule. Algorithm 6 is reserved.
 constexpr algorithms::Rule open_holds_rule{.algorithm = Algorithm{6},
                                            .count = 1,
                                            .window = std::chrono::milliseconds{1},
@@ -86,11 +85,10 @@ std::optional<Error> forgo_hold(Transaction& transaction) {
     } else if (!limit.enforced()) {
       transaction.limits.erase(i);
     } else {
-      return Error{
-          "hold_required",
-          fmt::format("limit '{}' of policy '{}' counts requests in flight, so it must hear when each "
-                      "ends; use /v1/check with a hold and /v1/settle, or the proxy",
-                      limit.name, limit.policy)};
+      return make_error("hold_required",
+                        "limit '{}' of policy '{}' counts requests in flight, so it must hear when each "
+                        "ends; use /v1/check with a hold and /v1/settle, or the proxy",
+                        limit.name, limit.policy);
     }
   }
   return std::nullopt;
@@ -111,8 +109,8 @@ std::optional<Error> open_hold(Transaction& transaction, Micros length, std::str
                     bytes.size(), sodium_base64_VARIANT_URLSAFE_NO_PADDING);
   ticket.resize(ticket.find('\0'));
   if (!attach_hold(transaction, bytes, length)) {
-    return Error{"too_many_limits",
-                 fmt::format("this check needs more than {} keys; name fewer policies", store::max_keys)};
+    return make_error("too_many_limits", "this check needs more than {} keys; name fewer policies",
+                      store::max_keys);
   }
   return std::nullopt;
 }
@@ -120,7 +118,7 @@ std::optional<Error> open_hold(Transaction& transaction, Micros length, std::str
 std::optional<Error> read_ticket(std::string_view ticket, std::optional<std::int64_t> cost,
                                  Transaction& transaction) {
   if (cost && (*cost < 0 || *cost > algorithms::max_count)) {
-    return Error{"bad_cost", fmt::format("cost is {}; use a whole number from 0 to 10^12", *cost)};
+    return make_error("bad_cost", "cost is {}; use a whole number from 0 to 10^12", *cost);
   }
   transaction.operation = store::Settle{};
   const std::string decoded = decode_base64url(ticket).value_or("");
