@@ -38,16 +38,16 @@ std::optional<std::string> whole_digits(std::string_view number) {
   constexpr std::int64_t max_exponent = 400;
   const bool negative = number.starts_with('-');
   number.remove_prefix(negative ? 1 : 0);
-  const std::size_t mark = std::min(number.find_first_of("eE"), number.size());
-  std::string_view exponent_text = number.substr(std::min(mark + 1, number.size()));
+  const std::size_t exponent_at = std::min(number.find_first_of("eE"), number.size());
+  std::string_view exponent_text = number.substr(std::min(exponent_at + 1, number.size()));
   const std::int64_t sign = exponent_text.starts_with('-') ? -1 : 1;
   exponent_text.remove_prefix(exponent_text.starts_with('-') || exponent_text.starts_with('+') ? 1 : 0);
   const std::int64_t exponent =
-      mark == number.size() ? 0 : parse_digits(exponent_text).value_or(max_exponent + 1);
+      exponent_at == number.size() ? 0 : parse_digits(exponent_text).value_or(max_exponent + 1);
   if (exponent > max_exponent) {
     return std::nullopt;
   }
-  std::string_view decimals = number.substr(0, mark);
+  std::string_view decimals = number.substr(0, exponent_at);
   std::string digits(take_until(decimals, '.'));
   digits += decimals;
   std::int64_t zeros = sign * exponent - static_cast<std::int64_t>(decimals.size());

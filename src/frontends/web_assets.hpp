@@ -5,7 +5,7 @@
 // The files of web/, and Chart.js as `chart.js`, built into the program.
 namespace penstock::web {
 
-// Empty if there is none of this name.
+// Returns the file's content, or an empty view if no file has this name.
 std::string_view asset(std::string_view name);
 
 }  // namespace penstock::web

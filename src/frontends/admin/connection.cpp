@@ -1,14 +1,11 @@
 #include "frontends/admin/connection.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <boost/json/serialize.hpp>
 #include <utility>
 
 #include "frontends/admin/service.hpp"
 #include "frontends/admin/views.hpp"
-#include "frontends/json/write.hpp"
 #include "frontends/web_assets.hpp"
 #include "policy/path.hpp"
 #include "server/access.hpp"
@@ -51,7 +48,7 @@ constexpr std::string_view page_headers =
     "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'\r\n"
     "X-Content-Type-Options: nosniff\r\nReferrer-Policy: no-referrer\r\nCache-Control: no-cache\r\n";
 
-bool reads(const http::Head& head) { return head.method == "GET" || head.method == "HEAD"; }
+bool is_get_or_head(const http::Head& head) { return head.method == "GET" || head.method == "HEAD"; }
 
 // The dashboard's files are static, so they need no token.
 std::string_view dashboard_file(std::string_view path) {
@@ -78,8 +75,8 @@ class AdminConnection final : public HttpConnection {
  public:
   AdminConnection(ThreadContext& context, NothingShared& /*shared*/, AcceptedSocket accepted)
       : HttpConnection(context, std::move(accepted)),
-        caller_(name_of(peer())),
-        service_(context, [this](const Result<boost::json::object>& answer) { on_answer(answer); }),
+        service_(context, name_of(peer()),
+                 [this](Result<boost::json::object> answer) { on_answer(std::move(answer)); }),
         sender_(context.loop(), [this] { send_answer(); }) {}
 
   // The admin port answers probes and scrapes until the exit, so only a request in progress is waited for.
@@ -88,59 +85,60 @@ class AdminConnection final : public HttpConnection {
  private:
   void on_request(const http::Head& head, std::string_view body) override {
     const std::string_view path = policy::path_of(head.target);
-    const std::optional<http::RequestError> fault = check_caller(listener(), head);
+    const std::optional<http::RequestError> denial = check_caller(listener(), head);
     if (path == "/healthz") {
       start_response(200);
       finish_response(R"({"status":"ok"})");
     } else if (path == "/readyz") {
-      answer_readiness(!fault);
-    } else if (const std::string_view file = dashboard_file(path); !file.empty() && reads(head)) {
+      answer_readiness(!denial);
+    } else if (const std::string_view file = dashboard_file(path); !file.empty() && is_get_or_head(head)) {
       start_response(200) += page_headers;
       finish_response(web::asset(file), media_type_of(file));
-    } else if (fault && (path != "/metrics" || fault->status != 403)) {
+    } else if (denial && (path != "/metrics" || denial->status != 403)) {
       // The metrics name no subject, and a scraper may know this machine by any name.
-      respond_with(fault->status, fault->error);
+      respond_with(denial->status, denial->error);
     } else if (path == "/metrics" || path == "/v1/status") {
       show(head, path == "/metrics");
     } else if (head.method == "GET" && path == "/v1/overrides") {
       service_.list_overrides(head.target);
-    } else if (head.method != "POST" && AdminService::serves(path)) {
-      respond_with(405, {"method_not_allowed", "this endpoint takes a JSON body; use POST"},
-                   path == "/v1/overrides" ? "Allow: GET, POST\r\n" : "Allow: POST\r\n");
-    } else if (!service_.post(path, body, caller_)) {
+    } else if (!AdminService::serves(path)) {
       respond_with(
           404,
-          {"not_found",
-           fmt::format(
-               "there is no {} here; use /v1/explain, /v1/reset, /v1/block, "
-               "/v1/unblock, /v1/overrides, /v1/overrides/remove, /v1/status, /metrics, /healthz or /readyz",
-               quote(path))});
+          make_error(
+              "not_found",
+              "there is no {} here; use /v1/explain, /v1/reset, /v1/block, "
+              "/v1/unblock, /v1/overrides, /v1/overrides/remove, /v1/status, /metrics, /healthz or /readyz",
+              quote(path)));
+    } else if (head.method != "POST") {
+      respond_with(405, {"method_not_allowed", "this endpoint takes a JSON body; use POST"},
+                   path == "/v1/overrides" ? "Allow: GET, POST\r\n" : "Allow: POST\r\n");
+    } else {
+      service_.post(path, body);
     }
   }
 
   void show(const http::Head& head, bool as_metrics) {
-    if (!reads(head)) {
+    if (!is_get_or_head(head)) {
       respond_with(405, {"method_not_allowed", "this endpoint only shows; use GET"}, "Allow: GET, HEAD\r\n");
       return;
     }
     start_response(200) += "Cache-Control: no-store\r\n";
     as_metrics ? finish_response(render_metrics(context()), "text/plain; version=0.0.4; charset=utf-8")
-               : finish_response(printable_json(status(context())));
+               : finish_response(printable_json(render_status(context())));
   }
 
   // Sending is deferred, since the next request would clear AdminService's state mid-call.
-  void on_answer(const Result<boost::json::object>& answer) {
-    error_ = answer ? std::nullopt : std::optional{answer.error()};
-    json_ = answer ? serialize(*answer) : "";
+  void on_answer(Result<boost::json::object> answer) {
+    answer_ = std::move(answer);
     sender_.soon();
   }
 
   void send_answer() {
-    if (error_) {
-      respond_with(error_->code == "store_unavailable" ? 503 : 400, *error_);
-    } else {
+    if (const Result<boost::json::object> answer = std::exchange(answer_, Error{})) {
       start_response(200);
-      finish_response(std::exchange(json_, {}));
+      finish_response(serialize(*answer));
+    } else {
+      respond_with(answer.error().code == "store_unavailable" ? 503 : 400, answer.error());
     }
   }
 
@@ -148,14 +146,10 @@ class AdminConnection final : public HttpConnection {
   // instance at once. A probe needs no token, but then is not told the store's address.
   void answer_readiness(bool in_detail) {
     const std::optional<store::StoreProblem> problem = context().engine().stores().problem();
-    std::string_view status = "ok";
-    std::string_view store = "available";
-    if (problem) {
-      status = "degraded";
-      store = problem->kind == store::StoreFailure::overloaded ? "overloaded" : "unavailable";
-    }
+    const std::string_view status = problem ? "degraded" : "ok";
     const bool ready = !context().shutting_down();
-    std::string body = fmt::format(R"({{"status":"{}","store":"{}")", ready ? status : "draining", store);
+    std::string body =
+        fmt::format(R"({{"status":"{}","store":"{}")", ready ? status : "draining", store_state(problem));
     if (problem && in_detail) {
       body += R"(,"detail":)";
       append_json_string(body, problem->why);
@@ -164,10 +158,8 @@ class AdminConnection final : public HttpConnection {
     finish_response(body + "}");
   }
 
-  std::string caller_;
   AdminService service_;
-  std::optional<Error> error_;
-  std::string json_;
+  Result<boost::json::object> answer_ = Error{};
   net::Timer sender_;
 };
 

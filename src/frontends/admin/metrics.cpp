@@ -1,12 +1,15 @@
 #include "base/version.hpp"
 #include "frontends/admin/metrics_page.hpp"
-#include "frontends/admin/metrics_snapshot.hpp"
 #include "frontends/admin/views.hpp"
 
 namespace penstock::server::admin {
 namespace {
 
-using Labels = MetricsPage::Labels;
+template <std::size_t size>
+void add_to(std::array<std::int64_t, size>& sums, const std::array<Counter, size>& counters) {
+  std::ranges::transform(sums, counters, sums.begin(),
+                         [](std::int64_t sum, const Counter& counter) { return sum + counter.get(); });
+}
 
 // Sums the histogram that `of` picks from each thread, and divides its values by `scale`.
 template <typename Pick>
@@ -29,40 +32,36 @@ void add_decisions(MetricsPage& page, const MetricsSnapshot& snapshot) {
   using engine::LimitOutcome;
   page.family("checks_total", "Checks, by their reason. Dry runs are left out.");
   for (std::size_t i = 0; i < snapshot.checks.size(); ++i) {
-    page.add(snapshot.checks.at(i), {{"reason", std::string(to_string(static_cast<Reason>(i)))}});
+    page.add(snapshot.checks.at(i), {{"reason", to_string(static_cast<Reason>(i))}});
   }
   page.family("policy_checks_total", "Checks that met a policy and were allowed, or that it refused.");
   for (const auto& [name, policy] : snapshot.policies) {
     page.add(policy.allowed, {{"policy", name}, {"outcome", "allowed"}});
     page.add(policy.refused, {{"policy", name}, {"outcome", "refused"}});
   }
-  const auto for_each_limit = [&](auto visit) {
-    for (const auto& [name, policy] : snapshot.policies) {
-      for (const auto& [limit, outcomes] : policy.limits) {
-        visit(Labels{{"policy", name}, {"limit", limit}}, outcomes);
-      }
-    }
-  };
   page.family("decisions_total", "What became of each limit in each check.");
-  for_each_limit([&](Labels labels, const auto& outcomes) {
-    labels.push_back({"outcome", ""});
-    for (std::size_t i = 0; i < outcomes.size(); ++i) {
-      labels.back().value = engine::outcome_names.at(i);
-      if (outcomes.at(i) > 0 || static_cast<LimitOutcome>(i) <= LimitOutcome::refused) {
-        page.add(outcomes.at(i), labels);
+  for (const auto& [name, policy] : snapshot.policies) {
+    for (const auto& [limit, outcomes] : policy.limits) {
+      for (std::size_t i = 0; i < outcomes.size(); ++i) {
+        if (outcomes.at(i) > 0 || static_cast<LimitOutcome>(i) <= LimitOutcome::refused) {
+          page.add(outcomes.at(i),
+                   {{"policy", name}, {"limit", limit}, {"outcome", engine::outcome_names.at(i)}});
+        }
       }
     }
-  });
+  }
   page.family("shadow_refusals_total", "Checks that a shadow limit would have refused.");
-  for_each_limit([&](const Labels& labels, const auto& outcomes) {
-    page.add(outcomes.at(static_cast<std::size_t>(LimitOutcome::shadow_refused)), labels);
-  });
+  for (const auto& [name, policy] : snapshot.policies) {
+    for (const auto& [limit, outcomes] : policy.limits) {
+      page.add(outcomes.at(static_cast<std::size_t>(LimitOutcome::shadow_refused)),
+               {{"policy", name}, {"limit", limit}});
+    }
+  }
   page.family("degraded_decisions_total",
               "Checks that the store did not decide, by the failure mode that did.");
   for (const auto& [name, policy] : snapshot.policies) {
     for (std::size_t i = 0; i < policy.degraded.size(); ++i) {
-      page.add(policy.degraded.at(i),
-               {{"policy", name}, {"mode", std::string(store::failure_mode_names.at(i))}});
+      page.add(policy.degraded.at(i), {{"policy", name}, {"mode", store::failure_mode_names.at(i)}});
     }
   }
   page.family("bad_requests_total", "Checks that could not be read, on which callers often fail open.")
@@ -71,7 +70,7 @@ void add_decisions(MetricsPage& page, const MetricsSnapshot& snapshot) {
 
 void add_store(MetricsPage& page, const ThreadContext& context, const MetricsSnapshot& snapshot) {
   const store::SharedStores& stores = context.engine().stores();
-  const std::optional<store::StoreProblem> problem = context.engine().stores().problem();
+  const std::optional<store::StoreProblem> problem = stores.problem();
   page.family("store_up", "1 while the store decides checks in time.").add(problem ? 0 : 1);
   page.family("store_overloaded", "1 while Redis answers, but too late.")
       .add(problem && problem->kind == store::StoreFailure::overloaded ? 1 : 0);
@@ -79,18 +78,38 @@ void add_store(MetricsPage& page, const ThreadContext& context, const MetricsSna
       .add(stores.open_breakers());
   page.add_histogram("redis_batch_size", "Checks in each call to Redis.",
                      sum_histogram(context.metrics(), store::redis::batch_bounds, 1,
-                                   [](const engine::ThreadMetrics& thread_metrics) -> auto& {
-                                     return thread_metrics.redis.batch_sizes;
-                                   }));
+                                   [](const auto& thread) -> auto& { return thread.redis.batch_sizes; }));
   page.family("redis_remembered_refusals_total", "Refusals that were answered without Redis.")
       .add(snapshot.remembered_refusals);
   page.family("memory_keys", "Keys in this process's memory store.").add(stores.memory.size());
-  page.family("memory_max_keys", "The cap on them.").add(context.engine().stores().options.memory.max_keys);
+  page.family("memory_max_keys", "The cap on them.").add(stores.options.memory.max_keys);
   page.family("memory_evictions_total", "Live keys that were dropped at the cap.")
       .add(stores.memory.evictions());
 }
 
 }  // namespace
+
+MetricsSnapshot::MetricsSnapshot(const ThreadContext& context) {
+  std::size_t series = 0;
+  for (const policy::Policy& policy : context.policies().policies) {
+    for (std::size_t i = 0; i < policy.limits.size() && series++ < engine::ThreadMetrics::max_series; ++i) {
+      policies[policy.name].limits[policy.limits[i].name];
+    }
+  }
+  for (const engine::ThreadMetrics& thread_metrics : context.metrics().threads) {
+    add_to(checks, thread_metrics.checks);
+    degraded_checks += thread_metrics.degraded_checks.get();
+    bad_requests += thread_metrics.bad_requests.get();
+    remembered_refusals += thread_metrics.redis.remembered_refusals.get();
+    thread_metrics.for_each_series([&](const engine::ThreadMetrics::Series& counted) {
+      Policy& policy = policies[counted.policy];
+      policy.allowed += counted.policy_allowed.get();
+      policy.refused += counted.policy_refused.get();
+      add_to(policy.degraded, counted.policy_degraded);
+      add_to(policy.limits[counted.limit], counted.outcomes);
+    });
+  }
+}
 
 std::string render_metrics(const ThreadContext& context) {
   const ServerMetrics& metrics = context.metrics();
@@ -99,9 +118,7 @@ std::string render_metrics(const ThreadContext& context) {
   add_decisions(page, snapshot);
   page.add_histogram("decision_seconds", "From a check's charges to its verdict.",
                      sum_histogram(metrics, engine::latency_bounds_ns, 1e9,
-                                   [](const engine::ThreadMetrics& thread_metrics) -> auto& {
-                                     return thread_metrics.latency_ns;
-                                   }));
+                                   [](const auto& thread) -> auto& { return thread.latency_ns; }));
   add_store(page, context, snapshot);
   const ServerMetrics::Reloads reloads = metrics.reloads();
   page.family("reloads_total", "Reloads of the policies.").add(reloads.succeeded, {{"result", "ok"}});
@@ -113,7 +130,7 @@ std::string render_metrics(const ThreadContext& context) {
   page.family("connections", "Open connections of clients.").add(metrics.open_connections.load());
   page.family("start_time_seconds", "When this process started, in Unix time.")
       .add(ceil_seconds(metrics.started_at.time_since_epoch()));
-  page.family("build_info", "The version, as a label.").add(1, {{"version", std::string(version)}});
+  page.family("build_info", "The version, as a label.").add(1, {{"version", version}});
   return page.text();
 }
 

@@ -47,8 +47,8 @@ void MetricsPage::add_sample(std::string_view suffix, const Labels& labels, std:
   text_ += name_;
   text_ += suffix;
   char separator = '{';
-  for (const Label& label : labels) {
-    text_ += fmt::format("{}{}=\"{}\"", separator, label.name, escape_label_value(label.value));
+  for (const auto& [label, text] : labels) {
+    text_ += fmt::format("{}{}=\"{}\"", separator, label, escape_label_value(text));
     separator = ',';
   }
   text_ += fmt::format("{} {}\n", labels.empty() ? "" : "}", value);

@@ -11,11 +11,7 @@ namespace penstock::server::admin {
 // Writes Prometheus's text format 0.0.4. Debian has no static archive of a library that does so.
 class MetricsPage {
  public:
-  struct Label {
-    std::string name;
-    std::string value;
-  };
-  using Labels = std::vector<Label>;
+  using Labels = std::vector<std::pair<std::string_view, std::string_view>>;  // Names and their values.
 
   struct Histogram {
     std::vector<double> bounds{};

@@ -1,5 +1,3 @@
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <boost/json/array.hpp>
 
@@ -14,14 +12,8 @@ using boost::json::array;
 using boost::json::object;
 using policy::LiveOverride;
 
-constexpr Micros usual_block = std::chrono::hours{24};
+constexpr Micros default_block_length = std::chrono::hours{24};
 constexpr std::size_t page_size = 1000;
-
-Error unreadable(std::string_view policy) {
-  return {"bad_attribute", fmt::format("{} does not read all these attributes, so no request could match; "
-                                       "use those of its per or its overrides",
-                                       policy)};
-}
 
 std::string describe(const LiveOverride& entry) {
   return entry.limit.empty() ? fmt::format("block of {} on {}", entry.policy, quote(entry.subject))
@@ -31,90 +23,85 @@ std::string describe(const LiveOverride& entry) {
 
 }  // namespace
 
-void AdminService::put(const std::vector<LiveOverride>& entries) {
-  std::vector<store::Change> changes;
-  for (const LiveOverride& entry : entries) {
-    if (set_->live->size() >= policy::max_live_overrides && !set_->live->get(entry.id())) {
-      answer_(Error{"too_many_overrides", "there are 1,000,000 live overrides; remove some"});
-      return;
-    }
-    changes.push_back(entry.to_change());
-  }
-  context_.worker().write(std::move(changes), [this, entries](const std::optional<Error>& error) {
+// The lines are logged, and the reply is given, only once the store has taken the changes.
+void AdminService::write(std::vector<store::Change> changes, const std::vector<std::string>& log_lines,
+                         const object& reply) {
+  context_.worker().write(std::move(changes), [this, log_lines, reply](const std::optional<Error>& error) {
     if (error) {
       answer_(*error);
       return;
     }
-    array lines;
-    for (const LiveOverride& entry : entries) {
-      const boost::json::value until = to_json(entry.until);
-      log_change(fmt::format("set the {}{}{}", describe(entry),
-                             until.is_null() ? "" : " until " + std::string(until.get_string()),
-                             entry.note.empty() ? "" : ": " + quote(entry.note)));
-      lines.emplace_back(to_json(entry));
+    for (const std::string& line : log_lines) {
+      log_change(line);
     }
-    answer_(object{{"overrides", std::move(lines)}});
+    answer_(reply);
   });
+}
+
+std::optional<Error> AdminService::put(const std::vector<LiveOverride>& entries) {
+  std::vector<store::Change> changes;
+  std::vector<std::string> log_lines;
+  array lines;
+  for (const LiveOverride& entry : entries) {
+    if (set_->live->size() >= policy::max_live_overrides && !set_->live->get(entry.id())) {
+      return Error{"too_many_overrides", "there are 1,000,000 live overrides; remove some"};
+    }
+    changes.push_back(entry.to_change());
+    const boost::json::value until = to_json(entry.until);
+    log_lines.push_back(fmt::format("set the {}{}{}", describe(entry),
+                                    until.is_null() ? "" : " until " + std::string(until.get_string()),
+                                    entry.note.empty() ? "" : ": " + quote(entry.note)));
+    lines.emplace_back(to_json(entry));
+  }
+  write(std::move(changes), log_lines, object{{"overrides", std::move(lines)}});
+  return std::nullopt;
 }
 
 // Unknown ids are removed too, since another instance may have set one a moment ago.
 void AdminService::remove(const std::vector<std::string>& ids, object reply) {
   std::vector<store::Change> changes;
-  std::vector<policy::LiveTable::Entry> known;
+  std::vector<std::string> log_lines;
+  array& lines = reply["overrides"].emplace_array();
   for (const std::string& id : ids) {
     changes.push_back({.id = id});
     if (const policy::LiveTable::Entry entry = set_->live->get(id); entry && entry->stands_at(system_now())) {
-      known.push_back(entry);
+      log_lines.push_back("removed the " + describe(*entry));
+      lines.emplace_back(to_json(*entry));
     }
   }
-  context_.worker().write(std::move(changes),
-                          [this, known, reply = std::move(reply)](const std::optional<Error>& error) mutable {
-                            if (error) {
-                              answer_(*error);
-                              return;
-                            }
-                            array lines;
-                            for (const policy::LiveTable::Entry& entry : known) {
-                              log_change("removed the " + describe(*entry));
-                              lines.emplace_back(to_json(*entry));
-                            }
-                            reply["overrides"] = std::move(lines);
-                            answer_(std::move(reply));
-                          });
+  write(std::move(changes), log_lines, reply);
 }
 
-void AdminService::block(const AdminRequest& request) {
+std::optional<Error> AdminService::block(const AdminRequest& request) {
   if (request.attributes.empty() && !request.policy) {
-    answer_(Error{"bad_request", "this would block everybody from everything; give attributes, or a policy"});
-    return;
+    return Error{"bad_request", "this would block everybody from everything; give attributes, or a policy"};
   }
   std::vector<LiveOverride> entries;
   for (const policy::Policy& policy : set_->policies) {
     if (!policy.shadow && request.applies_to(*set_, policy)) {
       entries.push_back({.policy = policy.name,
-                         .subject = request.subject(*set_, resolver()),
+                         .subject = request.subject,
                          .note = request.note,
-                         .until = system_now() + request.length.value_or(usual_block)});
+                         .until = system_now() + request.length.value_or(default_block_length)});
     }
   }
   if (entries.empty()) {
-    answer_(
-        Error{"bad_attribute",
-              "no enforced policy here reads all these attributes, so no request could match; use fewer"});
-  } else {
-    put(entries);
+    return Error{"bad_attribute",
+                 "no enforced policy here reads all these attributes, so no request could match; use fewer"};
   }
+  return put(entries);
 }
 
-void AdminService::set_overrides(const AdminRequest& request) {
+std::optional<Error> AdminService::set_overrides(const AdminRequest& request) {
   if (!request.policy || (request.numbers.empty() && !request.unlimited)) {
-    answer_(Error{"bad_request", "an override needs 'policy' and 'limits'; give both"});
-    return;
+    return Error{"bad_request", "an override needs 'policy' and 'limits'; give both"};
   }
   const policy::Policy& policy = set_->policies[set_->policy_ids.at(*request.policy)];
   if (!request.applies_to(*set_, policy)) {
-    answer_(unreadable("policy " + quote(policy.name)));
-    return;
+    return make_error("bad_attribute",
+                      "policy {} does not read all these attributes, so no request could match; "
+                      "use those of its per or its overrides",
+                      quote(policy.name));
   }
   std::vector<std::pair<std::string, std::string>> numbers = request.numbers;
   for (std::size_t i = 0; request.unlimited && i < policy.limits.size(); ++i) {
@@ -122,27 +109,22 @@ void AdminService::set_overrides(const AdminRequest& request) {
   }
   std::vector<LiveOverride> entries;
   for (const auto& [limit, text] : numbers) {
-    Result<policy::LimitValues> limit_values = config::read_live_override(*set_, policy.name, limit, text);
-    if (!limit_values) {
-      answer_(limit_values.error());
-      return;
-    }
-    entries.push_back(
-        {.policy = policy.name,
-         .limit = limit,
-         .subject = request.subject(*set_, resolver()),
-         .numbers = text,
-         .note = request.note,
-         .until = request.length ? std::optional{system_now() + *request.length} : std::nullopt,
-         .limit_values = std::make_shared<const policy::LimitValues>(*std::move(limit_values))});
+    ASSIGN_OR_RETURN(policy::LimitValues limit_values,
+                     config::read_live_override(*set_, policy.name, limit, text));
+    entries.push_back({.policy = policy.name,
+                       .limit = limit,
+                       .subject = request.subject,
+                       .numbers = text,
+                       .note = request.note,
+                       .until = request.length ? std::optional{system_now() + *request.length} : std::nullopt,
+                       .limit_values = std::make_shared<const policy::LimitValues>(std::move(limit_values))});
   }
-  put(entries);
+  return put(entries);
 }
 
-void AdminService::remove_overrides(const AdminRequest& request) {
+std::optional<Error> AdminService::remove_overrides(const AdminRequest& request) {
   if (request.id.has_value() == request.policy.has_value()) {
-    answer_(Error{"bad_request", "give either 'id', or 'policy' with 'attributes'"});
-    return;
+    return Error{"bad_request", "give either 'id', or 'policy' with 'attributes'"};
   }
   std::vector<std::string> ids;
   if (request.id && is_word(request.id->substr(0, request.id->find('/')), "_-.") &&
@@ -152,13 +134,13 @@ void AdminService::remove_overrides(const AdminRequest& request) {
   for (const policy::Policy& policy : set_->policies) {
     for (const policy::Limit& limit : policy.limits) {
       if (request.policy == policy.name && request.limit.value_or(limit.name) == limit.name) {
-        ids.push_back(LiveOverride{
-            .policy = policy.name, .limit = limit.name, .subject = request.subject(*set_, resolver())}
-                          .id());
+        ids.push_back(
+            LiveOverride{.policy = policy.name, .limit = limit.name, .subject = request.subject}.id());
       }
     }
   }
   remove(ids, {});
+  return std::nullopt;
 }
 
 void AdminService::list_overrides(std::string_view target) {

@@ -1,7 +1,5 @@
 #include "frontends/admin/request.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
@@ -19,14 +17,18 @@ constexpr std::size_t max_text_bytes = 512;
 constexpr std::size_t max_body_depth = 4;
 
 Error type_error(std::string_view field, std::string_view form) {
-  return {"bad_request", fmt::format("{} is not {}; make it one", quote(field), form)};
+  return make_error("bad_request", "{} is not {}; make it one", quote(field), form);
 }
 
 bool is_line(std::string_view text) {
   return text.size() <= max_text_bytes && is_utf8(text) && std::ranges::none_of(text, is_control);
 }
 
-std::optional<Error> read_attributes(const value& given, AdminRequest& order) {
+std::string text_of(const value& given) {
+  return given.is_string() ? std::string(given.get_string()) : serialize(given);
+}
+
+std::optional<Error> read_attributes(const value& given, AdminRequest& request) {
   if (given.is_array() && given.get_array().empty()) {
     return std::nullopt;  // As PHP writes an empty map.
   }
@@ -35,38 +37,36 @@ std::optional<Error> read_attributes(const value& given, AdminRequest& order) {
   }
   for (const auto& [name, item] : given.get_object()) {
     // An empty value must not widen a request to every subject.
-    if ((!item.is_string() && !item.is_int64() && !item.is_uint64()) ||
-        (item.is_string() && item.get_string().empty())) {
-      return Error{
-          "bad_attribute",
-          fmt::format("attribute {} has no usable value; use a string or a whole number", quote(name))};
+    if (item.is_string() ? item.get_string().empty() : !item.is_int64() && !item.is_uint64()) {
+      return make_error("bad_attribute", "attribute {} has no usable value; use a string or a whole number",
+                        quote(name));
     }
-    order.attributes.emplace_back(name, item.is_string() ? std::string(item.get_string()) : serialize(item));
+    request.attributes.emplace_back(name, text_of(item));
   }
-  std::ranges::sort(order.attributes);
+  std::ranges::sort(request.attributes);
   return std::nullopt;
 }
 
-std::optional<Error> read_numbers(const value& given, AdminRequest& order) {
-  order.unlimited = given.is_string() && equal_ignoring_case(given.get_string(), "unlimited");
-  if (!order.unlimited && (!given.is_object() || given.get_object().empty())) {
+std::optional<Error> read_numbers(const value& given, AdminRequest& request) {
+  request.unlimited = given.is_string() && equal_ignoring_case(given.get_string(), "unlimited");
+  if (!request.unlimited && (!given.is_object() || given.get_object().empty())) {
     return type_error("limits", R"(an object like {"minute": "500/min"}, or the word unlimited)");
   }
-  for (const auto& [name, item] : order.unlimited ? boost::json::object() : given.get_object()) {
-    order.numbers.emplace_back(name, item.is_string() ? std::string(item.get_string()) : serialize(item));
-    if (!is_line(order.numbers.back().second)) {
+  for (const auto& [name, item] : request.unlimited ? boost::json::object() : given.get_object()) {
+    request.numbers.emplace_back(name, text_of(item));
+    if (!is_line(request.numbers.back().second)) {
       return type_error(name, "a rate, or an object with one, on one short line");
     }
   }
   return std::nullopt;
 }
 
-std::optional<Error> read_field(std::string_view name, const value& given, AdminRequest& order) {
+std::optional<Error> read_field(std::string_view name, const value& given, AdminRequest& request) {
   if (name == "attributes") {
-    return read_attributes(given, order);
+    return read_attributes(given, request);
   }
   if (name == "limits") {
-    return read_numbers(given, order);
+    return read_numbers(given, request);
   }
   if (!given.is_string() || (name != "id" && !is_line(given.get_string()))) {
     return type_error(name, "a string of one line and 512 bytes at most");
@@ -77,98 +77,77 @@ std::optional<Error> read_field(std::string_view name, const value& given, Admin
     if (!length) {
       return Error{"bad_request", "'for': " + length.error().message};
     }
-    order.length = *length;
+    request.length = *length;
   } else if (name == "note") {
-    order.note = text;
+    request.note = text;
   } else if (name == "id") {
-    order.id = text;
+    request.id = text;
   } else {
-    (name == "policy" ? order.policy : order.limit) = text;
+    (name == "policy" ? request.policy : request.limit) = text;
   }
   return std::nullopt;
 }
 
 }  // namespace
 
-Result<AdminRequest> AdminRequest::parse(std::string_view body,
-                                         std::initializer_list<std::string_view> fields) {
-  boost::json::parse_options options;
-  options.allow_invalid_utf8 = true;
-  options.max_depth = max_body_depth;
+Result<AdminRequest> AdminRequest::parse(std::string_view body, std::span<const std::string_view> fields) {
   boost::json::error_code code;
   std::string spare;
-  const value document = boost::json::parse(json::sanitize(body, spare), code, {}, options);
+  const value document = boost::json::parse(json::sanitize(body, spare), code, {},
+                                            {.max_depth = max_body_depth, .allow_invalid_utf8 = true});
   if (!document.is_object()) {
-    return Error{"bad_json",
-                 fmt::format("the body is not a JSON object{}; send one", code ? ": " + code.message() : "")};
+    return make_error("bad_json", "the body is not a JSON object{}; send one",
+                      code ? ": " + code.message() : "");
   }
-  AdminRequest order;
+  AdminRequest request;
   for (const auto& [name, given] : document.get_object()) {
     if (std::ranges::find(fields, std::string_view(name)) == fields.end()) {
-      return Error{"unknown_field", fmt::format("unknown field {}; {}", quote(name), suggest(name, fields))};
+      return make_error("unknown_field", "unknown field {}; {}", quote(name), suggest(name, fields));
     }
-    if (std::optional<Error> error = given.is_null() ? std::nullopt : read_field(name, given, order)) {
-      return *std::move(error);
+    if (!given.is_null()) {
+      RETURN_IF_ERROR(read_field(name, given, request));
     }
   }
   const value* const attributes = document.get_object().if_contains("attributes");
-  if (!order.id && (attributes == nullptr || attributes->is_null())) {
+  if (!request.id && (attributes == nullptr || attributes->is_null())) {
     return Error{"bad_request", "'attributes' is missing; say whom this is for, or give {} for everybody"};
   }
-  return order;
+  return request;
 }
 
-std::optional<Error> AdminRequest::describe(const policy::PolicySet& set, policy::Resolver& resolver) const {
+std::optional<Error> AdminRequest::resolve(const policy::PolicySet& set, policy::Resolver& resolver) {
   resolver.start(set);
-  std::vector<std::string_view> known;
-  known.reserve(set.attributes.size());
-  for (const policy::Attribute& attribute : set.attributes) {
-    known.emplace_back(attribute.name);
-  }
+  std::vector<std::string> names;
   for (const auto& [name, text] : attributes) {
     const auto found = set.attribute_ids.find(name);
     if (found == set.attribute_ids.end()) {
-      return Error{"bad_attribute",
-                   fmt::format("no policy reads attribute {}; {}", quote(name), suggest(name, known))};
+      std::vector<std::string_view> known;
+      std::ranges::transform(set.attributes, std::back_inserter(known), &policy::Attribute::name);
+      return make_error("bad_attribute", "no policy reads attribute {}; {}", quote(name),
+                        suggest(name, known));
     }
     // A decision shows an IPv6 subject with its prefix, which may be pasted here.
-    const std::string_view bare = found->second == policy::ip_attribute &&
-                                          text.ends_with(fmt::format("/{}", set.client_ip.ipv6_prefix)) &&
-                                          text.find(':') != std::string::npos
-                                      ? std::string_view(text).substr(0, text.rfind('/'))
-                                      : text;
-    if (std::optional<Error> error = resolver.set_named(name, bare)) {
-      return error;
-    }
+    const bool has_prefix = found->second == policy::ip_attribute && text.find(':') != std::string::npos &&
+                            text.ends_with(fmt::format("/{}", set.client_ip.ipv6_prefix));
+    RETURN_IF_ERROR(
+        resolver.set_named(name, has_prefix ? std::string_view(text).substr(0, text.rfind('/')) : text));
     if (!resolver.attribute_values().has(found->second)) {
-      return Error{"bad_attribute", fmt::format("attribute {} is blank; give a value", quote(name))};
+      return make_error("bad_attribute", "attribute {} is blank; give a value", quote(name));
     }
+    names.push_back(name);
   }
+  append_live_subject(subject, set, names, resolver.attribute_values());
   if (limit && !policy) {
     return Error{"bad_request", "'limit' is given without 'policy'; give both"};
   }
   if (policy) {
-    const Result<policy::PolicyId> found = set.find_policy(*policy);
-    if (!found) {
-      return found.error();
-    }
-    if (const Result<const policy::Limit*> named = set.policies[*found].find_limit(limit.value_or(""));
+    ASSIGN_OR_RETURN(const policy::PolicyId policy_id, set.find_policy(*policy));
+    if (const Result<const policy::Limit*> named = set.policies[policy_id].find_limit(limit.value_or(""));
         limit && !named) {
       return named.error();
     }
   }
   return std::nullopt;
-}
-
-std::string AdminRequest::subject(const policy::PolicySet& set, const policy::Resolver& resolver) const {
-  std::vector<std::string> names;
-  names.reserve(attributes.size());
-  for (const auto& [name, text] : attributes) {
-    names.push_back(name);
-  }
-  std::string text;
-  append_live_subject(text, set, names, resolver.attribute_values());
-  return text;
 }
 
 bool AdminRequest::applies_to(const policy::PolicySet& set, const policy::Policy& candidate) const {

@@ -2,11 +2,22 @@
 
 #include <deque>
 #include <functional>
+#include <map>
 
 #include "frontends/admin/request.hpp"
 #include "server/thread_context.hpp"
 
 namespace penstock::server::admin {
+
+// A limit, with the subject that a request selects, and the job that reads or changes its state.
+struct SelectedLimit {
+  const policy::Policy* policy = nullptr;
+  const policy::Limit* limit = nullptr;
+  std::string subject;
+  policy::Resolver::Choice choice{};
+  policy::LiveTable::Entry block_entry;
+  engine::Job job;
+};
 
 // Runs admin API requests one at a time. Each calls `answer` once, at once or from the loop, and the service
 // must live until then.
@@ -14,48 +25,52 @@ class AdminService {
  public:
   using Answer = std::function<void(Result<boost::json::object>)>;
 
-  AdminService(ThreadContext& context, Answer answer) : context_(context), answer_(std::move(answer)) {}
+  // The log names `caller` as the author of each change.
+  AdminService(ThreadContext& context, std::string caller, Answer answer)
+      : context_(context), caller_(std::move(caller)), answer_(std::move(answer)) {}
 
-  static bool serves(std::string_view path);
+  static bool serves(std::string_view path) { return endpoints.contains(path); }
 
-  // Returns false if there is no such request.
-  bool post(std::string_view path, std::string_view body, std::string caller);
+  // Requires serves(path).
+  void post(std::string_view path, std::string_view body);
 
   void list_overrides(std::string_view target);
 
  private:
-  // A limit, with the subject that the request selects.
-  struct Item {
-    const policy::Policy* policy = nullptr;
-    const policy::Limit* limit = nullptr;
-    std::string subject;
-    policy::Resolver::Choice choice{};
-    policy::LiveTable::Entry block_entry;
-    engine::Job job;
+  struct Endpoint {
+    // An action either returns an error or sees to it that `answer_` is called.
+    std::optional<Error> (AdminService::*action)(const AdminRequest&);
+    std::vector<std::string_view> fields;
   };
+  static const std::map<std::string_view, Endpoint> endpoints;  // By path.
+
+  std::optional<Error> dispatch(const Endpoint& endpoint, std::string_view body);
 
   // In subjects.cpp.
-  void explain(const AdminRequest& request);
-  void reset(const AdminRequest& request);
-  void unblock(const AdminRequest& request);
-  void gather(const AdminRequest& request, bool with_global);
-  void run_items(const std::function<void()>& then);
+  std::optional<Error> explain(const AdminRequest& request);
+  std::optional<Error> reset(const AdminRequest& request);
+  std::optional<Error> unblock(const AdminRequest& request);
+  void select_limits(const AdminRequest& request, bool with_global);
+  void run_jobs(const std::function<void()>& then);
+  std::optional<Error> run_and_list(const std::function<boost::json::object(const SelectedLimit&)>& describe);
 
   // In overrides.cpp.
-  void block(const AdminRequest& request);
-  void set_overrides(const AdminRequest& request);
-  void remove_overrides(const AdminRequest& request);
-  void put(const std::vector<policy::LiveOverride>& entries);
+  std::optional<Error> block(const AdminRequest& request);
+  std::optional<Error> set_overrides(const AdminRequest& request);
+  std::optional<Error> remove_overrides(const AdminRequest& request);
+  std::optional<Error> put(const std::vector<policy::LiveOverride>& entries);
   void remove(const std::vector<std::string>& ids, boost::json::object reply);
+  void write(std::vector<store::Change> changes, const std::vector<std::string>& log_lines,
+             const boost::json::object& reply);
 
   void log_change(std::string_view what) const;
   [[nodiscard]] policy::Resolver& resolver() const { return context_.scratch().resolver; }
 
   ThreadContext& context_;
-  Answer answer_;
   std::string caller_;
+  Answer answer_;
   std::shared_ptr<const policy::PolicySet> set_;
-  std::deque<Item> items_;
+  std::deque<SelectedLimit> selected_;
   std::size_t unanswered_ = 0;
 };
 

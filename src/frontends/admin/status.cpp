@@ -6,7 +6,6 @@
 
 #include "base/text.hpp"
 #include "base/version.hpp"
-#include "frontends/admin/metrics_snapshot.hpp"
 #include "frontends/admin/views.hpp"
 #include "policy/summary.hpp"
 
@@ -16,7 +15,7 @@ namespace {
 namespace bj = boost::json;
 
 constexpr std::size_t subjects_shown = 20;
-constexpr std::size_t most_limits_shown = 1000;
+constexpr std::size_t max_limits_shown = 1000;
 
 std::int64_t unix_millis(Instant time) { return unix_micros(time) / 1000; }
 
@@ -27,14 +26,12 @@ std::string host_name() {
 }
 
 bj::object store_of(const ThreadContext& context) {
-  const store::Options& options = context.engine().stores().options;
-  const std::optional<store::StoreProblem> problem = context.engine().stores().problem();
   const store::SharedStores& stores = context.engine().stores();
-  const char* const fault =
-      problem && problem->kind == store::StoreFailure::overloaded ? "overloaded" : "unavailable";
+  const store::Options& options = stores.options;
+  const std::optional<store::StoreProblem> problem = stores.problem();
   return {{"kind", options.redis ? "redis" : "memory"},
           {"location", options.redis ? printable(options.redis->location.to_string()) : ""},
-          {"state", problem ? fault : "available"},
+          {"state", store_state(problem)},
           {"detail", problem ? printable(problem->why) : ""},
           {"open_breakers", stores.open_breakers()},
           {"keys", stores.memory.size()},
@@ -45,7 +42,7 @@ bj::object store_of(const ThreadContext& context) {
 bj::array limits_of(const policy::PolicySet& set) {
   bj::array limits;
   policy::for_each_limit(set, [&](const policy::LimitSummary& limit) {
-    if (limits.size() < most_limits_shown) {
+    if (limits.size() < max_limits_shown) {
       limits.push_back(
           {{"policy", limit.policy},
            {"name", limit.name},
@@ -88,7 +85,14 @@ bj::array most_refused(const ServerMetrics& metrics, Instant now) {
 
 }  // namespace
 
-std::string status(const ThreadContext& context) {
+std::string_view store_state(const std::optional<store::StoreProblem>& problem) {
+  if (!problem) {
+    return "available";
+  }
+  return problem->kind == store::StoreFailure::overloaded ? "overloaded" : "unavailable";
+}
+
+std::string render_status(const ThreadContext& context) {
   const Instant now = system_now();
   const MetricsSnapshot snapshot(context);
   bj::array policies;

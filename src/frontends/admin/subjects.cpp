@@ -1,5 +1,3 @@
-#include <fmt/core.h>
-
 #include <boost/json/array.hpp>
 
 #include "base/text.hpp"
@@ -13,10 +11,13 @@ using boost::json::array;
 using boost::json::object;
 using boost::json::value;
 
-Error nobody() {
-  return {"no_subject",
-          "no limit counts by these attributes; give all those of a limit's per, or for a global one name "
-          "its policy"};
+store::LimitRequest& add_to_job(SelectedLimit& item, const policy::LimitValues& limit_values) {
+  return add_limit(item.job.transaction(), *item.policy, *item.limit, limit_values, item.subject, 1);
+}
+
+// Returns the fields that begin a limit's line in every answer.
+object identify(const SelectedLimit& item) {
+  return {{"policy", item.policy->name}, {"name", item.limit->name}, {"subject", item.subject}};
 }
 
 value describe_source(const policy::Resolver::Choice& choice) {
@@ -28,17 +29,6 @@ value describe_source(const policy::Resolver::Choice& choice) {
   }
   return choice.values->when ? value{{"kind", "file"}, {"when", choice.values->describe_when()}}
                              : value(object{{"kind", "base"}});
-}
-
-void describe_use(const engine::Job& job, object& line) {
-  const store::LimitResult& result = job.outcome().limits.front();
-  const algorithms::Rule& rule = result.rule(job.transaction().limits[0]);
-  const algorithms::Remaining remaining = of(rule).remaining(rule, result.before);
-  line["rate"] = policy::format_rate(rule);
-  line["limit"] = rule.capacity;
-  line["used"] = load(rule, result.before);
-  line["remaining"] = remaining.count;
-  line["reset_after_ms"] = ceil_millis(remaining.reset_after);
 }
 
 // Describes the operator's block or the limit's own, whichever ends later.
@@ -55,9 +45,29 @@ value describe_block(const store::Outcome& outcome, const policy::LiveTable::Ent
                      : value();
 }
 
+object explain_limit(const SelectedLimit& item) {
+  object line = identify(item);
+  line["algorithm"] = of(item.limit->base.rule.value_or(algorithms::Rule{})).name;
+  line["shadow"] = item.policy->shadow;
+  line["rate"] = "unlimited";
+  if (!item.job.transaction().limits.empty()) {
+    const store::LimitResult& result = item.job.outcome().limits.front();
+    const algorithms::Rule& rule = result.rule(item.job.transaction().limits[0]);
+    const algorithms::Remaining remaining = of(rule).remaining(rule, result.before);
+    line["rate"] = policy::format_rate(rule);
+    line["limit"] = rule.capacity;
+    line["used"] = load(rule, result.before);
+    line["remaining"] = remaining.count;
+    line["reset_after_ms"] = ceil_millis(remaining.reset_after);
+  }
+  line["source"] = describe_source(item.choice);
+  line["block"] = describe_block(item.job.outcome(), item.block_entry);
+  return line;
+}
+
 }  // namespace
 
-void AdminService::gather(const AdminRequest& request, bool with_global) {
+void AdminService::select_limits(const AdminRequest& request, bool with_global) {
   const Instant now = system_now();
   for (const policy::Policy& policy : set_->policies) {
     for (const policy::Limit& limit : policy.limits) {
@@ -67,7 +77,7 @@ void AdminService::gather(const AdminRequest& request, bool with_global) {
           resolver().append_subject(subject, policy, limit)) {
         continue;
       }
-      Item& item = items_.emplace_back();
+      SelectedLimit& item = selected_.emplace_back();
       item.policy = &policy;
       item.limit = &limit;
       item.subject = subject;
@@ -78,19 +88,19 @@ void AdminService::gather(const AdminRequest& request, bool with_global) {
   }
 }
 
-void AdminService::run_items(const std::function<void()>& then) {
-  unanswered_ = items_.size() + 1;
+void AdminService::run_jobs(const std::function<void()>& then) {
+  unanswered_ = selected_.size() + 1;
   const auto answered = [this, then] {
     if (--unanswered_ > 0) {
       return;
     }
-    if (std::ranges::any_of(items_, [](const Item& item) { return item.job.failed(); })) {
+    if (std::ranges::any_of(selected_, [](const SelectedLimit& item) { return item.job.failed(); })) {
       answer_(Error{"store_unavailable", "the store failed for some limit; the server's log says why"});
     } else {
       then();
     }
   };
-  for (Item& item : items_) {
+  for (SelectedLimit& item : selected_) {
     item.job.on_done = answered;
     if (context_.worker().run(item.job)) {
       --unanswered_;
@@ -99,43 +109,40 @@ void AdminService::run_items(const std::function<void()>& then) {
   answered();
 }
 
-void AdminService::explain(const AdminRequest& request) {
-  gather(request, true);
-  for (Item& item : items_) {
-    item.job.transaction().charge().dry_run = true;
-    item.job.is_query = true;
-    if (item.choice.values->rule) {
-      add_limit(item.job.transaction(), *item.policy, *item.limit, *item.choice.values, item.subject, 1);
-    }
+// Runs the jobs, and answers with a line for each limit.
+std::optional<Error> AdminService::run_and_list(const std::function<object(const SelectedLimit&)>& describe) {
+  if (selected_.empty()) {
+    return Error{
+        "no_subject",
+        "no limit counts by these attributes; give all those of a limit's per, or for a global one name "
+        "its policy"};
   }
-  if (items_.empty()) {
-    answer_(nobody());
-    return;
-  }
-  run_items([this] {
+  run_jobs([this, describe] {
     array lines;
-    for (const Item& item : items_) {
-      object line{{"policy", item.policy->name},
-                  {"name", item.limit->name},
-                  {"subject", item.subject},
-                  {"algorithm", of(item.limit->base.rule.value_or(algorithms::Rule{})).name},
-                  {"shadow", item.policy->shadow},
-                  {"rate", "unlimited"}};
-      if (!item.job.transaction().limits.empty()) {
-        describe_use(item.job, line);
-      }
-      line["source"] = describe_source(item.choice);
-      line["block"] = describe_block(item.job.outcome(), item.block_entry);
-      lines.emplace_back(std::move(line));
+    for (const SelectedLimit& item : selected_) {
+      lines.emplace_back(describe(item));
     }
     answer_(object{{"limits", std::move(lines)}});
   });
+  return std::nullopt;
+}
+
+std::optional<Error> AdminService::explain(const AdminRequest& request) {
+  select_limits(request, true);
+  for (SelectedLimit& item : selected_) {
+    item.job.transaction().charge().dry_run = true;
+    item.job.is_query = true;
+    if (item.choice.values->rule) {
+      add_to_job(item, *item.choice.values);
+    }
+  }
+  return run_and_list(explain_limit);
 }
 
 // A subject's reset must not free everybody, so a global limit is reset only when asked for alone.
-void AdminService::reset(const AdminRequest& request) {
-  gather(request, request.attributes.empty() && request.policy);
-  for (Item& item : items_) {
+std::optional<Error> AdminService::reset(const AdminRequest& request) {
+  select_limits(request, request.attributes.empty() && request.policy);
+  for (SelectedLimit& item : selected_) {
     store::Transaction& transaction = item.job.transaction();
     transaction.operation = store::Reset{};
     // Each window has its own key, and the subject's window may depend on attributes that are not given.
@@ -147,38 +154,27 @@ void AdminService::reset(const AdminRequest& request) {
     for (const policy::LimitValues* limit_values : variants) {
       if (limit_values->rule && transaction.key_count() + 3 <= store::max_keys &&
           suffixes.insert(limit_values->key_suffix).second) {
-        store::LimitRequest& added =
-            add_limit(transaction, *item.policy, *item.limit, *limit_values, item.subject, 1);
+        store::LimitRequest& added = add_to_job(item, *limit_values);
         if (transaction.limits.size() > 1) {
           added.block.reset();  // All windows share the first one's block.
         }
       }
     }
   }
-  if (items_.empty()) {
-    answer_(nobody());
-    return;
-  }
-  run_items([this] {
-    array lines;
-    for (const Item& item : items_) {
-      log_change(fmt::format("reset {}/{} for {}", item.policy->name, item.limit->name, quote(item.subject)));
-      lines.push_back({{"policy", item.policy->name},
-                       {"name", item.limit->name},
-                       {"subject", item.subject},
-                       {"had_state", item.job.outcome().changed}});
-    }
-    answer_(object{{"limits", std::move(lines)}});
+  return run_and_list([this](const SelectedLimit& item) {
+    log_change(fmt::format("reset {}/{} for {}", item.policy->name, item.limit->name, quote(item.subject)));
+    object line = identify(item);
+    line["had_state"] = item.job.outcome().changed;
+    return line;
   });
 }
 
-void AdminService::unblock(const AdminRequest& request) {
-  gather(request, request.attributes.empty());
-  for (Item& item : items_) {
+std::optional<Error> AdminService::unblock(const AdminRequest& request) {
+  select_limits(request, request.attributes.empty());
+  for (SelectedLimit& item : selected_) {
     store::Transaction& transaction = item.job.transaction();
     transaction.operation = store::Reset{};
-    add_limit(transaction, *item.policy, *item.limit, item.limit->base, item.subject, 1).only =
-        store::KeyKind::block;
+    add_to_job(item, item.limit->base).only = store::KeyKind::block;
     if (transaction.key_count() == 0) {
       transaction.limits.truncate(0);  // This limit has no block.
     }
@@ -186,22 +182,21 @@ void AdminService::unblock(const AdminRequest& request) {
   std::vector<std::string> ids;
   for (const policy::Policy& policy : set_->policies) {
     if (request.applies_to(*set_, policy)) {
-      ids.push_back(
-          policy::LiveOverride{.policy = policy.name, .subject = request.subject(*set_, resolver())}.id());
+      ids.push_back(policy::LiveOverride{.policy = policy.name, .subject = request.subject}.id());
     }
   }
-  run_items([this, ids] {
+  run_jobs([this, ids] {
     array lines;
-    for (const Item& item : items_) {
+    for (const SelectedLimit& item : selected_) {
       if (item.job.outcome().changed) {
         log_change(fmt::format("lifted the block of {}/{} on {}", item.policy->name, item.limit->name,
                                quote(item.subject)));
-        lines.push_back(
-            {{"policy", item.policy->name}, {"name", item.limit->name}, {"subject", item.subject}});
+        lines.emplace_back(identify(item));
       }
     }
     remove(ids, {{"limits", std::move(lines)}});
   });
+  return std::nullopt;
 }
 
 }  // namespace penstock::server::admin

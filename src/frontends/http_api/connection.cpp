@@ -1,7 +1,6 @@
 #include "frontends/http_api/connection.hpp"
 
-#include <fmt/core.h>
-
+#include "base/error.hpp"
 #include "engine/headers.hpp"
 #include "frontends/envoy/exchange.hpp"
 #include "frontends/json/read.hpp"
@@ -55,33 +54,34 @@ class ApiConnection final : public HttpConnection {
       finish_response(context().shutting_down() ? "draining" : "OK", "text/plain");
       return;
     } else if (path == "/json") {
-      ask_as_envoy(head, body);
+      serve_envoy_json(head, body);
       return;
     } else {
-      respond_with(404, {"not_found", fmt::format("there is no {}; use /v1/check, /v1/settle, /v1/auth, "
-                                                  "/v1/auth/nginx, /healthz, /json or /healthcheck",
-                                                  quote(path))});
+      respond_with(404, make_error("not_found",
+                                   "there is no {}; use /v1/check, /v1/settle, /v1/auth, "
+                                   "/v1/auth/nginx, /healthz, /json or /healthcheck",
+                                   quote(path)));
       return;
     }
-    std::optional<http::RequestError> fault = check_token(listener(), head);
-    if (!fault) {
+    std::optional<http::RequestError> rejection = check_token(listener(), head);
+    if (!rejection) {
       context().start(job_);
-      fault = endpoint_ <= Endpoint::settle ? prepare_check(head, body) : prepare_auth(head);
+      rejection = endpoint_ <= Endpoint::settle ? prepare_check(head, body) : prepare_auth(head);
     }
-    if (fault) {
-      reject(*fault);
+    if (rejection) {
+      reject(*rejection);
     } else if (context().worker().run(job_)) {
       on_decided();
     }
   }
 
-  void ask_as_envoy(const http::Head& head, std::string_view body) {
+  void serve_envoy_json(const http::Head& head, std::string_view body) {
     if (!envoy_) {
       envoy_ = std::make_unique<envoy::Exchange>(context(), scratch_.envoy, [this] { answer_as_envoy(); });
     }
-    if (const std::optional<http::RequestError> fault = check_token(listener(), head);
-        fault || head.method != "POST") {
-      reject(fault.value_or(not_post()));
+    if (const std::optional<http::RequestError> rejection = check_token(listener(), head);
+        rejection || head.method != "POST") {
+      reject(rejection.value_or(not_post()));
     } else if (const std::optional<Error> error = envoy_->read(body, envoy::Exchange::Format::json)) {
       reject({400, *error});
     } else if (envoy_->decide(std::nullopt)) {
@@ -113,17 +113,17 @@ class ApiConnection final : public HttpConnection {
 
   std::optional<http::RequestError> prepare_auth(const http::Head& head) {
     identity::Request request{.head = head};
-    std::optional<http::RequestError> fault =
+    std::optional<http::RequestError> rejection =
         read_forwarded(context().policies().client_ip, request, context().scratch().header_values);
-    if (!fault) {
-      fault =
+    if (!rejection) {
+      rejection =
           resolve_request(request, context().policies(), context().scratch().resolver, job_.transaction());
     }
-    if (std::optional<Error> error = fault ? std::nullopt : job_.set_hold(std::nullopt)) {
+    if (std::optional<Error> error = rejection ? std::nullopt : job_.set_hold(std::nullopt)) {
       return http::RequestError{400, *std::move(error)};
     }
     job_.transaction().charge().max_delay = context().config().server.gateway_max_delay;
-    return fault;
+    return rejection;
   }
 
   // nginx turns any status but 2xx, 401 and 403 into a 500, and closes the connection after a body.
@@ -137,13 +137,13 @@ class ApiConnection final : public HttpConnection {
     return out;
   }
 
-  void reject(const http::RequestError& fault) override {
+  void reject(const http::RequestError& rejection) override {
     context().count_bad_request();
     if (policy::path_of(parser().head().target) == "/v1/auth/nginx") {
-      start_nginx_refusal(fault.status, fault.error.code);
+      start_nginx_refusal(rejection.status, rejection.error.code);
       finish_response({});
     } else {
-      respond_with(fault.status, fault.error, fault.status == 405 ? "Allow: POST\r\n" : "");
+      respond_with(rejection.status, rejection.error, rejection.status == 405 ? "Allow: POST\r\n" : "");
     }
   }
 

@@ -1,12 +1,11 @@
 #include "frontends/json/read.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
 #include <boost/json/basic_parser_impl.hpp>
 #include <utility>
 
+#include "base/error.hpp"
 #include "base/json_tokens.hpp"
 #include "base/text.hpp"
 #include "policy/rate.hpp"
@@ -66,8 +65,8 @@ class Handler : public TokenHandler {
     check.cost.reset();
     check.dry_run = false;
     check.max_delay.reset();
-    check_ = &check;
     check.hold.reset();
+    check_ = &check;
     form_ = form;
     extras = {};
     depth_ = 0;
@@ -86,15 +85,15 @@ class Handler : public TokenHandler {
     const unsigned settle_fields = bit(Field::ticket) | bit(Field::cost) | bit(Field::time);
     extras.settles = form_ == Form::settle || (has(Field::ticket) && (named_ & ~settle_fields) == 0);
     if (extras.settles && !has(Field::ticket)) {
-      return fail(code, "bad_request", "'ticket' is missing; send the one that the check returned");
+      return fail(code, {"bad_request", "'ticket' is missing; send the one that the check returned"});
     }
     if (!extras.settles && has(Field::policies) == has(Field::request)) {
-      return fail(code, "bad_request",
-                  has(Field::policies) ? "both 'policies' and 'request' are given; give one of them"
-                                       : "neither 'policies' nor 'request' is given; give one of them");
+      return fail(code, {"bad_request", has(Field::policies)
+                                            ? "both 'policies' and 'request' are given; give one of them"
+                                            : "neither 'policies' nor 'request' is given; give one of them"});
     }
     return form_ != Form::record || has(Field::time) ||
-           fail(code, "bad_request", "the record has no 'time'; add one");
+           fail(code, {"bad_request", "the record has no 'time'; add one"});
   }
 
   bool on_object_begin(error_code& code) {
@@ -126,12 +125,12 @@ class Handler : public TokenHandler {
     const auto known = depth_ == 1 ? fields_of(form_) : names.subspan(record_fields);
     const auto found = std::ranges::find(known, name_);
     if (found == known.end()) {
-      return fail(code, "unknown_field",
-                  fmt::format("unknown field {}; {}", quote(name_), suggest(name_, known)));
+      return fail(code,
+                  make_error("unknown_field", "unknown field {}; {}", quote(name_), suggest(name_, known)));
     }
     field_ = static_cast<Field>(&*found - names.data());
     if ((std::exchange(named_, named_ | bit(field_)) & bit(field_)) != 0) {
-      return fail(code, "bad_request", fmt::format("field {} is given twice; give it once", quote(name_)));
+      return fail(code, make_error("bad_request", "field {} is given twice; give it once", quote(name_)));
     }
     return true;
   }
@@ -208,21 +207,21 @@ class Handler : public TokenHandler {
 
   bool type_error(error_code& code, std::string_view found) {
     if (depth_ == 0) {
-      return fail(code, "bad_json", fmt::format("the check is {}; send a JSON object", found));
+      return fail(code, make_error("bad_json", "the check is {}; send a JSON object", found));
     }
     if (in_attributes()) {
-      return fail(code, "bad_attribute",
-                  fmt::format("attribute {} is {}; use a string or a whole number", quote(name_), found));
+      return fail(code, make_error("bad_attribute", "attribute {} is {}; use a string or a whole number",
+                                   quote(name_), found));
     }
     const auto index = static_cast<std::size_t>(field_);
     return fail(
-        code, field_ == Field::cost ? "bad_cost" : "bad_request",
-        fmt::format("'{}' {} {}; use {}", field_names.at(index),
-                    depth_ == 2 && field_ < Field::method ? "holds" : "is", found, field_forms.at(index)));
+        code, make_error(field_ == Field::cost ? "bad_cost" : "bad_request", "'{}' {} {}; use {}",
+                         field_names.at(index), depth_ == 2 && field_ < Field::method ? "holds" : "is", found,
+                         field_forms.at(index)));
   }
 
-  bool fail(error_code& code, std::string name, std::string message) {
-    error = Error{std::move(name), std::move(message)};
+  bool fail(error_code& code, Error reason) {
+    error = std::move(reason);
     code = boost::json::error::syntax;
     return false;
   }
@@ -232,21 +231,15 @@ class Handler : public TokenHandler {
   int depth_ = 0;
   Field field_ = Field::policies;
   bool in_list_ = false;
-  unsigned named_ = 0;  // This and `given_` are bit sets of fields.
-  unsigned given_ = 0;
+  unsigned named_ = 0;  // A bit for each field that the text names, even as null.
+  unsigned given_ = 0;  // A bit for each object, list, ticket or time that it holds.
   std::string name_;
 };
-
-boost::json::parse_options parse_options() {
-  boost::json::parse_options options;
-  options.allow_invalid_utf8 = true;
-  return options;
-}
 
 }  // namespace
 
 struct CheckReader::Impl {
-  boost::json::basic_parser<Handler> parser{parse_options()};
+  boost::json::basic_parser<Handler> parser{boost::json::parse_options{.allow_invalid_utf8 = true}};
 };
 
 CheckReader::CheckReader() : impl_(std::make_unique<Impl>()) {}
@@ -262,12 +255,10 @@ std::optional<Error> CheckReader::read(std::string_view text, Check& check, Form
   parser.handler().start(check, form);
   error_code code;
   const std::size_t used = parser.write_some(false, text.data(), text.size(), code);
-  if (parser.handler().error) {
-    return parser.handler().error;
-  }
+  RETURN_IF_ERROR(parser.handler().error);
   if (code || used < text.size()) {
-    return Error{"bad_json", fmt::format("the check is not JSON: {} at byte {}; send one object, in UTF-8",
-                                         code ? code.message() : "extra text", used)};
+    return make_error("bad_json", "the check is not JSON: {} at byte {}; send one object, in UTF-8",
+                      code ? code.message() : "extra text", used);
   }
   return std::nullopt;
 }

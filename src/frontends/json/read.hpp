@@ -32,7 +32,7 @@ class CheckReader {
 
   std::optional<Error> read(std::string_view text, Check& check, Form form = Form::check);
 
-  // Of the last text.
+  // Returns the extras of the text that was read last.
   [[nodiscard]] const Extras& extras() const;
 
  private:

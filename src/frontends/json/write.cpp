@@ -1,7 +1,5 @@
 #include "frontends/json/write.hpp"
 
-#include <fmt/core.h>
-
 #include <utility>
 
 #include "engine/headers.hpp"

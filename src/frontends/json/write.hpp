@@ -1,10 +1,8 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 
 #include "engine/worker.hpp"
-#include "penstock/result.hpp"
 #include "policy/policy.hpp"
 
 // The bodies of answers. Each is one line, without its line break.
@@ -13,7 +11,7 @@ namespace penstock::json {
 void append_decision(std::string& out, const engine::Job& job, policy::HeaderStyles styles,
                      std::string& scratch);
 
-// What a refused client is told.
+// Appends what a refused client is told.
 void append_refusal(std::string& out, const engine::Verdict& verdict);
 
 void append_settled(std::string& out, bool settled);

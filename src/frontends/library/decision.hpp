@@ -6,10 +6,10 @@
 
 namespace penstock::engine {
 
-// A copy of a decided job's verdict that owns its text.
+// Returns a copy of a decided job's verdict that owns its text.
 Decision to_decision(const Job& job, policy::HeaderStyles styles);
 
-// The same, into the room that `decision` has.
+// Like to_decision(), but reuses the memory that `decision` already has.
 void write_decision(const Job& job, policy::HeaderStyles styles, Decision& decision, std::string& scratch);
 
 Admission to_admission(const Verdict& verdict);

@@ -21,7 +21,7 @@ class IoThread {
   // Runs the job and waits. Never call it on the I/O thread.
   void run(Job& job);
 
-  // Calls `then` on this thread once the job is done. Returns false, and does nothing, if too many wait.
+  // Calls `then` on the I/O thread once the job is done. Returns false, and does nothing, if too many wait.
   bool start(std::shared_ptr<Job> job, std::function<void()> then);
 
   // Waits for all jobs, including those that callbacks start.

@@ -1,12 +1,14 @@
 #include "penstock/limiter.hpp"
 
+#include <cxxabi.h>
+
 #include <algorithm>
 
+#include "base/error.hpp"
 #include "base/log.hpp"
 #include "config/from_code.hpp"
 #include "frontends/library/decision.hpp"
 #include "frontends/library/io_thread.hpp"
-#include "frontends/library/per_thread.hpp"
 #include "policy/resolver.hpp"
 #include "policy/ticket.hpp"
 
@@ -17,17 +19,24 @@ config::Overrides overrides_of(const LimiterOptions& options) {
   return {.store = options.store, .listening = false};
 }
 
-Error would_deadlock() {
-  return {"would_block",
-          "a callback cannot wait for Redis, since its own thread does the asking; use check_async"};
-}
-
 // Each thread has its own buffers, so that a check allocates nothing.
 struct Scratch {
   policy::Resolver resolver;
   engine::Job job;
   std::string header_lines;
 };
+
+// Unlike a plain thread_local, this also serves the destructors of statics and of other thread_locals, which
+// may run after the buffers are destroyed: they get new ones.
+Scratch& thread_scratch() {
+  thread_local Scratch* own = nullptr;
+  if (own == nullptr) [[unlikely]] {
+    static char module = 0;  // Its address keeps a shared object loaded until the thread has ended.
+    own = new Scratch();
+    abi::__cxa_thread_atexit([](void* /*nothing*/) { delete std::exchange(own, nullptr); }, nullptr, &module);
+  }
+  return *own;
+}
 
 }  // namespace
 
@@ -50,13 +59,9 @@ class Limiter::Impl {
         options.store_timeout > algorithms::max_window) {
       return Error{"bad_config", "max_keys is 0, or store_timeout is not from 1 ms to 366 days"};
     }
-    Result<std::unique_ptr<engine::Engine>> engine = engine::Engine::open(config->store, config->policies);
-    if (!engine) {
-      return engine.error();
-    }
     auto impl = std::make_shared<Impl>();
     impl->policies = config->policies;
-    impl->stores = *std::move(engine);
+    ASSIGN_OR_RETURN(impl->stores, engine::Engine::open(config->store, config->policies));
     // A caller's clock is read only from within the caller's own calls, unless snapshots need it.
     if (!options.clock || !config->store.snapshot.empty()) {
       impl->stores->start_maintenance();
@@ -72,37 +77,37 @@ class Limiter::Impl {
       return Error{"bad_request", "neither 'policies' nor 'request' is given; give one of them"};
     }
     job.start();
-    return job.resolve(per_thread<Scratch>().resolver, *policies, check);
+    return job.resolve(thread_scratch().resolver, *policies, check);
   }
 
-  // Returns false if it would have to wait for its own thread.
-  [[nodiscard]] bool run(engine::Job& job) const {
+  [[nodiscard]] std::optional<Error> run(engine::Job& job) const {
     if (!io) {
       engine::Worker::run_in_memory(*stores, job);
     } else if (io->is_current()) {
-      return false;
+      return Error{"would_block",
+                   "a callback cannot wait for Redis, since its own thread does the asking; use check_async"};
     } else {
       io->run(job);
     }
-    return true;
+    return std::nullopt;
   }
 
   [[nodiscard]] Result<bool> settle(const std::string& ticket, std::optional<std::int64_t> cost) const {
     engine::Job job;
-    if (std::optional<Error> error = policy::read_ticket(ticket, cost, job.start())) {
-      return *std::move(error);
-    }
-    if (!run(job)) {
-      return would_deadlock();
-    }
+    RETURN_IF_ERROR(policy::read_ticket(ticket, cost, job.start()));
+    RETURN_IF_ERROR(run(job));
     return !job.failed() ? Result<bool>(job.outcome().changed) : engine::update_failure();
   }
 
   // Settles at the held cost, without waiting.
   void release(const std::string& ticket) const {
     const auto job = std::make_shared<engine::Job>();
-    if (!policy::read_ticket(ticket, std::nullopt, job->start()) &&
-        !(io ? io->start(job, [] {}) : run(*job))) {
+    if (policy::read_ticket(ticket, std::nullopt, job->start())) {
+      return;
+    }
+    if (!io) {
+      engine::Worker::run_in_memory(*stores, *job);
+    } else if (!io->start(job, [] {})) {
       log::warn("too many checks wait for Redis, so a hold is left to run out");
     }
   }
@@ -142,31 +147,23 @@ Result<Limiter> Limiter::from_policies(const std::vector<Policy>& policies, cons
 
 Result<Admission> Limiter::admit(std::string_view policy, std::span<const Attribute> attributes,
                                  std::int64_t cost) const {
-  auto& [resolver, job, header_lines] = per_thread<Scratch>();
-  if (std::optional<Error> error =
-          resolver.resolve(*impl_->policies, policy, attributes, cost, job.start())) {
-    return *std::move(error);
-  }
-  return impl_->run(job) ? Result<Admission>(engine::to_admission(job.verdict)) : would_deadlock();
+  auto& [resolver, job, header_lines] = thread_scratch();
+  RETURN_IF_ERROR(resolver.resolve(*impl_->policies, policy, attributes, cost, job.start()));
+  RETURN_IF_ERROR(impl_->run(job));
+  return engine::to_admission(job.verdict);
 }
 
 std::optional<Error> Limiter::check(const Check& check, Decision& decision) const {
-  auto& [resolver, job, header_lines] = per_thread<Scratch>();
-  if (std::optional<Error> error = impl_->prepare(check, job)) {
-    return error;
-  }
-  if (!impl_->run(job)) {
-    return would_deadlock();
-  }
+  auto& [resolver, job, header_lines] = thread_scratch();
+  RETURN_IF_ERROR(impl_->prepare(check, job));
+  RETURN_IF_ERROR(impl_->run(job));
   write_decision(job, impl_->policies->headers, decision, header_lines);
   return std::nullopt;
 }
 
 Result<Decision> Limiter::check(const Check& check) const {
   Decision decision;
-  if (std::optional<Error> error = this->check(check, decision)) {
-    return *std::move(error);
-  }
+  RETURN_IF_ERROR(this->check(check, decision));
   return decision;
 }
 
@@ -195,11 +192,8 @@ Result<bool> Limiter::settle(const std::string& ticket, std::optional<std::int64
 
 Result<Hold> Limiter::hold(Check check, std::chrono::microseconds length) const {
   check.hold = length;
-  Result<Decision> decision = this->check(check);
-  if (!decision) {
-    return decision.error();
-  }
-  return Hold(impl_, *std::move(decision));
+  ASSIGN_OR_RETURN(Decision decision, this->check(check));
+  return Hold(impl_, std::move(decision));
 }
 
 Hold::Hold(std::weak_ptr<const Limiter::Impl> limiter, Decision decision)
