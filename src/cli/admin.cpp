@@ -1,51 +1,128 @@
-#include "cli/admin.hpp"
-
-#include <fmt/core.h>
+// The commands that go to a running server's admin port.
 
 #include <boost/json/array.hpp>
+#include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
 
+#include "base/error.hpp"
 #include "base/text.hpp"
-#include "cli/admin_client.hpp"
-#include "cli/table.hpp"
-#include "config/config.hpp"
+#include "cli/commands.hpp"
+#include "cli/output.hpp"
+#include "net/http/parser.hpp"
+#include "net/stream.hpp"
 
 namespace penstock::cli {
 namespace {
 
 using boost::json::object;
 using boost::json::value;
+using http::Step;
+
+constexpr Micros timeout = std::chrono::seconds{30};
+constexpr std::size_t max_answer_bytes = 64 << 20;
+
+struct AdminPort {
+  net::Endpoint address;
+  std::string token{};
+  std::optional<net::TlsOptions> tls{};
+};
+
+// One HTTP request and its response, on a connection of its own.
+class Exchange final : private net::Stream::Events {
+ public:
+  Exchange(net::Loop& loop, const net::Endpoint& address, const net::TlsContext* tls,
+           const std::string& request)
+      : stream_(loop, *this, address, timeout, tls, http::max_head_bytes) {
+    stream_.output() = request;
+    stream_.flush();
+  }
+
+  [[nodiscard]] bool is_over() const { return parser.is_done() || failure; }
+
+  http::ResponseParser parser;
+  std::string body;
+  std::optional<std::string> failure;
+
+ private:
+  void on_input() override {
+    std::string_view input = stream_.input();
+    const std::size_t held = input.size();
+    Step step = has_head_ ? Step::done : parser.read_head(input);
+    has_head_ = step == Step::done;
+    step = has_head_ ? parser.read_body(input, body) : step;
+    stream_.consume(held - input.size());
+    if (step == Step::failed || body.size() > max_answer_bytes ||
+        (step == Step::need_more && stream_.ended())) {
+      failure = "it gave no usable answer";
+    }
+  }
+
+  void on_close(const net::CloseReason& why) override { failure = why.text; }
+
+  net::Stream stream_;
+  bool has_head_ = false;
+};
+
+// Sends one request to the admin API: a POST, or a GET if `body` is empty. An answer other than 200 is an
+// error.
+Result<object> ask_admin(const AdminPort& port, const std::string& target, const std::string& body) {
+  std::optional<net::TlsContext> tls;
+  if (port.tls) {
+    ASSIGN_OR_RETURN(tls, net::TlsContext::load(net::TlsContext::Role::client, *port.tls));
+  }
+  net::Loop loop;
+  Exchange exchange(
+      loop, port.address, tls ? &*tls : nullptr,
+      fmt::format("{} {} HTTP/1.1\r\nHost: localhost\r\nX-Penstock-Token: {}\r\nContent-Length: {}\r\n\r\n{}",
+                  body.empty() ? "GET" : "POST", target, port.token, body.size(), body));
+  loop.run_until([&] { return exchange.is_over(); }, Monotonic::now() + timeout);
+  boost::json::error_code code;
+  value answer = boost::json::parse(exchange.body, code);
+  if (!exchange.parser.is_done() || !answer.is_object()) {
+    return make_error("unreachable",
+                      "cannot ask the admin port at {}: {}; start penstock serve, or give --admin",
+                      port.address.to_string(), exchange.failure.value_or("it gave no usable answer"));
+  }
+  const int status = exchange.parser.head().status;
+  if (status == 200) {
+    return std::move(answer.get_object());
+  }
+  const value& message = answer.get_object()["message"];
+  if (status == 401) {
+    return Error{"unauthorized",
+                 "the admin token is missing or wrong; set PENSTOCK_ADMIN_TOKEN, or give -c FILE"};
+  }
+  return Error{"refused",
+               message.is_string() ? std::string(message.get_string()) : fmt::format("status {}", status)};
+}
 
 Result<AdminPort> port_of(const AdminArguments& arguments) {
-  const Result<config::Listener> listener =
-      config::load_admin_listener(arguments.file, arguments.address, arguments.token);
-  if (!listener) {
-    return listener.error();
-  }
-  if (!listener->address) {
+  ASSIGN_OR_RETURN(const config::Listener listener,
+                   config::load_admin_listener(arguments.file, arguments.address, arguments.token));
+  if (!listener.address) {
     return Error{"bad_config", "the admin port is off; turn it on under listen.admin"};
   }
-  AdminPort port{.address = listener->address.value_or(net::Endpoint{}), .token = listener->token};
+  AdminPort port{.address = *listener.address, .token = listener.token};
   if (port.address.host == "0.0.0.0" || port.address.host == "::") {
     port.address.host = "localhost";
   }
-  if (arguments.tls || listener->tls || !arguments.tls_files.ca_file.empty() ||
+  if (arguments.tls || listener.tls || !arguments.tls_files.ca_file.empty() ||
       !arguments.tls_files.cert_file.empty()) {
     port.tls = arguments.tls_files;
   }
   return port;
 }
 
-// `NAME=VALUE` words as an object.
+// Turns `NAME=VALUE` words into an object.
 Result<object> pairs_of(const std::vector<std::string>& words, std::string_view example) {
   object pairs;
   for (std::string_view word : words) {
     if (word.find('=') == std::string_view::npos) {
-      return Error{"bad_request", fmt::format("{} has no value; write it like {}", quote(word), example)};
+      return make_error("bad_request", "{} has no value; write it like {}", quote(word), example);
     }
     const std::string_view name = take_until(word, '=');
     if (!pairs.emplace(name, word).second) {
-      return Error{"bad_request", fmt::format("{} is given twice; give it once", quote(name))};
+      return make_error("bad_request", "{} is given twice; give it once", quote(name));
     }
   }
   return pairs;
@@ -57,16 +134,12 @@ Result<object> body_of(const AdminArguments& arguments) {
   if (arguments.attributes.empty() && !arguments.id) {
     return Error{"bad_request", "say whom this is for, like tenant=acme, or global"};
   }
-  const Result<object> attributes =
-      pairs_of(arguments.attributes == Words{"global"} ? Words() : arguments.attributes, "tenant=acme");
-  const bool unlimited = arguments.numbers == Words{"unlimited"};
-  const Result<object> numbers = pairs_of(unlimited ? Words() : arguments.numbers, "minute=500/min");
-  if (!attributes || !numbers) {
-    return attributes ? numbers.error() : attributes.error();
-  }
-  body["attributes"] = *attributes;
-  if (!arguments.numbers.empty()) {
-    body["limits"] = unlimited ? value("unlimited") : value(*numbers);
+  const bool global = arguments.attributes == Words{"global"};
+  ASSIGN_OR_RETURN(body["attributes"], pairs_of(global ? Words() : arguments.attributes, "tenant=acme"));
+  if (arguments.numbers == Words{"unlimited"}) {
+    body["limits"] = "unlimited";
+  } else if (!arguments.numbers.empty()) {
+    ASSIGN_OR_RETURN(body["limits"], pairs_of(arguments.numbers, "minute=500/min"));
   }
   for (const auto& [name, given] :
        {std::pair{"policy", &arguments.policy}, std::pair{"limit", &arguments.limit},
@@ -103,19 +176,15 @@ std::string escaped(std::string_view text) {
 Result<object> list_overrides(const AdminPort& port, const AdminArguments& arguments) {
   boost::json::array all;
   for (std::string after;;) {
-    Result<object> page = ask_admin(port,
-                                    fmt::format("/v1/overrides?policy={}&after={}",
-                                                escaped(arguments.policy.value_or("")), escaped(after)),
-                                    "");
-    if (!page) {
-      return page;
-    }
-    const std::span<const value> items = items_at(*page, "overrides");
+    const std::string target = fmt::format("/v1/overrides?policy={}&after={}",
+                                           escaped(arguments.policy.value_or("")), escaped(after));
+    ASSIGN_OR_RETURN(object page, ask_admin(port, target, ""));
+    const std::span<const value> items = items_at(page, "overrides");
     all.insert(all.end(), items.begin(), items.end());
-    if (!(*page)["next"].is_string()) {
+    if (!page["next"].is_string()) {
       return object{{"overrides", std::move(all)}};
     }
-    after = (*page)["next"].get_string();
+    after = page["next"].get_string();
   }
 }
 
@@ -165,26 +234,31 @@ std::string report(const std::string& command, const object& answer) {
   return text;
 }
 
+Result<object> send_command(const AdminArguments& arguments) {
+  ASSIGN_OR_RETURN(const AdminPort port, port_of(arguments));
+  if (arguments.command == "list") {
+    return list_overrides(port, arguments);
+  }
+  ASSIGN_OR_RETURN(const object body, body_of(arguments));
+  std::string path = arguments.command == "set" ? "overrides" : arguments.command;
+  path = arguments.command == "remove" ? "overrides/remove" : path;
+  return ask_admin(port, "/v1/" + path, serialize(body));
+}
+
 }  // namespace
 
-Result<std::string> administer(const AdminArguments& arguments) {
-  const std::string& command = arguments.command;
-  const Result<AdminPort> port = port_of(arguments);
-  const Result<object> body = command == "list" ? object() : body_of(arguments);
-  if (!port || !body) {
-    return port ? body.error() : port.error();
-  }
-  std::string path = command == "set" ? "overrides" : command;
-  path = command == "remove" ? "overrides/remove" : path;
-  const Result<object> answer = command == "list" ? list_overrides(*port, arguments)
-                                                  : ask_admin(*port, "/v1/" + path, serialize(*body));
+int admin(const AdminArguments& arguments) {
+  const Result<object> answer = send_command(arguments);
   if (!answer) {
-    return answer.error();
+    return fail(answer.error().message);
   }
   if (arguments.json) {
-    return serialize(*answer);
+    print(stdout, serialize(*answer));
+  } else {
+    print(stdout,
+          trim(arguments.command == "explain" ? explanation(*answer) : report(arguments.command, *answer)));
   }
-  return command == "explain" ? explanation(*answer) : report(command, *answer);
+  return finish_output();
 }
 
 }  // namespace penstock::cli

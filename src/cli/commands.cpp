@@ -4,12 +4,56 @@
 
 #include "base/log.hpp"
 #include "base/text.hpp"
-#include "cli/describe.hpp"
 #include "cli/output.hpp"
 #include "frontends/listeners.hpp"
+#include "policy/rate.hpp"
+#include "policy/summary.hpp"
 #include "server/server.hpp"
 
 namespace penstock::cli {
+namespace {
+
+Row row_of(std::string policy, std::string limit, std::string per, const policy::LimitValues& values) {
+  if (!values.rule) {
+    return {std::move(policy), std::move(limit), std::move(per), "", "unlimited", ""};
+  }
+  const algorithms::Rule& rule = *values.rule;
+  const std::string rate = policy::format_numbers(rule);
+  const std::string period = rule.calendar ? rule.calendar->name() : policy::format_duration(rule.window);
+  return {std::move(policy),
+          std::move(limit),
+          std::move(per),
+          std::string(of(rule).name),
+          rate,
+          of(rule).is_rate() ? fmt::format("{} in any {}", with_commas(of(rule).peak_per_window(rule)),
+                                           period.substr(0, period.find('@')))
+                             : rate};
+}
+
+// Makes a table of every limit and override, with the most that each admits in any span of its window.
+std::string limits_table(const policy::PolicySet& set) {
+  std::vector<Row> rows{{"POLICY", "LIMIT", "PER", "ALGORITHM", "RATE", "ADMITS AT MOST"}};
+  policy::for_each_limit(set, [&](const policy::LimitSummary& summary) {
+    rows.push_back(row_of(summary.policy + (summary.shadow ? " (shadow)" : ""), summary.name, summary.per,
+                          {.rule = summary.rule}));
+    if (summary.source == nullptr) {
+      return;
+    }
+    const policy::Limit& limit = *summary.source;
+    if (limit.fixed_cost) {
+      rows.back()[4] += fmt::format(", cost {}", *limit.fixed_cost);
+    }
+    for (std::size_t i = 0; i < limit.block_steps.size(); ++i) {
+      rows.back()[4] += (i == 0 ? ", block " : " then ") + policy::format_duration(limit.block_steps[i]);
+    }
+    for (const policy::LimitValues& values : limit.overrides.all()) {
+      rows.push_back(row_of("", "  when " + values.describe_when(), "", values));
+    }
+  });
+  return format_table(rows);
+}
+
+}  // namespace
 
 Result<config::Config> load(const Arguments& arguments) {
   if (arguments.file && arguments.limit) {
@@ -62,21 +106,12 @@ int check(const Arguments& arguments) {
   if (!config) {
     return fail(config.error().message);
   }
-  print(stdout, trim(describe(*config->policies)));
+  print(stdout, trim(limits_table(*config->policies)));
   const int status = finish_output();
   for (const config::Advice& warning : config->warnings) {
     print(stderr, warning.place + ": warning: " + warning.message);
   }
   return status;
-}
-
-int admin(const AdminArguments& arguments) {
-  const Result<std::string> text = administer(arguments);
-  if (!text) {
-    return fail(text.error().message);
-  }
-  print(stdout, trim(*text));
-  return finish_output();
 }
 
 }  // namespace penstock::cli

@@ -1,12 +1,10 @@
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
-
-#include "cli/admin.hpp"
 #include "config/config.hpp"
 #include "frontends/envoy/config_files.hpp"
+#include "net/tls_options.hpp"
+#include "replay/replay.hpp"
+#include "replay/suggest.hpp"
 
 // The subcommands. Each returns the exit status.
 namespace penstock::cli {
@@ -20,22 +18,35 @@ struct Arguments {
 };
 
 struct LogArguments {
-  std::vector<std::string> logs;
-  std::optional<std::string> format;
+  replay::Input input;
   std::vector<std::string> fields;
+  replay::SuggestOptions suggest_options;
 
-  // For a replay.
+  // The rest are for a replay.
+  replay::Options replay_options;
   bool decisions = false;
   bool json = false;
-  bool compare_algorithms = false;
   std::optional<std::string> html;
   std::optional<std::string> against;
-  std::size_t top = 20;
+};
 
-  // For a suggestion.
-  std::string per = "ip";
-  std::string share = "99.5";
-  std::optional<std::string> capacity;
+// The arguments of a command that goes to a running server's admin port.
+struct AdminArguments {
+  std::string command;  // explain, reset, block, unblock, set, list or remove.
+  std::vector<std::string> attributes;
+  std::optional<std::string> policy;
+  std::optional<std::string> limit;
+  std::optional<std::string> id;
+  std::vector<std::string> numbers;  // `NAME=NUMBERS`, or `unlimited`.
+  std::optional<std::string> length;
+  std::optional<std::string> note;
+  bool json = false;
+
+  std::optional<std::string> file;
+  std::optional<std::string> address;
+  std::optional<std::string> token;
+  bool tls = false;
+  net::TlsOptions tls_files;
 };
 
 Result<config::Config> load(const Arguments& arguments);

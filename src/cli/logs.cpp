@@ -1,6 +1,5 @@
 // The commands that read logs.
 
-#include <fmt/core.h>
 #include <unistd.h>
 
 #include <boost/json/serialize.hpp>
@@ -8,13 +7,12 @@
 #include <csignal>
 #include <filesystem>
 
+#include "base/error.hpp"
 #include "base/file.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/output.hpp"
 #include "cli/report.hpp"
-#include "replay/replay.hpp"
-#include "replay/suggest.hpp"
 
 namespace penstock::cli {
 namespace {
@@ -34,7 +32,7 @@ void catch_interruptions() {
 // Draws on standard error, if that is a terminal.
 class ProgressBar {
  public:
-  explicit ProgressBar(bool wanted) : shown_(wanted && ::isatty(STDERR_FILENO) == 1) {}
+  explicit ProgressBar(bool enabled) : shown_(enabled && ::isatty(STDERR_FILENO) == 1) {}
 
   void show(std::int64_t done, std::int64_t total) {
     constexpr std::int64_t width = 30;
@@ -62,14 +60,13 @@ class ProgressBar {
 };
 
 Result<replay::Input> input_of(const LogArguments& arguments, ProgressBar& bar) {
-  replay::Input input{.logs = arguments.logs, .format = arguments.format, .fields = {}, .on_progress = {}};
+  replay::Input input = arguments.input;
   for (const std::string& pair : arguments.fields) {
     std::string_view field = pair;
     const std::string name(take_until(field, '='));
     if (name.empty() || field.empty() || !input.fields.emplace(name, field).second) {
-      return Error{
-          "bad_field",
-          fmt::format("--field is {}; give each attribute once, like tenant=http_x_tenant", quote(pair))};
+      return make_error("bad_field", "--field is {}; give each attribute once, like tenant=http_x_tenant",
+                        quote(pair));
     }
   }
   input.on_progress = [&bar](std::int64_t done, std::int64_t total) {
@@ -112,8 +109,8 @@ int print_report(const boost::json::object& report, const LogArguments& argument
     print(stdout, trim(report_as_text(report)));
   }
   const int status = finish_output();
-  for (const boost::json::value& fault : report.at("faults").as_array()) {
-    print(stderr, fault.as_string());
+  for (const boost::json::value& error : report.at("faults").as_array()) {
+    print(stderr, error.as_string());
   }
   return std::max(status, arguments.html ? write_page(*arguments.html, report_as_html(report)) : 0);
 }
@@ -130,13 +127,10 @@ int replay(Arguments arguments, const LogArguments& logs) {
   if (!config || !input) {
     return fail(config ? input.error().message : config.error().message);
   }
-  if (const std::optional<std::string> fault = logs.html ? check_page_path(*logs.html) : std::nullopt) {
-    return fail(*fault);
+  if (const std::optional<std::string> error = logs.html ? check_page_path(*logs.html) : std::nullopt) {
+    return fail(*error);
   }
-  replay::Options options{.against = {},
-                          .compare_algorithms = logs.compare_algorithms,
-                          .most_subjects = logs.top,
-                          .on_decision = {}};
+  replay::Options options = logs.replay_options;
   if (logs.against) {
     const Result<config::Config> old = config::load_file(
         *logs.against, {.store = "memory", .read_envoy = server::envoy::read_files, .listening = false});
@@ -157,15 +151,14 @@ int suggest(const LogArguments& logs) {
   ProgressBar bar(true);
   const Result<replay::Input> input = input_of(logs, bar);
   const Result<replay::Suggestion> suggestion =
-      input ? replay::suggest(*input, {.per = logs.per, .share = logs.share, .capacity = logs.capacity})
-            : input.error();
+      input ? replay::suggest(*input, logs.suggest_options) : input.error();
   bar.erase();
   if (!suggestion) {
     return fail(suggestion.error().message);
   }
   print(stdout, trim(suggestion->policy_file));
   const int status = finish_output();
-  std::ranges::for_each(suggestion->faults, [](const std::string& fault) { print(stderr, fault); });
+  std::ranges::for_each(suggestion->errors, [](const std::string& error) { print(stderr, error); });
   return status;
 }
 

@@ -1,11 +1,18 @@
 #pragma once
 
 #include <cstdio>
+#include <string>
 #include <string_view>
+#include <vector>
 
 namespace penstock::cli {
 
-// A stream that has failed is found by ferror afterwards.
+using Row = std::vector<std::string>;
+
+// Aligns columns with spaces. Rows must be equally long.
+std::string format_table(const std::vector<Row>& rows);
+
+// Writes one line. finish_output() reports a failure to write to standard output.
 inline void print(std::FILE* stream, std::string_view line) {
   static_cast<void>(std::fwrite(line.data(), 1, line.size(), stream));
   static_cast<void>(std::fputc('\n', stream));

@@ -6,9 +6,9 @@
 #include <boost/json/value.hpp>
 
 #include "base/text.hpp"
-#include "cli/table.hpp"
+#include "base/time.hpp"
+#include "cli/output.hpp"
 #include "frontends/web_assets.hpp"
-#include "replay/logs/times.hpp"
 
 namespace penstock::cli {
 namespace {
@@ -79,19 +79,19 @@ std::string timeline_table(const bj::value& timeline) {
   std::vector<std::array<std::int64_t, 2>> sums((allowed.size() + merged - 1) / merged);
   std::int64_t most = 1;
   for (std::size_t i = 0; i < allowed.size(); ++i) {
-    auto& [passed, stopped] = sums[i / merged];
-    passed += allowed[i].as_int64();
-    stopped += timeline.at("refused").at(i).as_int64();
-    most = std::max(most, passed + stopped);
+    auto& [admitted, refused] = sums[i / merged];
+    admitted += allowed[i].as_int64();
+    refused += timeline.at("refused").at(i).as_int64();
+    most = std::max(most, admitted + refused);
   }
   std::vector<Row> rows{{"FROM", "ALLOWED", "REFUSED", ""}};
   Instant from{std::chrono::milliseconds{number_at(timeline, "start_ms")}};
-  for (const auto [passed, stopped] : sums) {
+  for (const auto [admitted, refused] : sums) {
     const auto bar = [&](std::int64_t count, char mark) {
       return std::string(static_cast<std::size_t>((count * bar_width + most - 1) / most), mark);
     };
-    rows.push_back(
-        {format_time(from), with_commas(passed), with_commas(stopped), bar(passed, '=') + bar(stopped, 'x')});
+    rows.push_back({format_time(from), with_commas(admitted), with_commas(refused),
+                    bar(admitted, '=') + bar(refused, 'x')});
     from += std::chrono::milliseconds{number_at(timeline, "step_ms") * static_cast<std::int64_t>(merged)};
   }
   return '\n' + format_table(rows);

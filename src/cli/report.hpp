@@ -7,7 +7,7 @@ namespace penstock::cli {
 
 std::string report_as_text(const boost::json::object& object);
 
-// One page that needs no other file.
+// Returns one page that needs no other file.
 std::string report_as_html(const boost::json::object& report);
 
 }  // namespace penstock::cli

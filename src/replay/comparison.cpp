@@ -1,17 +1,13 @@
 #include "replay/comparison.hpp"
 
 #include <boost/json/value.hpp>
-#include <boost/unordered/unordered_flat_map.hpp>
-#include <map>
 
-#include "algorithms/log_entries.hpp"
 #include "policy/rate.hpp"
 
 namespace penstock::replay {
 namespace {
 
 namespace bj = boost::json;
-using algorithms::LogEntries;
 using algorithms::Rule;
 
 // The rate algorithms that a policy may name.
@@ -35,103 +31,67 @@ Rule rule_as(const Rule& own, Algorithm algorithm) {
              : Rule{.algorithm = algorithm, .count = own.count, .window = own.window, .capacity = own.count};
 }
 
-// One subject under one algorithm.
-struct Track {
-  algorithms::State state;
-  LogEntries passed;  // When each request went on to the app. For the sliding log, that is its state.
-};
-
-struct Subject {
-  std::vector<Track> tracks;
-  Instant matters_until;
-};
-
-struct Row {
-  Rule rule;
-  std::int64_t checks = 0;
-  std::vector<std::int64_t> allowed = std::vector<std::int64_t>(compared().size());
-  std::vector<std::int64_t> peak = allowed;
-  std::int64_t wrongly_allowed = 0;
-  std::int64_t wrongly_refused = 0;
-};
-
-struct ByLowHalf {
-  using is_avalanching = void;
-  std::size_t operator()(const Hash128& key) const { return key.low; }
-};
-
 }  // namespace
 
-class Comparison::Impl {
- public:
-  void add(const store::LimitRequest& limit, Instant now) {
-    Row& row = rows[{limit.policy, limit.name, limit.rule.window, limit.rule.count, limit.rule.capacity}];
-    row.rule = limit.rule;
-    ++row.checks;
-    Subject& subject = subject_of(limit.key.text(), limit.rule, now);
-    bool log_admits = false;
-    bool counter_admits = false;
-    for (std::size_t i = 0; i < compared().size(); ++i) {
-      const Rule rule = rule_as(limit.rule, compared()[i]);
-      Track& track = subject.tracks[i];
-      const algorithms::Definition& algorithm = of(rule);
-      const algorithms::State before =
-          algorithm.storage == algorithms::Storage::log
-              ? algorithms::State::from(track.passed.read(rule.capacity, now, limit.cost))
-              : algorithm.advance(rule, track.state, now);
-      const bool admits = algorithm.fits(rule, before, {.cost = limit.cost});
-      log_admits |= admits && rule.algorithm == Algorithm::sliding_log;
-      counter_admits |= admits && rule.algorithm == Algorithm::sliding_counter;
-      row.allowed.at(i) += admits ? 1 : 0;
-      if (admits && !limit.peek) {
-        const Instant passes_at =
-            std::max(before.at + algorithm.delay(rule, before), track.passed.entries().back().at);
-        track.state = algorithm.add(rule, before, limit.cost);
-        track.passed.append(passes_at, limit.cost, algorithms::default_max_log_entries);
-        row.peak.at(i) = std::max(row.peak.at(i), track.passed.used_at(passes_at));
-        subject.matters_until =
-            std::max({subject.matters_until, passes_at + rule.window, algorithm.expiry(rule, track.state)});
-      }
+void Comparison::add_limit(const store::LimitRequest& limit, Instant now) {
+  Row& row = rows_[{limit.policy, limit.name, limit.rule.window, limit.rule.count, limit.rule.capacity}];
+  row.rule = limit.rule;
+  row.allowed.resize(compared().size());
+  row.peak.resize(compared().size());
+  ++row.checks;
+  Subject& subject = subject_of(limit.key.text(), limit.rule, now);
+  bool log_admits = false;
+  bool counter_admits = false;
+  for (std::size_t i = 0; i < compared().size(); ++i) {
+    const Rule rule = rule_as(limit.rule, compared()[i]);
+    Track& track = subject.tracks[i];
+    const algorithms::Definition& algorithm = of(rule);
+    const algorithms::State before =
+        algorithm.storage == algorithms::Storage::log
+            ? algorithms::State::from(track.passed.read(rule.capacity, now, limit.cost))
+            : algorithm.advance(rule, track.state, now);
+    const bool admits = algorithm.fits(rule, before, {.cost = limit.cost});
+    log_admits |= admits && rule.algorithm == Algorithm::sliding_log;
+    counter_admits |= admits && rule.algorithm == Algorithm::sliding_counter;
+    row.allowed.at(i) += admits ? 1 : 0;
+    if (admits && !limit.peek) {
+      const Instant passes_at =
+          std::max(before.at + algorithm.delay(rule, before), track.passed.entries().back().at);
+      track.state = algorithm.add(rule, before, limit.cost);
+      track.passed.append(passes_at, limit.cost, algorithms::default_max_log_entries);
+      row.peak.at(i) = std::max(row.peak.at(i), track.passed.used_at(passes_at));
+      subject.expires_at =
+          std::max({subject.expires_at, passes_at + rule.window, algorithm.expiry(rule, track.state)});
     }
-    row.wrongly_allowed += counter_admits && !log_admits ? 1 : 0;
-    row.wrongly_refused += !counter_admits && log_admits ? 1 : 0;
   }
+  row.wrongly_allowed += counter_admits && !log_admits ? 1 : 0;
+  row.wrongly_refused += !counter_admits && log_admits ? 1 : 0;
+}
 
-  std::map<std::tuple<std::string_view, std::string_view, Micros, std::int64_t, std::int64_t>, Row> rows;
-
- private:
-  Subject& subject_of(std::string_view key, const Rule& rule, Instant now) {
-    if (subjects_.size() >= next_pruning_) {
-      erase_if(subjects_, [&](const auto& entry) { return entry.second.matters_until < now; });
-      next_pruning_ = 2 * subjects_.size() + 1024;
-    }
-    Subject& subject = subjects_[hasher_(key)];
-    for (std::size_t i = subject.tracks.size(); i < compared().size(); ++i) {
-      const Rule other = rule_as(rule, compared()[i]);
-      subject.tracks.push_back({of(other).fresh(other, now), LogEntries(rule.window)});
-    }
-    return subject;
+Comparison::Subject& Comparison::subject_of(std::string_view key, const Rule& rule, Instant now) {
+  if (subjects_.size() >= next_pruning_) {
+    erase_if(subjects_, [&](const auto& entry) { return entry.second.expires_at < now; });
+    next_pruning_ = 2 * subjects_.size() + 1024;
   }
-
-  KeyedHasher hasher_;
-  boost::unordered_flat_map<Hash128, Subject, ByLowHalf> subjects_;
-  std::size_t next_pruning_ = 0;
-};
-
-Comparison::Comparison() : impl_(std::make_unique<Impl>()) {}
-Comparison::~Comparison() = default;
+  Subject& subject = subjects_[hasher_(key)];
+  for (std::size_t i = subject.tracks.size(); i < compared().size(); ++i) {
+    const Rule other = rule_as(rule, compared()[i]);
+    subject.tracks.push_back({of(other).fresh(other, now), algorithms::LogEntries(rule.window)});
+  }
+  return subject;
+}
 
 void Comparison::add(const store::Transaction& transaction) {
   for (const store::LimitRequest& limit : transaction.limits) {
     if (of(limit.rule).is_rate() && !transaction.charge().dry_run) {
-      impl_->add(limit, transaction.time.value_or(Instant{}));
+      add_limit(limit, transaction.time.value_or(Instant{}));
     }
   }
 }
 
 bj::array Comparison::describe() const {
   bj::array limits;
-  for (const auto& [key, row] : impl_->rows) {
+  for (const auto& [key, row] : rows_) {
     bj::array results;
     for (std::size_t i = 0; i < compared().size(); ++i) {
       results.push_back({{"algorithm", algorithms::definition(compared()[i]).name},

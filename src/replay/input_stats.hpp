@@ -1,14 +1,12 @@
 #pragma once
 
-#include <string>
-#include <vector>
-
 #include "replay/logs/log_reader.hpp"
 
 namespace penstock::replay {
 
+// Counts what a pass over the logs could and could not use.
 struct InputStats {
-  static constexpr std::size_t faults_shown = 5;
+  static constexpr std::int64_t errors_shown = 5;
 
   void note_time(Instant time) {
     late += time < latest ? 1 : 0;
@@ -17,20 +15,20 @@ struct InputStats {
     has_fractions = has_fractions || unix_micros(time) % 1'000'000 != 0;
   }
 
-  void record_error(const LogReader& reader, const Error& fault) {
-    if (++unreadable <= static_cast<std::int64_t>(faults_shown)) {
-      first_errors.push_back(reader.place() + ": " + fault.message);
+  void record_error(const LogReader& reader, const Error& error) {
+    if (++unreadable <= errors_shown) {
+      first_errors.push_back(reader.place() + ": " + error.message);
     }
   }
 
-  // Returns an error if no record could be used.
-  [[nodiscard]] std::optional<Error> error_if_empty() const {
+  // Call at the end. Fails if no record could be used, or if some log had no readable line.
+  [[nodiscard]] std::optional<Error> final_error(const LogReader& reader) const {
     if (earliest <= latest) {
-      return std::nullopt;
+      return reader.error_if_unreadable();
     }
     std::string message;
-    for (const std::string& fault : first_errors) {
-      message += fault + '\n';
+    for (const std::string& error : first_errors) {
+      message += error + '\n';
     }
     return Error{
         "no_records",

@@ -1,15 +1,13 @@
 #include "replay/replay.hpp"
-#include "net/http/response.hpp"
 
-#include <fmt/core.h>
+#include <boost/json/value_from.hpp>
 
-#include <boost/json/value.hpp>
-
+#include "base/error.hpp"
 #include "base/text.hpp"
 #include "frontends/json/write.hpp"
+#include "net/http/response.hpp"
 #include "replay/comparison.hpp"
 #include "replay/input_stats.hpp"
-#include "replay/logs/times.hpp"
 #include "replay/report_counts.hpp"
 #include "replay/simulator.hpp"
 
@@ -31,16 +29,11 @@ class Replayer {
 
   std::optional<Error> run() {
     while (true) {
-      const Result<const Record*> record = reader_.next();
-      if (!record) {
-        return record.error();
+      ASSIGN_OR_RETURN(const Record* const record, reader_.next());
+      if (record == nullptr) {
+        return stats_.final_error(reader_);
       }
-      if (*record == nullptr) {
-        return stats_.error_if_empty();
-      }
-      if (std::optional<Error> error = play(**record)) {
-        return error;
-      }
+      RETURN_IF_ERROR(play(*record));
     }
   }
 
@@ -51,15 +44,12 @@ class Replayer {
                       {"format", file.parser().format_name()},
                       {"lines", file.parser().lines()}});
     }
-    const auto list_of = [](const std::vector<std::string>& texts) {
-      return bj::array(texts.begin(), texts.end());
-    };
     bj::object report{{"allowed", report_counts_.allowed},    {"refused", report_counts_.refused},
                       {"unreadable", stats_.unreadable},      {"without_request", stats_.without_request},
                       {"from", format_time(stats_.earliest)}, {"to", format_time(stats_.latest)}};
     report["logs"] = std::move(logs);
-    report["faults"] = list_of(stats_.first_errors);
-    report["notes"] = list_of(notes());
+    report["faults"] = bj::value_from(stats_.first_errors);
+    report["notes"] = bj::value_from(notes());
     report_counts_.describe(report, options_.most_subjects);
     if (old_simulator_ != nullptr) {
       report["against"] = difference_.describe(options_.most_subjects);
@@ -78,17 +68,15 @@ class Replayer {
       return std::nullopt;
     }
     const bool old_decides = old_simulator_ != nullptr && !old_simulator_->prepare(record);
-    if (std::optional<Error> error = old_decides ? old_simulator_->decide() : std::nullopt) {
-      return error;
+    if (old_decides) {
+      RETURN_IF_ERROR(old_simulator_->decide());
     }
-    if (const std::optional<Error> fault = simulator_.prepare(record)) {
-      stats_.record_error(reader_, *fault);
-      print_error(*fault);
+    if (const std::optional<Error> error = simulator_.prepare(record)) {
+      stats_.record_error(reader_, *error);
+      print_error(*error);
       return std::nullopt;
     }
-    if (std::optional<Error> error = simulator_.decide(!options_.on_decision)) {
-      return error;
-    }
+    RETURN_IF_ERROR(simulator_.decide(!options_.on_decision));
     const engine::Job& job = simulator_.job();
     if (options_.on_decision) {
       line_.clear();
@@ -110,20 +98,18 @@ class Replayer {
     return std::nullopt;
   }
 
-  void print_error(const Error& fault) {
+  void print_error(const Error& error) {
     if (options_.on_decision) {
       line_.clear();
-      http::append_error(line_, fault);
+      http::append_error(line_, error);
       options_.on_decision(line_);
     }
   }
 
   [[nodiscard]] std::vector<std::string> notes() const {
     std::vector<std::string> notes = simulator_.notes();
-    if (const std::optional<std::string> timestamp_precision_warning =
-            stats_.has_fractions || !had_requests_ ? std::nullopt
-                                                   : report_counts_.timestamp_precision_warning()) {
-      notes.push_back(*timestamp_precision_warning);
+    if (had_requests_ && !stats_.has_fractions) {
+      report_counts_.add_precision_warning(notes);
     }
     if (stats_.late > 0) {
       notes.push_back(
@@ -154,26 +140,19 @@ Result<bj::object> run(const config::Config& config, const Input& input, const O
   if (options.against) {
     sets.push_back(options.against->policies.get());
   }
-  const FieldMap wanted(sets, input.fields);
-  Result<LogReader> reader = LogReader::open(input, wanted, static_cast<bool>(options.on_decision));
-  if (!reader) {
-    return reader.error();
+  const FieldMap field_map(sets, input.fields);
+  ASSIGN_OR_RETURN(LogReader reader,
+                   LogReader::open(input, field_map, static_cast<bool>(options.on_decision)));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Simulator> simulator, Simulator::open(config, field_map));
+  ASSIGN_OR_RETURN(
+      const std::unique_ptr<Simulator> old_simulator,
+      options.against ? Simulator::open(*options.against, field_map) : std::unique_ptr<Simulator>());
+  Replayer replayer(*config.policies, options, reader, *simulator, old_simulator.get());
+  const std::optional<Error> error = replayer.run();
+  if (const std::optional<Error> left_over = simulator->close()) {
+    return Error{left_over->code, (error ? error->message + "\n" : "") + left_over->message};
   }
-  const Result<std::unique_ptr<Simulator>> simulator = Simulator::open(config, wanted);
-  const Result<std::unique_ptr<Simulator>> old_simulator =
-      options.against ? Simulator::open(*options.against, wanted) : std::unique_ptr<Simulator>();
-  if (!simulator || !old_simulator) {
-    return simulator ? old_simulator.error() : simulator.error();
-  }
-  Replayer replayer(*config.policies, options, *reader, **simulator, old_simulator->get());
-  std::optional<Error> error = replayer.run();
-  error = error ? error : reader->find_unread();
-  if (const std::optional<Error> left_over = (*simulator)->close()) {
-    error = Error{left_over->code, (error ? error->message + "\n" : "") + left_over->message};
-  }
-  if (error) {
-    return *std::move(error);
-  }
+  RETURN_IF_ERROR(error);
   return replayer.report();
 }
 

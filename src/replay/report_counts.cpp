@@ -5,7 +5,6 @@
 #include <boost/json/value.hpp>
 
 #include "base/text.hpp"
-#include "replay/logs/times.hpp"
 
 namespace penstock::replay {
 namespace {
@@ -24,8 +23,27 @@ std::int64_t step_after(std::int64_t step_us) {
 }
 
 // A fixed window of whole seconds does not care when in a second a request came.
-bool minds_fractions(const algorithms::Rule& rule) {
+bool depends_on_fractions(const algorithms::Rule& rule) {
   return rule.algorithm != Algorithm::fixed_window || rule.window % 1s != 0s;
+}
+
+// Returns the subject that a refusal is attributed to.
+std::string_view refused_subject(const engine::Job& job) {
+  const engine::Verdict::Line* const binding = job.verdict.binding;
+  return (binding != nullptr ? *binding->request : job.transaction().limits[0]).key.subject();
+}
+
+// Lists no more than `most` of the items.
+bj::object describe_subjects(std::span<const Sketch::Item> items, std::size_t count, bool exact,
+                             std::size_t most) {
+  bj::array top;
+  for (const Sketch::Item& item : items.first(std::min(most, items.size()))) {
+    top.push_back({{"subject", item.key},
+                   {"requests", item.count},
+                   {"first", format_time(item.first)},
+                   {"last", format_time(item.last)}});
+  }
+  return {{"count", count}, {"exact", exact}, {"top", std::move(top)}};
 }
 
 bj::object describe_sketch(const Sketch& sketch, std::size_t most) {
@@ -48,23 +66,6 @@ bj::object describe_net(std::int64_t requests, const Sketch& sketch, const Sketc
 }
 
 }  // namespace
-
-std::string_view refused_subject(const engine::Job& job) {
-  const engine::Verdict::Line* const binding = job.verdict.binding;
-  return (binding != nullptr ? *binding->request : job.transaction().limits[0]).key.subject();
-}
-
-bj::object describe_subjects(std::span<const Sketch::Item> items, std::size_t count, bool exact,
-                             std::size_t most) {
-  bj::array top;
-  for (const Sketch::Item& item : items.first(std::min(most, items.size()))) {
-    top.push_back({{"subject", item.key},
-                   {"requests", item.count},
-                   {"first", format_time(item.first)},
-                   {"last", format_time(item.last)}});
-  }
-  return {{"count", count}, {"exact", exact}, {"top", std::move(top)}};
-}
 
 void Timeline::add(Instant time, bool allowed) {
   const std::int64_t at = unix_micros(time);
@@ -116,18 +117,19 @@ void ReportCounts::add(const engine::Job& job, const policy::Route* route) {
   ++by_route.checks;
   by_route.refused += admitted ? 0 : 1;
   const Counts* policy = nullptr;
-  bool all_fit = admitted;
+  bool all_allowed = admitted;
   for (std::size_t i = 0; i < job.outcome().limits.size(); ++i) {
     const store::LimitRequest& limit = job.transaction().limits[i];
-    Place& place = limits_.find(limit.name.data())->second;
-    ++place.counts.checks;
-    if (std::exchange(policy, place.policy) != place.policy) {
-      ++place.policy->checks;
+    LimitCounts& entry = limits_.find(limit.name.data())->second;
+    ++entry.counts.checks;
+    if (std::exchange(policy, entry.policy) != entry.policy) {
+      ++entry.policy->checks;
     }
-    place.too_fine = place.too_fine || (limit.rule.window <= 10s && minds_fractions(limit.rule));
-    all_fit = all_fit && job.outcome().limits[i].allowed;
+    entry.needs_fractions =
+        entry.needs_fractions || (limit.rule.window <= 10s && depends_on_fractions(limit.rule));
+    all_allowed = all_allowed && job.outcome().limits[i].allowed;
   }
-  if (!all_fit) {
+  if (!all_allowed) {
     add_refusals(job);
   }
 }
@@ -138,10 +140,10 @@ void ReportCounts::add_refusals(const engine::Job& job) {
   bool in_shadow = false;
   for (const engine::Verdict::Line& line : job.verdict.lines) {
     if (!line.admits()) {
-      Place& place = limits_.find(line.request->name.data())->second;
-      ++place.counts.refused;
-      if (std::exchange(policy, place.policy) != place.policy) {
-        ++place.policy->refused;
+      LimitCounts& entry = limits_.find(line.request->name.data())->second;
+      ++entry.counts.refused;
+      if (std::exchange(policy, entry.policy) != entry.policy) {
+        ++entry.policy->refused;
       }
       if (!line.request->enforced() && !std::exchange(in_shadow, true)) {
         shadow_subjects_.add(line.request->key.subject(), time);
@@ -151,27 +153,28 @@ void ReportCounts::add_refusals(const engine::Job& job) {
   if (!job.verdict.allowed()) {
     subjects_.add(refused_subject(job), time);
     const engine::Verdict::Line* const binding = job.verdict.binding;
-    const bool close =
-        binding != nullptr && binding->wait.value_or(Micros::max()) <= 1s && minds_fractions(binding->rule());
+    const bool close = binding != nullptr && binding->wait.value_or(Micros::max()) <= 1s &&
+                       depends_on_fractions(binding->rule());
     close_calls_ += close ? 1 : 0;
   }
 }
 
-std::optional<std::string> ReportCounts::timestamp_precision_warning() const {
+void ReportCounts::add_precision_warning(std::vector<std::string>& notes) const {
   std::string text;
   if (close_calls_ > 0) {
     text = fmt::format(" {} of the refusals came within a second of passing.", with_commas(close_calls_));
   }
   for (const policy::Policy& policy : set_.policies) {
     for (const policy::Limit& limit : policy.limits) {
-      if (limits_.at(limit.name.data()).too_fine && text.size() < 300) {
+      if (limits_.at(limit.name.data()).needs_fractions && text.size() < 300) {
         text += fmt::format(" Limit '{}' of policy '{}' is too short for them.", limit.name, policy.name);
       }
     }
   }
-  return text.empty() ? std::nullopt
-                      : std::optional{"The log's times are whole seconds, so some verdicts are doubtful." +
-                                      text + " Log nginx's $msec to be sure."};
+  if (!text.empty()) {
+    notes.push_back("The log's times are whole seconds, so some verdicts are doubtful." + text +
+                    " Log nginx's $msec to be sure.");
+  }
 }
 
 void ReportCounts::describe(bj::object& report, std::size_t most_subjects) const {
@@ -217,7 +220,7 @@ void Difference::add(const engine::Job& job, const engine::Job* old) {
   ++(was_allowed ? allowed_ : refused_);
   if (was_allowed != job.verdict.allowed()) {
     ++(was_allowed ? newly_refused_ : freed_);
-    (was_allowed ? losers_ : winners_)
+    (was_allowed ? newly_refused_subjects_ : freed_subjects_)
         .add(refused_subject(was_allowed ? job : *old), job.transaction().time.value_or(Instant{}));
   }
 }
@@ -226,8 +229,9 @@ bj::object Difference::describe(std::size_t most_subjects) const {
   return {{"allowed", allowed_},
           {"refused", refused_},
           {"undecided", undecided_},
-          {"newly_refused", describe_net(newly_refused_, losers_, winners_, most_subjects)},
-          {"freed", describe_net(freed_, winners_, losers_, most_subjects)}};
+          {"newly_refused",
+           describe_net(newly_refused_, newly_refused_subjects_, freed_subjects_, most_subjects)},
+          {"freed", describe_net(freed_, freed_subjects_, newly_refused_subjects_, most_subjects)}};
 }
 
 }  // namespace penstock::replay

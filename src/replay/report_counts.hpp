@@ -11,13 +11,6 @@ namespace penstock::replay {
 // Up to this many refused subjects, their counts are exact.
 inline constexpr std::size_t max_tracked_subjects = 200'000;
 
-// The subject that a refusal is put down to.
-std::string_view refused_subject(const engine::Job& job);
-
-// `{"count", "exact", "top": [{"subject", "requests", "first", "last"}]}`, with `most` in the list at most.
-boost::json::object describe_subjects(std::span<const Sketch::Item> items, std::size_t count, bool exact,
-                                      std::size_t most);
-
 // Allowed and refused requests over time, in steps that grow with the span.
 class Timeline {
  public:
@@ -42,8 +35,8 @@ class ReportCounts {
   // Adds `policies`, `limits`, `routes`, `subjects`, `shadow_subjects` and `timeline`.
   void describe(boost::json::object& report, std::size_t most_subjects) const;
 
-  // Returns a warning if whole-second timestamps could have changed the result.
-  [[nodiscard]] std::optional<std::string> timestamp_precision_warning() const;
+  // Adds a note if whole-second timestamps could have changed the result.
+  void add_precision_warning(std::vector<std::string>& notes) const;
 
   std::int64_t allowed = 0;
   std::int64_t refused = 0;
@@ -54,18 +47,18 @@ class ReportCounts {
     std::int64_t refused = 0;
   };
 
-  struct Place {
+  struct LimitCounts {
     Counts counts;
     Counts* policy;
-    bool too_fine = false;  // For whole seconds.
+    bool needs_fractions = false;  // The window is too short for times in whole seconds.
   };
 
   void add_refusals(const engine::Job& job);
 
   const policy::PolicySet& set_;
   std::vector<Counts> policies_;
-  boost::unordered_flat_map<const char*, Place> limits_;  // By the name's address.
-  std::vector<Counts> routes_;                            // The last is for no route.
+  boost::unordered_flat_map<const char*, LimitCounts> limits_;  // By the name's address.
+  std::vector<Counts> routes_;                                  // The last is for no route.
   Sketch subjects_{max_tracked_subjects};
   Sketch shadow_subjects_{max_tracked_subjects};
   Timeline timeline_;
@@ -85,8 +78,8 @@ class Difference {
   std::int64_t undecided_ = 0;
   std::int64_t newly_refused_ = 0;
   std::int64_t freed_ = 0;
-  Sketch losers_{max_tracked_subjects};
-  Sketch winners_{max_tracked_subjects};
+  Sketch newly_refused_subjects_{max_tracked_subjects};
+  Sketch freed_subjects_{max_tracked_subjects};
 };
 
 }  // namespace penstock::replay

@@ -1,7 +1,6 @@
 #include "replay/simulator.hpp"
 
-#include <fmt/core.h>
-
+#include "base/error.hpp"
 #include "base/text.hpp"
 #include "identity/parameters.hpp"
 #include "identity/request.hpp"
@@ -11,24 +10,22 @@ namespace penstock::replay {
 namespace {
 
 constexpr Micros store_timeout = std::chrono::seconds{10};
-constexpr Micros greatest_disorder = std::chrono::hours{1};
+constexpr Micros max_lateness = std::chrono::hours{1};
 
 }  // namespace
 
-Result<std::unique_ptr<Simulator>> Simulator::open(config::Config config, const FieldMap& wanted) {
+Result<std::unique_ptr<Simulator>> Simulator::open(config::Config config, const FieldMap& field_map) {
   store::Options& store = config.store;
   store.snapshot.clear();
-  store.memory.linger = greatest_disorder;
+  store.memory.linger = max_lateness;
   if (store.redis) {
     store.redis->replay = true;
     store.redis->timeout = store_timeout;
     store.redis->prefix += ":replay:" + random_hex(8);
   }
-  Result<std::unique_ptr<engine::Engine>> engine = engine::Engine::open(std::move(store), config.policies);
-  if (!engine) {
-    return engine.error();
-  }
-  std::unique_ptr<Simulator> simulator(new Simulator(config.policies, *std::move(engine), wanted));
+  ASSIGN_OR_RETURN(std::unique_ptr<engine::Engine> engine,
+                   engine::Engine::open(std::move(store), config.policies));
+  std::unique_ptr<Simulator> simulator(new Simulator(config.policies, std::move(engine), field_map));
   simulator->worker_.await_store(store_timeout);
   if (simulator->engine_->stores().problem()) {
     return simulator->store_failure();
@@ -37,7 +34,7 @@ Result<std::unique_ptr<Simulator>> Simulator::open(config::Config config, const 
 }
 
 Simulator::Simulator(std::shared_ptr<const policy::PolicySet> policies,
-                     std::unique_ptr<engine::Engine> engine, const FieldMap& wanted)
+                     std::unique_ptr<engine::Engine> engine, const FieldMap& field_map)
     : set_(std::move(policies)),
       engine_(std::move(engine)),
       worker_(*engine_, loop_),
@@ -47,7 +44,7 @@ Simulator::Simulator(std::shared_ptr<const policy::PolicySet> policies,
   job_.on_done = [this] { decided_ = true; };
   policy::open_hold(job_.start(), store_timeout, empty_ticket_);
   for (const policy::Attribute& attribute : std::span(set_->attributes).subspan(policy::builtin_attributes)) {
-    slots_.push_back(wanted.slot_of(attribute.name));
+    slots_.push_back(field_map.slot_of(attribute.name));
   }
 }
 
@@ -70,29 +67,18 @@ std::optional<Error> Simulator::prepare(const Record& record) {
 
 std::optional<Error> Simulator::prepare_check(std::string_view text) {
   store::Transaction& transaction = job_.start();
-  std::optional<Error> fault = reader_.read(text, check_, json::Form::record);
+  std::optional<Error> error = reader_.read(text, check_, json::Form::record);
   const json::Extras& extras = reader_.extras();
-  if (!fault && extras.settles) {
+  if (!error && extras.settles) {
     // A label that names no open hold settles nothing, like a ticket that has run out.
     const auto hold = holds_.find(extras.ticket);
-    fault = policy::read_ticket(hold != holds_.end() ? hold->second.ticket : empty_ticket_, check_.cost,
+    error = policy::read_ticket(hold != holds_.end() ? hold->second.ticket : empty_ticket_, check_.cost,
                                 transaction);
-  } else if (!fault) {
-    fault = job_.resolve(resolver_, *set_, check_);
+  } else if (!error) {
+    error = job_.resolve(resolver_, *set_, check_);
   }
   transaction.time = extras.time;
-  return fault;
-}
-
-void Simulator::find_client(const Record& record) {
-  const std::string_view client = record.values[client_slot];
-  const std::optional<net::IpAddress> peer =
-      identity::logged_client(set_->client_ip, client, record.values[forwarded_slot]);
-  if (peer) {
-    resolver_.set_ip(*peer);
-  } else if (!client.empty()) {
-    resolver_.set_client_name(client);
-  }
+  return error;
 }
 
 void Simulator::read_attributes(const Record& record) {
@@ -119,7 +105,13 @@ std::optional<Error> Simulator::prepare_request(const Record& record) {
   had_requests_ = true;
   had_paths_ = had_paths_ || !record.values[target_slot].empty();
   resolver_.start(*set_);
-  find_client(record);
+  const std::string_view client = record.values[client_slot];
+  if (const std::optional<net::IpAddress> peer =
+          identity::logged_client(set_->client_ip, client, record.values[forwarded_slot])) {
+    resolver_.set_ip(*peer);
+  } else if (!client.empty()) {
+    resolver_.set_client_name(client);
+  }
   resolver_.add_request(record.values[method_slot], record.values[target_slot], record.values[host_slot]);
   for (policy::PolicyId id = 0; routeless_ && id < set_->policies.size(); ++id) {
     resolver_.add_policy(id);
@@ -141,7 +133,7 @@ std::optional<Error> Simulator::prepare_request(const Record& record) {
   for (std::size_t i = transaction.limits.size(); i-- > 0;) {
     if (!of(transaction.limits[i].rule).is_rate()) {
       transaction.limits.erase(i);
-      dropped_slots_ = true;
+      dropped_concurrency_ = true;
     }
   }
   // The proxy would give the charge back once it saw this status.
@@ -176,8 +168,7 @@ std::optional<Error> Simulator::decide(bool terse) {
 void Simulator::label_ticket() {
   const json::Extras& extras = reader_.extras();
   if (holds_.size() >= next_pruning_) {
-    std::erase_if(holds_,
-                  [&](const auto& hold) { return hold.second.ends_at + greatest_disorder < extras.time; });
+    std::erase_if(holds_, [&](const auto& hold) { return hold.second.ends_at + max_lateness < extras.time; });
     next_pruning_ = 2 * holds_.size() + 1024;
   }
   std::string label = extras.ticket.empty() ? std::to_string(records_) : extras.ticket;
@@ -213,7 +204,7 @@ std::vector<std::string> Simulator::notes() const {
                       set_->attributes[id].name));
     }
   }
-  if (dropped_slots_) {
+  if (dropped_concurrency_) {
     notes.emplace_back("Concurrency limits were left out: the log does not say which requests overlapped.");
   }
   if (std::ranges::any_of(set_->routes.all(),

@@ -14,7 +14,7 @@ namespace penstock::replay {
 // and on Redis it uses its own prefix.
 class Simulator {
  public:
-  static Result<std::unique_ptr<Simulator>> open(config::Config config, const FieldMap& wanted);
+  static Result<std::unique_ptr<Simulator>> open(config::Config config, const FieldMap& field_map);
 
   // Fills the job for a request or a check, or says why it cannot.
   std::optional<Error> prepare(const Record& record);
@@ -35,11 +35,10 @@ class Simulator {
 
  private:
   Simulator(std::shared_ptr<const policy::PolicySet> policies, std::unique_ptr<engine::Engine> engine,
-            const FieldMap& wanted);
+            const FieldMap& field_map);
 
   std::optional<Error> prepare_check(std::string_view text);
   std::optional<Error> prepare_request(const Record& record);
-  void find_client(const Record& record);
   void read_attributes(const Record& record);
   void label_ticket();
   [[nodiscard]] Error store_failure() const;
@@ -58,11 +57,11 @@ class Simulator {
   Check check_;
   policy::Resolver resolver_;
   std::vector<std::size_t> slots_;  // By attribute.
-  std::vector<bool> seen_;          // Likewise: some request had it.
+  std::vector<bool> seen_;          // By attribute: whether some request had it.
   bool decided_ = false;
   bool had_requests_ = false;
   bool had_paths_ = false;
-  bool dropped_slots_ = false;
+  bool dropped_concurrency_ = false;
   bool routeless_;
   std::size_t records_ = 0;
   std::map<std::string, Hold> holds_;  // By label.

@@ -12,7 +12,7 @@ struct SuggestOptions {
 
 struct Suggestion {
   std::string policy_file;
-  std::vector<std::string> faults;  // Of the first few lines that could not be read.
+  std::vector<std::string> errors;  // Why the first few unreadable lines could not be read.
 };
 
 Result<Suggestion> suggest(const Input& input, const SuggestOptions& options);

@@ -2,28 +2,27 @@
 
 #include "base/text.hpp"
 #include "identity/json_field.hpp"
-#include "replay/logs/times.hpp"
 
 namespace penstock::replay {
 namespace {
 
 using Kind = Record::Kind;
 
-bool has(std::string_view line, std::string_view path) {
+bool has_field(std::string_view line, std::string_view path) {
   const identity::JsonField found = identity::find_json_field(line, path, false);
   return found.misshapen || !found.values.empty();
 }
 
-// Empty for our own JSON Lines.
+// Names the program that wrote a line of JSON, or `checks` for Penstock's own JSON Lines.
 std::string_view writer_of(std::string_view line) {
-  if (has(line, "request.uri")) {
+  if (has_field(line, "request.uri")) {
     return "caddy";
   }
-  if (has(line, "policies") || has(line, "ticket") || has(line, "attributes") ||
-      (has(line, "request.path") && !has(line, "status"))) {
-    return "";
+  if (has_field(line, "policies") || has_field(line, "ticket") || has_field(line, "attributes") ||
+      (has_field(line, "request.path") && !has_field(line, "status"))) {
+    return "checks";
   }
-  return has(line, "RequestPath") || has(line, "ClientHost") ? "traefik" : "json";
+  return has_field(line, "RequestPath") || has_field(line, "ClientHost") ? "traefik" : "json";
 }
 
 // Finds the method and the target. Returns whether there was a request.
@@ -36,23 +35,18 @@ bool complete_request(std::span<std::string_view> values) {
     target = line.substr(space + 1).starts_with("HTTP/") && space != std::string_view::npos
                  ? line.substr(0, space)
                  : line;
-  } else {
-    method = method.empty() ? "GET" : method;
+  } else if (method.empty()) {
+    method = "GET";
   }
   const std::string_view logger = values[logger_slot];
   if (logger.starts_with("http.") && !logger.starts_with("http.log.access")) {
-    return false;  // Caddy tells of the same request again.
+    return false;  // Caddy's other loggers repeat a request of its access log.
   }
   return (!target.empty() || values[request_slot].empty()) && target != "-" && method != "-" &&
          !method.empty() && all_between(method, '-', 'z');
 }
 
 }  // namespace
-
-BatchParser::BatchParser(const FieldMap& wanted, std::unique_ptr<Format> given)
-    : wanted_(wanted), format_(std::move(given)) {
-  name_ = format_ ? "given" : name_;
-}
 
 // A line may end in LF, CRLF or CR.
 void BatchParser::split(std::string_view bytes) {
@@ -76,8 +70,8 @@ void BatchParser::split(std::string_view bytes) {
 }
 
 void BatchParser::detect(Batch& batch) {
-  std::vector<std::string_view> values(wanted_.slots());
-  LineFields filling(wanted_.slots(), batch.arena);
+  std::vector<std::string_view> values(field_map_.slots());
+  LineFields fields(field_map_.slots(), batch.arena);
   for (const std::string_view line : split_) {
     const bool is_json = trim(line).starts_with('{');
     if (line.size() > max_line_bytes ||
@@ -85,35 +79,32 @@ void BatchParser::detect(Batch& batch) {
       continue;
     }
     const std::string_view name = is_json ? writer_of(line) : "combined";
-    format_ = is_json ? make_json_format(wanted_) : make_combined_format(wanted_);
+    format_ = is_json ? make_json_format(field_map_) : make_combined_format(field_map_);
     std::ranges::fill(values, std::string_view());
     Record record;
-    read(line, values, filling, record);
+    read(line, values, fields, record);
     batch.arena.clear();
-    holds_checks_ = name.empty();
+    holds_checks_ = name == "checks";
     if (holds_checks_ || record.kind != Kind::unreadable) {
-      name_ = holds_checks_ ? "checks" : name;
+      name_ = name;
       return;
     }
     format_.reset();
   }
 }
 
-void BatchParser::read(std::string_view line, std::span<std::string_view> values, LineFields& filling,
+void BatchParser::read(std::string_view line, std::span<std::string_view> values, LineFields& fields,
                        Record& record) {
-  filling.start(values);
-  const bool fits = format_->read(line, filling);
-  if (values[time_slot] != last_time_text_ || last_time_text_.empty()) {
-    const std::optional<Instant> time = fits ? parse_log_time(values[time_slot]) : std::nullopt;
-    last_time_text_ = time ? values[time_slot] : "";
-    last_time_ = time.value_or(last_time_);
-  }
+  fields.start(values);
+  const bool matches = format_->read(line, fields);
+  const std::optional<Instant> time = matches ? times_.parse(values[time_slot]) : std::nullopt;
+  last_time_ = time.value_or(last_time_);
   if (holds_checks_) {
     record.kind = Kind::check;
     record.text = line;
-  } else if (!fits) {
+  } else if (!matches) {
     record.text = "the line is not in the log's format";
-  } else if (last_time_text_.empty()) {
+  } else if (!time) {
     record.text =
         "the line has no time that can be read; check --format, or name its field with --field time=NAME";
   } else if (std::ranges::all_of(values.subspan(client_slot, query_slot - client_slot),
@@ -134,8 +125,8 @@ void BatchParser::parse(Batch& batch, bool cut) {
   if (!format_) {
     detect(batch);
   }
-  const std::size_t slots = wanted_.slots();
-  LineFields filling(slots, batch.arena);
+  const std::size_t slots = field_map_.slots();
+  LineFields fields(slots, batch.arena);
   const auto has_text = [](std::string_view line) { return !trim(line).empty(); };
   batch.values.assign(format_ ? slots * static_cast<std::size_t>(std::ranges::count_if(split_, has_text)) : 0,
                       {});
@@ -152,9 +143,9 @@ void BatchParser::parse(Batch& batch, bool cut) {
       record.kind = Kind::too_long;
       record.text = "the line is over 1 MiB; put one record on each line";
     } else if (format_) {
-      read(line, free.first(slots), filling, record);
+      read(line, free.first(slots), fields, record);
       free = free.subspan(slots);
-    } else if (trim(line).starts_with('{') && has(line, "log") && has(line, "stream")) {
+    } else if (trim(line).starts_with('{') && has_field(line, "log") && has_field(line, "stream")) {
       record.text = "the line is wrapped by Docker; pipe `docker logs` in, and name the log -";
     } else if (trim(line).starts_with('{')) {
       record.kind = Kind::check;

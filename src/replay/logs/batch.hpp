@@ -1,6 +1,7 @@
 #pragma once
 
 #include "replay/logs/fields.hpp"
+#include "replay/logs/times.hpp"
 
 namespace penstock::replay {
 
@@ -19,7 +20,7 @@ struct Record {
   Instant time;  // For a line that has none, that of the line before.
   Kind kind = Kind::unreadable;
   std::size_t line = 0;
-  std::string_view text;                     // Of a check; or why it cannot be read.
+  std::string_view text;                     // A check's JSON, or why the line cannot be read.
   const std::string_view* values = nullptr;  // By slot, with the method and any target filled in.
 };
 
@@ -35,8 +36,9 @@ struct Batch {
 // Turns one log's lines into records, and finds out its format from the first that it can read.
 class BatchParser {
  public:
-  // `given` may be null.
-  BatchParser(const FieldMap& wanted, std::unique_ptr<Format> given);
+  // If `given` is null, the format is detected.
+  BatchParser(const FieldMap& field_map, std::unique_ptr<Format> given)
+      : field_map_(field_map), format_(std::move(given)), name_(format_ ? "given" : "unknown") {}
 
   // Fills in the rest of `batch` from its bytes. If `cut`, its first line has lost its start.
   void parse(Batch& batch, bool cut);
@@ -49,18 +51,18 @@ class BatchParser {
  private:
   void split(std::string_view bytes);
   void detect(Batch& batch);
-  void read(std::string_view line, std::span<std::string_view> values, LineFields& filling, Record& record);
+  void read(std::string_view line, std::span<std::string_view> values, LineFields& fields, Record& record);
 
-  const FieldMap& wanted_;
+  const FieldMap& field_map_;
   std::unique_ptr<Format> format_;
-  std::string_view name_ = "unknown";
+  std::string_view name_;
   bool holds_checks_ = false;
   bool after_return_ = false;
   bool failed_once_ = false;
   bool read_once_ = false;
   std::size_t lines_ = 0;
   std::vector<std::string_view> split_;
-  std::string last_time_text_;
+  LogTimeParser times_;
   Instant last_time_;
 };
 

@@ -7,19 +7,13 @@ namespace {
 
 using policy::Source;
 
-const std::map<std::string_view, Slot>& builtin_names() {
-  static const std::map<std::string_view, Slot> names{
-      {"time", time_slot},   {"ip", client_slot}, {"request", request_slot}, {"method", method_slot},
-      {"path", target_slot}, {"host", host_slot}, {"status", status_slot}};
-  return names;
-}
-
 std::vector<std::string> fields_for(const policy::Attribute& attribute) {
   std::vector<std::string> fields;
   for (const Source& source : attribute.sources) {
-    if (source.kind == Source::Kind::header || source.kind == Source::Kind::cookie) {
-      fields.push_back(
-          normal_name((source.kind == Source::Kind::header ? "http_" : "cookie_") + source.name));
+    if (source.kind == Source::Kind::header) {
+      fields.push_back(normal_name("http_" + source.name));
+    } else if (source.kind == Source::Kind::cookie) {
+      fields.push_back(normal_name("cookie_" + source.name));
     } else if (source.kind == Source::Kind::query) {
       fields.push_back(normal_name("arg_" + source.name));
     }
@@ -75,10 +69,13 @@ FieldMap::FieldMap(std::span<const policy::PolicySet* const> sets,
       std::ranges::copy(fields_for(attribute), std::back_inserter(names_[place->second]));
     }
   }
+  const std::map<std::string_view, Slot> builtins{
+      {"time", time_slot},   {"ip", client_slot}, {"request", request_slot}, {"method", method_slot},
+      {"path", target_slot}, {"host", host_slot}, {"status", status_slot}};
   for (const auto& [name, field] : chosen) {
     if (const auto attribute = attribute_slots_.find(name); attribute != attribute_slots_.end()) {
       names_[attribute->second] = {normal_name(field)};
-    } else if (const auto builtin = builtin_names().find(name); builtin != builtin_names().end()) {
+    } else if (const auto builtin = builtins.find(name); builtin != builtins.end()) {
       names_[builtin->second] = {normal_name(field)};
     } else {
       unknown_fields_.push_back(name);

@@ -2,8 +2,6 @@
 
 #include <map>
 #include <span>
-#include <string>
-#include <vector>
 
 #include "policy/policy.hpp"
 
@@ -13,14 +11,14 @@ namespace penstock::replay {
 enum Slot : std::uint8_t {
   time_slot,
   client_slot,
-  request_slot,  // The request line,
-  method_slot,   // or its parts.
+  request_slot,  // A log has either the whole request line, or the next three slots.
+  method_slot,
   target_slot,
   query_slot,
   host_slot,
   status_slot,
   forwarded_slot,
-  logger_slot,  // Caddy's.
+  logger_slot,  // Only Caddy names its logger.
   builtin_slots,
 };
 
@@ -31,7 +29,7 @@ struct Binding {
 };
 using Bindings = std::vector<Binding>;
 
-// Caddy's `request.headers.X-Tenant`, Traefik's `request_X-Tenant` and nginx's `$http_x_tenant` are one.
+// Caddy's `request.headers.X-Tenant`, Traefik's `request_X-Tenant` and nginx's `$http_x_tenant` get one name.
 std::string normal_name(std::string_view field);
 
 // Which fields of a log fill which slots. Fields go by nginx's names for them, in any format.
@@ -43,12 +41,12 @@ class FieldMap {
   [[nodiscard]] std::size_t slots() const { return names_.size(); }
   [[nodiscard]] Bindings bind(std::string_view field) const;
 
-  // Of an attribute that is not built in.
+  // The attribute must not be built in.
   [[nodiscard]] std::size_t slot_of(const std::string& attribute) const {
     return attribute_slots_.at(attribute);
   }
 
-  // Those of `chosen` that no policy knows.
+  // Returns the names in `chosen` that no policy knows.
   [[nodiscard]] const std::vector<std::string>& unknown_fields() const { return unknown_fields_; }
 
  private:
@@ -99,16 +97,16 @@ class Format {
   virtual ~Format() = default;
 
   // Returns whether the line has this form.
-  virtual bool read(std::string_view line, LineFields& filling) = 0;
+  virtual bool read(std::string_view line, LineFields& fields) = 0;
 };
 
 // The common and combined formats, with Apache's virtual host before them and any fields after.
-std::unique_ptr<Format> make_combined_format(const FieldMap& wanted);
+std::unique_ptr<Format> make_combined_format(const FieldMap& field_map);
 
 // An nginx log_format: its string, or the whole directive.
-Result<std::unique_ptr<Format>> make_template_format(const FieldMap& wanted, std::string_view log_format);
+Result<std::unique_ptr<Format>> make_template_format(const FieldMap& field_map, std::string_view log_format);
 
-// An object a line, as nginx, Caddy and Traefik write.
-std::unique_ptr<Format> make_json_format(const FieldMap& wanted);
+// Reads one JSON object on each line, as nginx, Caddy and Traefik write them.
+std::unique_ptr<Format> make_json_format(const FieldMap& field_map);
 
 }  // namespace penstock::replay

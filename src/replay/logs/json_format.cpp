@@ -11,10 +11,10 @@ constexpr std::size_t max_known_paths = 4096;
 // A nested key goes by its path, joined with dots. Of a list, the first item counts.
 class Handler : public json::TokenHandler {
  public:
-  explicit Handler(const FieldMap& wanted) : wanted_(wanted) {}
+  explicit Handler(const FieldMap& field_map) : field_map_(field_map) {}
 
-  void start(LineFields& filling) {
-    filling_ = &filling;
+  void start(LineFields& fields) {
+    fields_ = &fields;
     path_.clear();
     starts_.clear();
     take_token({});
@@ -57,17 +57,17 @@ class Handler : public json::TokenHandler {
       known_.clear();
     }
     const auto found = known_.find(path_);
-    const Bindings& bindings = found != known_.end() ? found->second : known_[path_] = wanted_.bind(path_);
+    const Bindings& bindings = found != known_.end() ? found->second : known_[path_] = field_map_.bind(path_);
     if (!bindings.empty()) {
-      std::string& arena = filling_->arena();
+      std::string& arena = fields_->arena();
       arena += value;
-      filling_->offer(bindings, std::string_view(arena).substr(arena.size() - value.size()));
+      fields_->offer(bindings, std::string_view(arena).substr(arena.size() - value.size()));
     }
     return true;
   }
 
-  const FieldMap& wanted_;
-  LineFields* filling_ = nullptr;
+  const FieldMap& field_map_;
+  LineFields* fields_ = nullptr;
   std::string path_;
   std::vector<std::size_t> starts_;  // Of the keys of each open object.
   StringMap<Bindings> known_;
@@ -75,12 +75,12 @@ class Handler : public json::TokenHandler {
 
 class JsonFormat final : public Format {
  public:
-  explicit JsonFormat(const FieldMap& wanted) : parser_(options(), wanted) {}
+  explicit JsonFormat(const FieldMap& field_map) : parser_(options(), field_map) {}
 
-  bool read(std::string_view line, LineFields& filling) override {
+  bool read(std::string_view line, LineFields& fields) override {
     line = json::sanitize(line, spare_);
     parser_.reset();
-    parser_.handler().start(filling);
+    parser_.handler().start(fields);
     boost::json::error_code code;
     return parser_.write_some(false, line.data(), line.size(), code) == line.size() && !code;
   }
@@ -98,8 +98,8 @@ class JsonFormat final : public Format {
 
 }  // namespace
 
-std::unique_ptr<Format> make_json_format(const FieldMap& wanted) {
-  return std::make_unique<JsonFormat>(wanted);
+std::unique_ptr<Format> make_json_format(const FieldMap& field_map) {
+  return std::make_unique<JsonFormat>(field_map);
 }
 
 }  // namespace penstock::replay

@@ -1,39 +1,39 @@
 #include "replay/logs/log_file.hpp"
 
+#include "base/error.hpp"
+
 namespace penstock::replay {
 namespace {
 
 // Past this size, buffered records are released early.
 constexpr std::size_t max_held_bytes = 48 << 20;
 
-std::size_t weight_of(const Batch& batch) {
+std::size_t memory_used(const Batch& batch) {
   return batch.bytes.size() + batch.arena.size() + batch.values.size() * sizeof(std::string_view) +
          batch.records.size() * sizeof(Record);
 }
 
 }  // namespace
 
-bool LogFile::is_due() const {
+bool LogFile::can_release() const {
   if (in_order_.empty() && out_of_order_.empty()) {
     return false;
   }
-  const Held& next = stray_is_next() ? out_of_order_.top() : in_order_.front();
+  const Buffered& next = late_record_is_next() ? out_of_order_.top() : in_order_.front();
   return parser_.holds_checks() || held_bytes_ > max_held_bytes || next.time + reorder_window < last_read_ ||
          next.time == Instant{};
 }
 
 std::optional<Error> LogFile::advance() {
   if (std::exchange(current_.record, nullptr) != nullptr && --current_.batch->unreleased == 0) {
-    held_bytes_ -= weight_of(*current_.batch);
+    held_bytes_ -= memory_used(*current_.batch);
     spare_.splice(spare_.begin(), batches_, current_.batch);
     spare_.resize(std::min<std::size_t>(spare_.size(), 2));
   }
-  while (!ended_ && !is_due()) {
-    if (std::optional<Error> error = read_batch()) {
-      return error;
-    }
+  while (!ended_ && !can_release()) {
+    RETURN_IF_ERROR(read_batch());
   }
-  if (stray_is_next()) {
+  if (late_record_is_next()) {
     current_ = out_of_order_.top();
     out_of_order_.pop();
   } else if (!in_order_.empty()) {
@@ -50,11 +50,8 @@ Result<bool> LogFile::read_lines(std::string& bytes) {
   partial_line_.clear();
   while (true) {
     const std::size_t searched = bytes.size();
-    const Result<bool> more = source_.read(bytes);
-    if (!more) {
-      return more.error();
-    }
-    ended_ = !*more;
+    ASSIGN_OR_RETURN(const bool more, source_.read(bytes));
+    ended_ = !more;
     if (ended_) {
       bytes += cut ? "\n" : "";
       return cut;
@@ -76,18 +73,15 @@ Result<bool> LogFile::read_lines(std::string& bytes) {
 std::optional<Error> LogFile::read_batch() {
   spare_.resize(std::max<std::size_t>(spare_.size(), 1));
   const auto batch = spare_.begin();
-  const Result<bool> cut = read_lines(batch->bytes);
-  if (!cut) {
-    return cut.error();
-  }
-  parser_.parse(*batch, *cut);
+  ASSIGN_OR_RETURN(const bool cut, read_lines(batch->bytes));
+  parser_.parse(*batch, cut);
   if (batch->records.empty()) {
     return std::nullopt;
   }
   batches_.splice(batches_.end(), spare_, batch);
-  held_bytes_ += weight_of(*batch);
+  held_bytes_ += memory_used(*batch);
   for (const Record& record : batch->records) {
-    const Held held{.time = record.time, .record = &record, .batch = batch};
+    const Buffered held{.time = record.time, .record = &record, .batch = batch};
     if (parser_.holds_checks() || in_order_.empty() || record.time >= in_order_.back().time) {
       in_order_.push_back(held);
     } else {

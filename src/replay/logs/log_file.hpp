@@ -29,20 +29,20 @@ class LogFile {
   [[nodiscard]] const BatchParser& parser() const { return parser_; }
 
  private:
-  struct Held {
+  struct Buffered {
     Instant time;
     const Record* record = nullptr;
     std::list<Batch>::iterator batch;
 
-    friend bool operator>(const Held& a, const Held& b) {
+    friend bool operator>(const Buffered& a, const Buffered& b) {
       return a.time != b.time ? a.time > b.time : a.record->line > b.record->line;
     }
   };
 
-  [[nodiscard]] bool stray_is_next() const {
+  [[nodiscard]] bool late_record_is_next() const {
     return !out_of_order_.empty() && (in_order_.empty() || in_order_.front() > out_of_order_.top());
   }
-  [[nodiscard]] bool is_due() const;
+  [[nodiscard]] bool can_release() const;
   std::optional<Error> read_batch();
   Result<bool> read_lines(std::string& bytes);
 
@@ -54,10 +54,10 @@ class LogFile {
   std::list<Batch> batches_;
   std::list<Batch> spare_;
   std::size_t held_bytes_ = 0;
-  std::deque<Held> in_order_;
-  std::priority_queue<Held, std::vector<Held>, std::greater<>> out_of_order_;
+  std::deque<Buffered> in_order_;
+  std::priority_queue<Buffered, std::vector<Buffered>, std::greater<>> out_of_order_;
   Instant last_read_;
-  Held current_;
+  Buffered current_;
 };
 
 }  // namespace penstock::replay

@@ -1,11 +1,11 @@
 #include "replay/logs/log_reader.hpp"
 
-#include <fmt/core.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <filesystem>
 
+#include "base/error.hpp"
 #include "base/text.hpp"
 
 namespace penstock::replay {
@@ -30,40 +30,30 @@ bool Input::can_be_read_again() const {
   });
 }
 
-Result<LogReader> LogReader::open(const Input& input, const FieldMap& wanted, bool as_given) {
-  if (!wanted.unknown_fields().empty()) {
-    return Error{"bad_field",
-                 fmt::format("--field names {}, which no policy reads; name an attribute, or one of ip, "
-                             "time, request, method, path, host and status",
-                             quote(wanted.unknown_fields().front()))};
+Result<LogReader> LogReader::open(const Input& input, const FieldMap& field_map, bool as_given) {
+  if (!field_map.unknown_fields().empty()) {
+    return make_error("bad_field",
+                      "--field names {}, which no policy reads; name an attribute, or one of ip, "
+                      "time, request, method, path, host and status",
+                      quote(field_map.unknown_fields().front()));
   }
   allow_many_files();
   LogReader reader(input);
   StringSet opened;
   for (const std::string& path : input.logs) {
     struct stat status{};
-    if (!opened
-             .emplace(::stat(path.c_str(), &status) == 0 && path != "-"
-                          ? fmt::format("{} {}", status.st_dev, status.st_ino)
-                          : path)
-             .second) {
-      return Error{"bad_log", fmt::format("{} is given twice, which would double its traffic; give it once",
-                                          printable(path))};
+    const bool found = ::stat(path.c_str(), &status) == 0 && path != "-";
+    if (!opened.insert(found ? fmt::format("{} {}", status.st_dev, status.st_ino) : path).second) {
+      return make_error("bad_log", "{} is given twice, which would double its traffic; give it once",
+                        printable(path));
     }
-    Result<std::unique_ptr<Format>> format =
-        input.format ? make_template_format(wanted, *input.format) : std::unique_ptr<Format>();
-    if (!format) {
-      return format.error();
-    }
-    Result<ByteSource> source = ByteSource::open(path);
-    if (!source) {
-      return source.error();
-    }
+    ASSIGN_OR_RETURN(std::unique_ptr<Format> format, input.format
+                                                         ? make_template_format(field_map, *input.format)
+                                                         : std::unique_ptr<Format>());
+    ASSIGN_OR_RETURN(ByteSource source, ByteSource::open(path));
     LogFile& file =
-        reader.files_.emplace_back(path, *std::move(source), BatchParser(wanted, *std::move(format)));
-    if (std::optional<Error> error = file.advance()) {
-      return *std::move(error);
-    }
+        reader.files_.emplace_back(path, std::move(source), BatchParser(field_map, std::move(format)));
+    RETURN_IF_ERROR(file.advance());
     reader.starts_.push_back(file.current() != nullptr ? file.current()->time : Instant{});
     if (file.current() != nullptr) {
       reader.waiting_.push_back(reader.files_.size() - 1);
@@ -83,7 +73,7 @@ bool LogReader::is_later(std::size_t a, std::size_t b) const {
   return merging_ ? order(a) > order(b) : a > b;
 }
 
-bool LogReader::goes_on() const {
+bool LogReader::report_progress() const {
   std::int64_t done = 0;
   std::int64_t total = 0;
   for (const LogFile& file : files_) {
@@ -94,46 +84,44 @@ bool LogReader::goes_on() const {
 }
 
 Result<const Record*> LogReader::next() {
-  if (records_++ % records_between_reports == 0 && !goes_on()) {
+  if (records_++ % records_between_reports == 0 && !report_progress()) {
     return Error{"interrupted", "it was interrupted"};
   }
   const auto later = [this](std::size_t a, std::size_t b) { return is_later(a, b); };
-  if (stats_) {
-    LogFile& file = files_[*stats_];
-    if (std::optional<Error> error = file.advance()) {
-      return *std::move(error);
-    }
-    if (file.current() != nullptr && (waiting_.empty() || !is_later(*stats_, waiting_.front()))) {
-      return file.current();
-    }
+  if (current_) {
+    LogFile& file = files_[*current_];
+    RETURN_IF_ERROR(file.advance());
     if (file.current() != nullptr) {
-      waiting_.push_back(*stats_);
+      if (waiting_.empty() || !is_later(*current_, waiting_.front())) {
+        return file.current();
+      }
+      waiting_.push_back(*current_);
       std::ranges::push_heap(waiting_, later);
     }
   }
   if (waiting_.empty()) {
-    stats_.reset();
+    current_.reset();
     return static_cast<const Record*>(nullptr);
   }
   std::ranges::pop_heap(waiting_, later);
-  stats_ = waiting_.back();
+  current_ = waiting_.back();
   waiting_.pop_back();
-  return files_[*stats_].current();
+  return files_[*current_].current();
 }
 
-std::optional<Error> LogReader::find_unread() const {
+std::optional<Error> LogReader::error_if_unreadable() const {
   for (const LogFile& file : files_) {
     if (file.parser().has_read_nothing()) {
-      return Error{"no_records",
-                   fmt::format("no line of {} can be read; leave it out, or give its format with --format",
-                               printable(file.path()))};
+      return make_error("no_records",
+                        "no line of {} can be read; leave it out, or give its format with --format",
+                        printable(file.path()));
     }
   }
   return std::nullopt;
 }
 
 std::string LogReader::place() const {
-  const LogFile& file = files_[stats_.value_or(0)];
+  const LogFile& file = files_[current_.value_or(0)];
   return fmt::format("{}:{}", printable(file.path()), file.current()->line);
 }
 

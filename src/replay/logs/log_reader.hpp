@@ -14,22 +14,22 @@ struct Input {
   // Gets the bytes read and the total, which is 0 if unknown. Returning false ends the run.
   std::function<bool(std::int64_t done, std::int64_t total)> on_progress;
 
-  [[nodiscard]] bool can_be_read_again() const;  // None is a pipe.
+  [[nodiscard]] bool can_be_read_again() const;  // Whether every log is a regular file.
 };
 
 // The records of several logs as one stream, in the order of their times.
 class LogReader {
  public:
   // If `as_given`, logs of our JSON Lines follow one another whatever their times.
-  static Result<LogReader> open(const Input& input, const FieldMap& wanted, bool as_given);
+  static Result<LogReader> open(const Input& input, const FieldMap& field_map, bool as_given);
 
   // Null at the end. Valid until the next call.
   Result<const Record*> next();
 
   // Call at the end. Fails if any log had no readable line.
-  [[nodiscard]] std::optional<Error> find_unread() const;
+  [[nodiscard]] std::optional<Error> error_if_unreadable() const;
 
-  // Of the last record: `file:line`.
+  // Returns the last record's `file:line`.
   [[nodiscard]] std::string place() const;
 
   [[nodiscard]] const std::deque<LogFile>& files() const { return files_; }
@@ -38,13 +38,13 @@ class LogReader {
   explicit LogReader(const Input& input) : input_(&input) {}
 
   [[nodiscard]] bool is_later(std::size_t a, std::size_t b) const;
-  [[nodiscard]] bool goes_on() const;
+  [[nodiscard]] bool report_progress() const;
 
   const Input* input_;
   std::deque<LogFile> files_;
   std::vector<std::size_t> waiting_;  // A heap of the files that have a record.
   std::vector<Instant> starts_;
-  std::optional<std::size_t> stats_;
+  std::optional<std::size_t> current_;  // The file of the last record.
   bool merging_ = true;
   std::size_t records_ = 0;
 };

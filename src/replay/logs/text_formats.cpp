@@ -1,9 +1,6 @@
-#include <fmt/core.h>
 #include <utf8proc.h>
 
-#include <array>
-#include <charconv>
-
+#include "base/error.hpp"
 #include "base/text.hpp"
 #include "replay/logs/fields.hpp"
 
@@ -45,13 +42,13 @@ std::string_view unescaped(std::string_view text, std::string& arena) {
   return std::string_view(arena).substr(start);
 }
 
-void offer(LineFields& filling, const Bindings& bindings, std::string_view value) {
+void offer(LineFields& fields, const Bindings& bindings, std::string_view value) {
   if (!bindings.empty()) {
-    filling.offer(bindings, value.find('\\') == npos ? value : unescaped(value, filling.arena()));
+    fields.offer(bindings, value.find('\\') == npos ? value : unescaped(value, fields.arena()));
   }
 }
 
-// Where `stop` first stands without a backslash before it.
+// Finds the first `stop` that no backslash escapes.
 std::size_t find_unescaped(std::string_view text, std::string_view stop) {
   for (std::size_t at = text.find(stop); at != npos; at = text.find(stop, at + 1)) {
     std::size_t slashes = 0;
@@ -67,41 +64,42 @@ std::size_t find_unescaped(std::string_view text, std::string_view stop) {
 
 class CombinedFormat final : public Format {
  public:
-  explicit CombinedFormat(const FieldMap& wanted)
-      : wanted_(wanted),
-        vhost_(wanted.bind("vhost")),
-        client_(wanted.bind("remote_addr")),
-        user_(wanted.bind("remote_user")),
-        time_(wanted.bind("time_local")),
-        request_(wanted.bind("request")),
-        status_(wanted.bind("status")),
-        later_{wanted.bind("body_bytes_sent"), wanted.bind("http_referer"), wanted.bind("http_user_agent")} {
+  explicit CombinedFormat(const FieldMap& field_map)
+      : field_map_(field_map),
+        vhost_(field_map.bind("vhost")),
+        client_(field_map.bind("remote_addr")),
+        user_(field_map.bind("remote_user")),
+        time_(field_map.bind("time_local")),
+        request_(field_map.bind("request")),
+        status_(field_map.bind("status")),
+        trailing_{field_map.bind("body_bytes_sent"), field_map.bind("http_referer"),
+                  field_map.bind("http_user_agent")} {
     for (std::size_t number = 1; number <= max_extras; ++number) {
-      later_.push_back(wanted.bind(fmt::format("extra{}", number)));
+      trailing_.push_back(field_map.bind(fmt::format("extra{}", number)));
     }
-    reads_on_ = wanted.slots() > builtin_slots ||
-                std::ranges::any_of(later_, [](const Bindings& b) { return !b.empty(); });
+    needs_trailing_ = field_map.slots() > builtin_slots ||
+                      std::ranges::any_of(trailing_, [](const Bindings& b) { return !b.empty(); });
   }
 
-  bool read(std::string_view line, LineFields& filling) override {
+  bool read(std::string_view line, LineFields& fields) override {
     // A user's name may hold spaces and brackets, but no bare quote.
     const std::size_t time_end = line.find("] \"");
     const std::size_t time_start = line.substr(0, time_end).rfind('[');
-    if (time_end == npos || time_start == npos || !read_who(line.substr(0, time_start), filling)) {
+    if (time_end == npos || time_start == npos || !read_client(line.substr(0, time_start), fields)) {
       return false;
     }
-    filling.offer(time_, line.substr(time_start + 1, time_end - time_start - 1));
+    fields.offer(time_, line.substr(time_start + 1, time_end - time_start - 1));
     line.remove_prefix(time_end + 3);
     const std::size_t request_end = find_unescaped(line, "\" ");
     if (request_end == npos) {
       return false;
     }
-    offer(filling, request_, line.substr(0, request_end));
+    offer(fields, request_, line.substr(0, request_end));
     line.remove_prefix(request_end + 2);
     const std::string_view status = take_until(line, ' ');
-    filling.offer(status_, status);
-    for (std::size_t i = 0; reads_on_ && i < later_.size() && !line.empty(); ++i) {
-      read_later(line, later_[i], filling);
+    fields.offer(status_, status);
+    for (std::size_t i = 0; needs_trailing_ && i < trailing_.size() && !line.empty(); ++i) {
+      read_trailing(line, trailing_[i], fields);
     }
     return status == "-" || (status.size() <= 3 && parse_digits(status));
   }
@@ -111,36 +109,35 @@ class CombinedFormat final : public Format {
   static constexpr std::size_t max_named = 256;
 
   // `client ident user `, where anything may come first: a virtual host, a collector's prefix, earlier hops.
-  bool read_who(std::string_view who, LineFields& filling) const {
+  bool read_client(std::string_view who, LineFields& fields) const {
     who = trim(who);
     std::size_t end = who.find(" - ");
-    if (end == npos) {  // Its ident is no dash.
+    if (end == npos) {  // The ident is not a dash.
       end = who.find(' ');
       const std::size_t second_end = who.find(' ', end + 1);
-      end = end != npos && second_end != npos &&
-                    net::IpAddress::parse(who.substr(end + 1, second_end - end - 1))
-                ? second_end
-                : end;
+      if (second_end != npos && net::IpAddress::parse(who.substr(end + 1, second_end - end - 1))) {
+        end = second_end;
+      }
     }
     const std::size_t user_start = end == npos ? npos : who.find(' ', end + 1);
     if (user_start == npos) {
       return false;
     }
-    offer(filling, user_, who.substr(user_start + 1) == "\"\"" ? "" : who.substr(user_start + 1));
+    offer(fields, user_, who.substr(user_start + 1) == "\"\"" ? "" : who.substr(user_start + 1));
     std::string_view before = who.substr(0, end);
     std::string_view client = take_last(before, ' ');
     if (!before.empty() && before.find_first_of(" ,") == npos) {
       if (!net::IpAddress::parse(client) && net::IpAddress::parse(before)) {
         std::swap(client, before);
       }
-      filling.offer(vhost_, before);
+      fields.offer(vhost_, before);
     }
-    filling.offer(client_, client);
+    fields.offer(client_, client);
     return true;
   }
 
-  // A word, a quoted text, or either after `name=`.
-  void read_later(std::string_view& line, const Bindings& by_place, LineFields& filling) {
+  // Reads a field after the status: a word, a quoted text, or either after `name=`.
+  void read_trailing(std::string_view& line, const Bindings& by_place, LineFields& fields) {
     line = trim(line);
     const std::size_t equals = line.substr(0, line.find_first_of(" \"")).find('=');
     const std::string_view name = equals == npos ? "" : take_until(line, '=');
@@ -151,32 +148,32 @@ class CombinedFormat final : public Format {
     } else {
       value = take_until(line, ' ');
     }
-    value = value.find('\\') == npos ? value : unescaped(value, filling.arena());
-    filling.offer(by_place, value);
+    value = value.find('\\') == npos ? value : unescaped(value, fields.arena());
+    fields.offer(by_place, value);
     if (!name.empty()) {
       if (named_.size() >= max_named) {
         named_.clear();
       }
       const auto known = named_.find(name);
-      filling.offer(known != named_.end() ? known->second : named_[std::string(name)] = extra_bindings(name),
-                    value);
+      fields.offer(known != named_.end() ? known->second : named_[std::string(name)] = extra_bindings(name),
+                   value);
     }
   }
 
   // What the format itself supplies is never taken from an extra.
   [[nodiscard]] Bindings extra_bindings(std::string_view name) const {
-    Bindings bindings = wanted_.bind(name);
+    Bindings bindings = field_map_.bind(name);
     std::erase_if(bindings, [](const Binding& binding) {
       return binding.slot != time_slot && binding.slot <= query_slot && binding.rank > 0;
     });
     return bindings;
   }
 
-  const FieldMap& wanted_;
+  const FieldMap& field_map_;
   Bindings vhost_, client_, user_, time_, request_, status_;
-  std::vector<Bindings> later_;
+  std::vector<Bindings> trailing_;
   StringMap<Bindings> named_;
-  bool reads_on_ = false;
+  bool needs_trailing_ = false;
 };
 
 class TemplateFormat final : public Format {
@@ -184,14 +181,14 @@ class TemplateFormat final : public Format {
   struct Piece {
     Bindings bindings;
     std::string after;
-    bool is_list = false;      // Of the upstreams that were tried: `a, b : c`.
+    bool is_list = false;      // The value lists the upstreams that were tried: `a, b : c`.
     bool before_path = false;  // Nothing but the path's own slash ends it.
   };
 
   TemplateFormat(std::string lead, std::vector<Piece> pieces)
       : lead_(std::move(lead)), pieces_(std::move(pieces)) {}
 
-  bool read(std::string_view line, LineFields& filling) override {
+  bool read(std::string_view line, LineFields& fields) override {
     if (!line.starts_with(lead_)) {
       return false;
     }
@@ -201,7 +198,7 @@ class TemplateFormat final : public Format {
       if (end == npos) {
         return false;
       }
-      offer(filling, pieces_[i].bindings, line.substr(0, end));
+      offer(fields, pieces_[i].bindings, line.substr(0, end));
       line.remove_prefix(end + pieces_[i].after.size());
     }
     return true;
@@ -236,7 +233,7 @@ class TemplateFormat final : public Format {
 };
 
 // Joins the quoted strings of a directive as nginx does.
-std::string string_of(std::string_view directive) {
+std::string format_string_of(std::string_view directive) {
   directive = trim(directive);
   if (!directive.starts_with("log_format") && !directive.starts_with('\'')) {
     return std::string(directive);
@@ -244,7 +241,8 @@ std::string string_of(std::string_view directive) {
   std::string joined;
   for (std::size_t at = 0; (at = directive.find_first_of("'\"#")) != npos;) {
     if (directive[at] == '#') {
-      take_until(directive = directive.substr(at), '\n');
+      directive.remove_prefix(at);
+      take_until(directive, '\n');
       continue;
     }
     const std::string_view quote_mark = directive.substr(at, 1);
@@ -258,12 +256,12 @@ std::string string_of(std::string_view directive) {
 
 }  // namespace
 
-std::unique_ptr<Format> make_combined_format(const FieldMap& wanted) {
-  return std::make_unique<CombinedFormat>(wanted);
+std::unique_ptr<Format> make_combined_format(const FieldMap& field_map) {
+  return std::make_unique<CombinedFormat>(field_map);
 }
 
-Result<std::unique_ptr<Format>> make_template_format(const FieldMap& wanted, std::string_view log_format) {
-  std::string text = string_of(log_format);
+Result<std::unique_ptr<Format>> make_template_format(const FieldMap& field_map, std::string_view log_format) {
+  std::string text = format_string_of(log_format);
   for (std::size_t at = 0; (at = text.find("\\t")) != npos;) {
     text.replace(at, 2, "\t");
   }
@@ -278,13 +276,13 @@ Result<std::unique_ptr<Format>> make_template_format(const FieldMap& wanted, std
     const std::string_view name =
         braced ? take_until(after, '}').substr(1) : std::string_view(after.begin(), name_end);
     after.remove_prefix(braced ? 0 : name.size());
-    Bindings bindings = wanted.bind(name);
+    Bindings bindings = field_map.bind(name);
     const bool before_path = after.empty() && (rest.starts_with("request_uri") || rest.starts_with("uri"));
     if (after.empty() && !rest.empty() && !bindings.empty() && name != "uri" && !before_path) {
-      return Error{"bad_format",
-                   fmt::format("--format has nothing between ${} and the next variable, so the two cannot "
-                               "be told apart",
-                               printable(name))};
+      return make_error("bad_format",
+                        "--format has nothing between ${} and the next variable, so the two cannot "
+                        "be told apart",
+                        printable(name));
     }
     has_time =
         has_time || std::ranges::find(bindings, std::size_t{time_slot}, &Binding::slot) != bindings.end();

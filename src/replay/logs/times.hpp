@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string_view>
 
 #include "base/time.hpp"
@@ -9,6 +8,19 @@ namespace penstock::replay {
 
 // Reads `10/Oct/2026:13:55:36 -0700`, ISO 8601, or Unix time in seconds or a smaller SI unit, each with any
 // fraction. Without a zone it is UTC. Empty outside 1970 to 2199.
-std::optional<Instant> parse_log_time(std::string_view text);
+// Trying the layouts is slow, so a time in the same second as the one before is not parsed again.
+class LogTimeParser {
+ public:
+  std::optional<Instant> parse(std::string_view text);
+
+ private:
+  std::optional<Instant> parse_civil(std::string_view text);
+
+  std::string last_text_;
+  std::optional<Instant> last_time_;
+  std::string second_text_;  // The last civil time, with its fraction written as `.0`.
+  std::optional<Instant> second_;
+  std::string scratch_;
+};
 
 }  // namespace penstock::replay

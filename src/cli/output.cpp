@@ -1,4 +1,4 @@
-#include "cli/table.hpp"
+#include "cli/output.hpp"
 
 #include <fmt/core.h>
 
