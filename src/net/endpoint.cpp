@@ -1,10 +1,10 @@
 #include "net/endpoint.hpp"
 
-#include <fmt/core.h>
 #include <sys/un.h>
 
 #include <algorithm>
 
+#include "base/error.hpp"
 #include "base/text.hpp"
 #include "net/ip_address.hpp"
 
@@ -12,7 +12,7 @@ namespace penstock::net {
 
 Result<Endpoint> Endpoint::parse(std::string_view text, std::uint16_t default_port) {
   const auto bad = [&](std::string_view remedy) {
-    return Error{"bad_address", fmt::format("{} is not an address; {}", quote(text), remedy)};
+    return make_error("bad_address", "{} is not an address; {}", quote(text), remedy);
   };
   std::string_view rest = trim(text);
   if (rest.starts_with("unix:")) {

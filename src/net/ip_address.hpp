@@ -16,7 +16,7 @@ class IpAddress {
   IpAddress() = default;
   explicit IpAddress(const Bytes& bytes) : bytes_(bytes) {}
 
-  // Also takes a port, brackets and a zone, and drops them.
+  // The text may also have a port, brackets and a zone, which are dropped.
   static std::optional<IpAddress> parse(std::string_view text);
 
   static IpAddress loopback() { return IpAddress({0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, 1}); }
@@ -43,7 +43,7 @@ class IpRange {
   static std::optional<IpRange> parse(std::string_view text);
 
   [[nodiscard]] const IpAddress& base() const { return base_; }
-  [[nodiscard]] int bits() const { return bits_; }  // Of the 128.
+  [[nodiscard]] int bits() const { return bits_; }  // The prefix length, counted in the IPv6 form.
 
   [[nodiscard]] bool contains(const IpAddress& address) const {
     return address.is_v4() == base_.is_v4() && address.masked(bits_) == base_;

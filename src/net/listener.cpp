@@ -1,6 +1,5 @@
 #include "net/listener.hpp"
 
-#include <fmt/core.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -9,6 +8,7 @@
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/local/stream_protocol.hpp>
 
+#include "base/error.hpp"
 #include "base/file.hpp"
 #include "base/log.hpp"
 #include "net/loop_impl.hpp"
@@ -90,8 +90,8 @@ class Listener::Impl : public std::enable_shared_from_this<Impl> {
   }
 
   // Returns false if the process has run out of descriptors or memory.
-  bool accept(int most) {
-    for (int i = 0; i < most; ++i) {
+  bool accept(int max_count) {
+    for (int i = 0; i < max_count; ++i) {
       asio::ip::tcp::endpoint peer;
       auto size = static_cast<socklen_t>(peer.capacity());
       Descriptor socket(
@@ -100,10 +100,10 @@ class Listener::Impl : public std::enable_shared_from_this<Impl> {
       if (socket) {
         on_accept(std::move(socket), address.is_unix() ? std::nullopt : std::optional{to_ip(peer.address())});
       } else if (error == EAGAIN) {
-        starved_ = false;
+        out_of_resources_ = false;
         break;
       } else if (error == EMFILE || error == ENFILE || error == ENOBUFS || error == ENOMEM) {
-        if (!std::exchange(starved_, true)) {
+        if (!std::exchange(out_of_resources_, true)) {
           log::warn(fmt::format("cannot accept on {}: {}; raise the limit on open files", address.to_string(),
                                 describe_errno(error)));
         }
@@ -127,7 +127,7 @@ class Listener::Impl : public std::enable_shared_from_this<Impl> {
  private:
   asio::basic_socket_acceptor<Protocol, Executor> acceptor_;
   Timer pause_;
-  bool starved_ = false;
+  bool out_of_resources_ = false;
 };
 
 Result<std::unique_ptr<Listener>> Listener::open(Loop& loop, const Endpoint& address) {
@@ -135,8 +135,8 @@ Result<std::unique_ptr<Listener>> Listener::open(Loop& loop, const Endpoint& add
   try {
     impl->bind();
   } catch (const boost::system::system_error& error) {
-    return Error{"cannot_listen", fmt::format("cannot listen on {}: {}; free that address, or choose another",
-                                              address.to_string(), error.code().message())};
+    return make_error("cannot_listen", "cannot listen on {}: {}; free that address, or choose another",
+                      address.to_string(), error.code().message());
   }
   return std::unique_ptr<Listener>(new Listener(std::move(impl)));
 }

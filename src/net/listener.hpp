@@ -27,7 +27,7 @@ class Listener {
   // Takes the connections that are waiting now.
   void accept_waiting();
 
-  // With the port that was chosen, if 0 was asked for.
+  // If port 0 was asked for, the address has the port that the kernel chose.
   [[nodiscard]] const Endpoint& address() const;
 
  private:

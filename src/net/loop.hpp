@@ -26,10 +26,8 @@ class Loop {
   void stop();
   void post(std::function<void()> work);
 
-  // Calls `handler` for each SIGTERM and SIGINT.
-  void on_termination(std::function<void()> handler);
-
-  void on_hangup(std::function<void()> handler);
+  // Calls `handler` each time that one of these signals arrives.
+  void on_signals(std::initializer_list<int> numbers, std::function<void()> handler);
 
   [[nodiscard]] Impl& impl() { return *impl_; }
 
@@ -51,7 +49,7 @@ class Timer {
   // Starts the timer unless it is already due by then, which is cheap.
   void start_by(Deadline when);
 
-  // Makes it due once the events that are ready now have been handled.
+  // Makes the timer due once the events that are ready now have been handled.
   void soon();
 
   void cancel();

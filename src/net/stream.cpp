@@ -11,9 +11,7 @@
 #include <boost/asio/local/stream_protocol.hpp>
 #include <cstring>
 #include <deque>
-#include <optional>
 #include <utility>
-#include <vector>
 
 #include "base/file.hpp"
 #include "net/loop_impl.hpp"
@@ -24,8 +22,8 @@ namespace {
 using Protocol = asio::generic::stream_protocol;
 using Resolver = asio::ip::basic_resolver<asio::ip::tcp, Executor>;
 
-constexpr std::size_t least_buffer = 4096;
-constexpr std::size_t greatest_idle_buffer = 65536;
+constexpr std::size_t min_buffer = 4096;
+constexpr std::size_t max_idle_buffer = 65536;
 
 class InputBuffer {
  public:
@@ -37,7 +35,7 @@ class InputBuffer {
     was_filled_ = end_ == bytes_.size();
   }
 
-  // Room for `wanted` bytes or more. May move what is held.
+  // Returns room for `wanted` bytes or more. This may move the bytes that are held.
   asio::mutable_buffer spare(std::size_t wanted) {
     const std::size_t held = end_ - begin_;
     if (begin_ > 0 && (held == 0 || bytes_.size() - end_ < wanted)) {
@@ -45,10 +43,10 @@ class InputBuffer {
       begin_ = 0;
       end_ = held;
     }
-    if (bytes_.size() - end_ < wanted || (was_filled_ && bytes_.size() < greatest_idle_buffer)) {
-      bytes_.resize(std::max({least_buffer, 2 * bytes_.size(), end_ + wanted}));
-    } else if (held == 0 && bytes_.size() > greatest_idle_buffer) {
-      bytes_ = std::vector<char>(std::max(least_buffer, wanted));
+    if (bytes_.size() - end_ < wanted || (was_filled_ && bytes_.size() < max_idle_buffer)) {
+      bytes_.resize(std::max({min_buffer, 2 * bytes_.size(), end_ + wanted}));
+    } else if (held == 0 && bytes_.size() > max_idle_buffer) {
+      bytes_ = std::vector<char>(std::max(min_buffer, wanted));
     }
     was_filled_ = false;
     return asio::buffer(bytes_) + end_;
@@ -61,29 +59,26 @@ class InputBuffer {
   bool was_filled_ = false;
 };
 
-void send_without_delay(int socket) {
-  const int on = 1;
-  ::setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);  // A Unix socket has no such option.
-}
-
 }  // namespace
 
 class Stream::Impl final : public std::enable_shared_from_this<Impl>, private Readiness::Watcher {
  public:
-  Impl(Loop& loop, Events& events, std::size_t input_limit)
-      : loop_(loop.impl()), events_(&events), input_limit_(input_limit) {}
+  Impl(Loop& loop, Events& events, const TlsContext* tls, const std::string& host, std::size_t input_limit)
+      : loop_(loop.impl()),
+        events_(&events),
+        input_limit_(input_limit),
+        tls_(tls != nullptr ? std::make_unique<TlsSession>(*tls, host) : nullptr) {}
 
-  void adopt(Descriptor accepted, const TlsContext* tls) {
-    if (tls != nullptr) {
-      tls_ = std::make_unique<TlsSession>(*tls, "");
-    }
-    start(std::move(accepted));
+  void start(Descriptor socket) {
+    socket_ = std::move(socket);
+    // A Unix socket has no such option, so a failure is ignored.
+    const int on = 1;
+    ::setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    connected_ = true;
+    watch(false);
   }
 
-  void dial(Loop& loop, const Endpoint& to, Micros timeout, const TlsContext* tls) {
-    if (tls != nullptr) {
-      tls_ = std::make_unique<TlsSession>(*tls, to.host);
-    }
+  void dial(Loop& loop, const Endpoint& to, Micros timeout) {
     dialing_ = std::make_unique<Dialing>(loop, timeout);
     ErrorCode not_an_address;
     const asio::ip::address address = asio::ip::make_address(to.host, not_an_address);
@@ -108,8 +103,8 @@ class Stream::Impl final : public std::enable_shared_from_this<Impl>, private Re
 
   void consume(std::size_t size) {
     input.consume(size);
-    if (paused_ && input.view().size() < input_limit_) {
-      paused_ = false;
+    if (read_paused_ && input.view().size() < input_limit_) {
+      read_paused_ = false;
       read_later();
     }
   }
@@ -119,7 +114,7 @@ class Stream::Impl final : public std::enable_shared_from_this<Impl>, private Re
       tls_->send(output, encrypted_);
       output.clear();
     }
-    if (connected_ && !blocked_) {
+    if (connected_ && !write_blocked_) {
       write();
     }
   }
@@ -133,15 +128,15 @@ class Stream::Impl final : public std::enable_shared_from_this<Impl>, private Re
     flush();
   }
 
-  // Errors and hang-ups always count.
-  [[nodiscard]] bool polls(short events) const {
+  // Asks the kernel whether one of `events` is pending. Errors and hang-ups always count.
+  [[nodiscard]] bool poll_now(short events) const {
     pollfd watched{.fd = descriptor(), .events = events, .revents = 0};
     return ::poll(&watched, 1, 0) > 0;
   }
 
   [[nodiscard]] bool is_quiet() const {
     return !ended && input.view().empty() && (!tls_ || !tls_->holds_input()) &&
-           (!readable_ || !polls(POLLIN));
+           (!readable_ || !poll_now(POLLIN));
   }
 
   [[nodiscard]] int descriptor() const { return socket_.get(); }
@@ -154,10 +149,10 @@ class Stream::Impl final : public std::enable_shared_from_this<Impl>, private Re
 
  private:
   struct Dialing {
-    Dialing(Loop& loop, Micros each)
+    Dialing(Loop& loop, Micros per_address)
         : socket(loop.impl().context),
           resolver(loop.impl().context),
-          timeout(each),
+          timeout(per_address),
           timer(loop, [this] { close_quietly(socket); }) {}
 
     asio::basic_stream_socket<Protocol, Executor> socket;
@@ -224,15 +219,8 @@ class Stream::Impl final : public std::enable_shared_from_this<Impl>, private Re
     }
   }
 
-  void start(Descriptor socket) {
-    socket_ = std::move(socket);
-    send_without_delay(socket_.get());
-    connected_ = true;
-    watch(false);
-  }
-
-  void watch(bool for_room) {
-    if (!loop_.readiness.watch(socket_.get(), *this, for_room)) {
+  void watch(bool for_writing) {
+    if (!loop_.readiness.watch(socket_.get(), *this, for_writing)) {
       fail_later(describe_errno(errno));
     }
   }
@@ -241,10 +229,10 @@ class Stream::Impl final : public std::enable_shared_from_this<Impl>, private Re
     const std::shared_ptr<Impl> alive = shared_from_this();
     hung_up_ = hung_up_ || (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
     readable_ = readable_ || hung_up_ || (events & EPOLLIN) != 0;
-    if (blocked_ && broken_.empty() && (events & (EPOLLOUT | EPOLLHUP | EPOLLERR)) != 0) {
-      blocked_ = false;
+    if (write_blocked_ && write_error_.empty() && (events & (EPOLLOUT | EPOLLHUP | EPOLLERR)) != 0) {
+      write_blocked_ = false;
       flush();
-      if (!blocked_) {
+      if (!write_blocked_) {
         watch(false);
         events_->on_drained();
       }
@@ -254,17 +242,17 @@ class Stream::Impl final : public std::enable_shared_from_this<Impl>, private Re
 
   // Reads only once, so that a busy peer cannot starve others.
   void read() {
-    paused_ = input.view().size() >= input_limit_;
-    if (events_ == nullptr || ended || paused_) {
-      if (!broken_.empty()) {
-        fail_later(broken_);
+    read_paused_ = input.view().size() >= input_limit_;
+    if (events_ == nullptr || ended || read_paused_) {
+      if (!write_error_.empty()) {
+        fail_later(write_error_);
       }
       return;
     }
     if (!readable_) {
       return;
     }
-    const asio::mutable_buffer room = (tls_ ? undecrypted_ : input).spare(least_buffer / 2);
+    const asio::mutable_buffer room = (tls_ ? undecrypted_ : input).spare(min_buffer / 2);
     const ssize_t size = ::recv(socket_.get(), room.data(), room.size(), MSG_DONTWAIT);
     if (size < 0 && errno == EAGAIN) {
       readable_ = hung_up_ = false;
@@ -288,7 +276,7 @@ class Stream::Impl final : public std::enable_shared_from_this<Impl>, private Re
     if (events_ != nullptr) {
       events_->on_input();
     }
-    if (readable_ || !broken_.empty()) {
+    if (readable_ || !write_error_.empty()) {
       read_later();
     }
   }
@@ -327,22 +315,22 @@ class Stream::Impl final : public std::enable_shared_from_this<Impl>, private Re
         sent_ += static_cast<std::size_t>(size);
       } else if (errno == EAGAIN) {
         wire.erase(0, std::exchange(sent_, 0));
-        blocked_ = true;
+        write_blocked_ = true;
         watch(true);
         return;
       } else if (errno != EINTR) {
-        blocked_ = true;
+        write_blocked_ = true;
         // The peer may have answered before it hung up, so a read that is under way ends first.
-        broken_ = describe_errno(errno);
-        if (ended || paused_) {
-          fail_later(broken_);
+        write_error_ = describe_errno(errno);
+        if (ended || read_paused_) {
+          fail_later(write_error_);
         }
         return;
       }
     }
     sent_ = 0;
     wire.clear();
-    if (wire.capacity() > 4 * greatest_idle_buffer) {
+    if (wire.capacity() > 4 * max_idle_buffer) {
       wire.shrink_to_fit();
     }
     if (finishing_) {
@@ -371,27 +359,27 @@ class Stream::Impl final : public std::enable_shared_from_this<Impl>, private Re
   std::unique_ptr<TlsSession> tls_;
   InputBuffer undecrypted_;
   std::string encrypted_;
-  std::string broken_;  // Why a write failed.
+  std::string write_error_;
   std::size_t sent_ = 0;
   bool connected_ = false;
   bool readable_ = false;  // A read may find something.
   bool hung_up_ = false;   // After a hang-up, a short read does not prove that no input is left.
   bool read_posted_ = false;
-  bool paused_ = false;
-  bool blocked_ = false;
+  bool read_paused_ = false;
+  bool write_blocked_ = false;
   bool finishing_ = false;
 };
 
 Stream::Stream(Loop& loop, Events& events, Descriptor accepted, const TlsContext* tls,
                std::size_t input_limit)
-    : impl_(std::make_shared<Impl>(loop, events, input_limit)) {
-  impl_->adopt(std::move(accepted), tls);
+    : impl_(std::make_shared<Impl>(loop, events, tls, "", input_limit)) {
+  impl_->start(std::move(accepted));
 }
 
 Stream::Stream(Loop& loop, Events& events, const Endpoint& to, Micros timeout, const TlsContext* tls,
                std::size_t input_limit)
-    : impl_(std::make_shared<Impl>(loop, events, input_limit)) {
-  impl_->dial(loop, to, timeout, tls);
+    : impl_(std::make_shared<Impl>(loop, events, tls, to.host, input_limit)) {
+  impl_->dial(loop, to, timeout);
 }
 
 Stream::~Stream() { impl_->close(); }
@@ -399,8 +387,8 @@ Stream::~Stream() { impl_->close(); }
 std::string_view Stream::input() const { return impl_->input.view(); }
 void Stream::consume(std::size_t size) { impl_->consume(size); }
 bool Stream::ended() const { return impl_->ended; }
-bool Stream::peer_has_left() { return impl_->ended || impl_->polls(POLLRDHUP); }
-bool Stream::is_broken() { return impl_->polls(0); }
+bool Stream::peer_has_left() { return impl_->ended || impl_->poll_now(POLLRDHUP); }
+bool Stream::is_broken() { return impl_->poll_now(0); }
 bool Stream::is_quiet() { return impl_->is_quiet(); }
 
 int Stream::in_transit() {

@@ -33,7 +33,7 @@ class Stream {
     virtual void on_open() {}                           // A stream that dials has connected.
     virtual void on_input() = 0;                        // More has arrived, or ended() has become true.
     virtual void on_drained() {}                        // What flush() could not send has gone.
-    virtual void on_close(const CloseReason& why) = 0;  // It has failed. Nothing follows.
+    virtual void on_close(const CloseReason& why) = 0;  // The stream failed. No event follows.
 
    protected:
     ~Events() = default;
@@ -51,14 +51,15 @@ class Stream {
   Stream& operator=(const Stream&) = delete;
   ~Stream();
 
-  // Valid until control returns to the loop.
+  // The input stays valid until control returns to the loop.
   [[nodiscard]] std::string_view input() const;
   void consume(std::size_t size);
   [[nodiscard]] bool ended() const;
 
-  // This asks the kernel, so it sees an EOF behind unread input.
+  // These ask the kernel, so they see past unread input. A peer that has only stopped sending has left, but
+  // its connection is not broken.
   [[nodiscard]] bool peer_has_left();
-  [[nodiscard]] bool is_broken();  // The same, but a peer that has only stopped sending does not count.
+  [[nodiscard]] bool is_broken();
 
   // Whether no input is pending, not even EOF.
   [[nodiscard]] bool is_quiet();

@@ -1,6 +1,5 @@
 #include "net/tls.hpp"
 
-#include <fmt/core.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
@@ -11,6 +10,7 @@
 #include <cstdlib>
 #include <new>
 
+#include "base/error.hpp"
 #include "base/file.hpp"
 #include "base/log.hpp"
 
@@ -28,8 +28,7 @@ std::string last_error() {
 }
 
 Error unusable(std::string_view what, const std::string& path) {
-  return {"bad_tls",
-          fmt::format("cannot use {} as {}: {}; give a readable PEM file", path, what, last_error())};
+  return make_error("bad_tls", "cannot use {} as {}: {}; give a readable PEM file", path, what, last_error());
 }
 
 }  // namespace
@@ -124,13 +123,13 @@ std::optional<std::string> TlsSession::receive(std::string_view bytes, std::stri
     plain.append(block.data(), static_cast<std::size_t>(size));
   }
   const int status = SSL_get_error(ssl_.get(), size);
-  collect(wire);
+  take_output(wire);
   if (status == SSL_ERROR_WANT_READ || status == SSL_ERROR_ZERO_RETURN) {
     return std::nullopt;
   }
-  const long verdict = SSL_get_verify_result(ssl_.get());
-  if (verdict != X509_V_OK) {
-    return fmt::format("its TLS certificate was refused: {}", X509_verify_cert_error_string(verdict));
+  if (certificate_refused()) {
+    return fmt::format("its TLS certificate was refused: {}",
+                       X509_verify_cert_error_string(SSL_get_verify_result(ssl_.get())));
   }
   return "TLS failed: " + last_error();
 }
@@ -138,12 +137,12 @@ std::optional<std::string> TlsSession::receive(std::string_view bytes, std::stri
 void TlsSession::send(std::string_view plain, std::string& wire) {
   std::size_t written = 0;
   SSL_write_ex(ssl_.get(), plain.data(), plain.size(), &written);
-  collect(wire);
+  take_output(wire);
 }
 
 void TlsSession::shut_down(std::string& wire) {
   SSL_shutdown(ssl_.get());
-  collect(wire);
+  take_output(wire);
 }
 
 bool TlsSession::certificate_refused() const { return SSL_get_verify_result(ssl_.get()) != X509_V_OK; }
@@ -157,7 +156,7 @@ bool TlsSession::holds_input() const {
 
 bool TlsSession::ended() const { return (SSL_get_shutdown(ssl_.get()) & SSL_RECEIVED_SHUTDOWN) != 0; }
 
-void TlsSession::collect(std::string& wire) {
+void TlsSession::take_output(std::string& wire) {
   BIO* const bio = SSL_get_wbio(ssl_.get());
   const std::size_t size = BIO_ctrl_pending(bio);
   if (size > 0) {

@@ -52,7 +52,7 @@ class TlsSession {
   [[nodiscard]] bool ended() const;        // The peer has said that it will send no more.
 
  private:
-  void collect(std::string& wire);
+  void take_output(std::string& wire);
 
   std::unique_ptr<ssl_st, void (*)(ssl_st*)> ssl_;
 };

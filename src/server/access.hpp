@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "base/crypto.hpp"
 #include "config/config.hpp"
 #include "net/http/parser.hpp"

@@ -1,13 +1,11 @@
 #include "server/client_connection.hpp"
 
-#include <utility>
-
 namespace penstock::server {
 namespace {
 
 // Closing on unread input would reset the connection, and could cost the client its last answer.
 constexpr Micros linger = std::chrono::seconds{1};
-constexpr Micros longest_linger = std::chrono::seconds{30};  // While more keeps coming.
+constexpr Micros max_linger = std::chrono::seconds{30};  // This applies while input keeps coming.
 
 }  // namespace
 
@@ -53,24 +51,24 @@ void ClientConnection::tick(Deadline now) {
     return;
   }
   const config::Server& limits = context().config().server;
-  const auto lasted = now - since_.value_or(now);
+  const auto elapsed = now - since_.value_or(now);
   since_ = since_.value_or(now);
   if (stream_->unsent() > 0) {
-    if (lasted >= limits.request_timeout) {
+    if (elapsed >= limits.request_timeout) {
       close();
     }
   } else if (phase_ == Phase::closing || over_capacity_) {
     const bool still_sending = now - last_discarded_ < linger && !over_capacity_;
-    if (lasted >= (context().draining() ? drain_grace : linger) &&
-        (!still_sending || lasted >= longest_linger)) {
+    if (elapsed >= (context().draining() ? drain_grace : linger) &&
+        (!still_sending || elapsed >= max_linger)) {
       phase_ == Phase::idle ? on_idle() : close();
     }
   } else if (phase_ == Phase::idle) {
-    if (lasted >= limits.idle_timeout ||
+    if (elapsed >= limits.idle_timeout ||
         (context().draining() && delays_exit() && now - context().draining_since() >= drain_grace)) {
       on_idle();
     }
-  } else if (lasted >= limits.request_timeout) {
+  } else if (elapsed >= limits.request_timeout) {
     on_late();
   }
 }

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <memory>
-#include <optional>
-
 #include "net/stream.hpp"
 #include "server/frontend.hpp"
 
@@ -58,9 +55,8 @@ class ClientConnection : public Connection, private net::Stream::Events {
 
   [[nodiscard]] ThreadContext& context() const { return context_; }
   [[nodiscard]] const config::Listener& listener() const { return listener_; }
-  [[nodiscard]] const std::optional<net::IpAddress>& peer() const {
-    return peer_;
-  }  // Empty on a Unix socket.
+  // A client on a Unix socket has no address.
+  [[nodiscard]] const std::optional<net::IpAddress>& peer() const { return peer_; }
   [[nodiscard]] Phase phase() const { return phase_; }
   [[nodiscard]] bool over_capacity() const { return over_capacity_; }
   [[nodiscard]] net::Stream* client() const { return stream_.get(); }  // Null once it has gone.

@@ -6,7 +6,7 @@ namespace penstock::server {
 
 void Connection::release() {
   released_ = true;
-  list_->released_.splice(list_->released_.end(), list_->live_, place_);
+  list_->released_.splice(list_->released_.end(), list_->live_, position_);
   list_->deletion_.soon();
 }
 
@@ -21,7 +21,7 @@ ConnectionList::ConnectionList(net::Loop& loop, ServerMetrics& metrics)
 Connection& ConnectionList::add(std::unique_ptr<Connection> connection) {
   Connection& added = *connection;
   added.list_ = this;
-  added.place_ = live_.insert(live_.end(), std::move(connection));
+  added.position_ = live_.insert(live_.end(), std::move(connection));
   return added;
 }
 

@@ -36,7 +36,7 @@ class Connection {
   friend class ConnectionList;
 
   ConnectionList* list_ = nullptr;
-  std::list<std::unique_ptr<Connection>>::iterator place_;
+  std::list<std::unique_ptr<Connection>>::iterator position_;
   bool counted_ = false;
   bool released_ = false;
 };

@@ -1,13 +1,9 @@
 #include "server/http_connection.hpp"
 
-#include <utility>
-
-#include "net/http/response.hpp"
-
 namespace penstock::server {
 namespace {
 
-constexpr std::size_t greatest_idle_body = 16 << 10;
+constexpr std::size_t max_idle_body = 16 << 10;
 
 http::RequestError body_too_large() {
   return {413, {"too_large", "the body is over 256 KiB; send a smaller one"}};
@@ -56,7 +52,7 @@ bool HttpConnection::read_head(std::string_view& input) {
   }
   const http::Step step = parser_.read_head(input);
   if (step == http::Step::failed) {
-    refuse(parser_.fault());
+    refuse(parser_.error());
   } else if (step == http::Step::done && over_capacity()) {
     last_response_ = true;
     respond_with(429, {"too_many_connections", std::string(too_many_connections)}, "Retry-After: 1\r\n");
@@ -85,7 +81,7 @@ bool HttpConnection::read_request(std::string_view& input) {
   }
   const http::Step step = parser_.read_body(input, body_);
   if (step == http::Step::failed || body_.size() > max_body_bytes) {
-    refuse(step == http::Step::failed ? parser_.fault() : body_too_large());
+    refuse(step == http::Step::failed ? parser_.error() : body_too_large());
     return false;
   }
   return step == http::Step::done;
@@ -99,15 +95,15 @@ http::Step HttpConnection::read_body(std::string& out) {
   return step;
 }
 
-void HttpConnection::refuse(const http::RequestError& fault) {
+void HttpConnection::refuse(const http::RequestError& error) {
   last_response_ = true;
-  reject(fault);
+  reject(error);
 }
 
 std::string& HttpConnection::start_response(int status) {
   // If the client has gone, the answer goes to a scratch buffer.
   std::string& out = client() != nullptr ? client()->output() : body_;
-  http::append_status_line(out, status);
+  http::append_status_line(out, status, http::reason_phrase(status));
   context().scratch().date.append_to(out);
   return out;
 }
@@ -162,7 +158,7 @@ void HttpConnection::end_exchange() {
   parser_.reset();
   has_head_ = false;
   body_.clear();
-  if (body_.capacity() > greatest_idle_body) {
+  if (body_.capacity() > max_idle_body) {
     body_.shrink_to_fit();
   }
   enter(last_response_ ? Phase::closing : Phase::idle);

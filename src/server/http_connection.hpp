@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string>
-
 #include "net/http/parser.hpp"
 #include "server/client_connection.hpp"
 
@@ -26,14 +24,14 @@ class HttpConnection : public ClientConnection {
   virtual void on_progress() {}
 
   // Answers a request that cannot be served. The head may be incomplete.
-  virtual void reject(const http::RequestError& fault) { respond_with(fault.status, fault.error); }
+  virtual void reject(const http::RequestError& error) { respond_with(error.status, error.error); }
 
   // Like reject(), and then closes the connection.
-  void refuse(const http::RequestError& fault);
+  void refuse(const http::RequestError& error);
 
   // A response is started, given header lines through the buffer that this returns, and finished.
   std::string& start_response(int status);
-  // JSON gets a line feed after it.
+  // A JSON body gets a line feed after it.
   void finish_response(std::string_view body, std::string_view type = json_type);
 
   void respond_with(int status, const Error& error, std::string_view header_lines = {});
@@ -56,7 +54,7 @@ class HttpConnection : public ClientConnection {
 
   http::RequestParser parser_;
   std::string body_;
-  bool has_head_ = false;  // Its body is still being read.
+  bool has_head_ = false;  // The head has been read, and the body is still being read.
   bool serving_ = false;
   bool last_response_ = false;
   Bodies bodies_;

@@ -1,6 +1,5 @@
 #include "server/reloader.hpp"
 
-#include <algorithm>
 #include <utility>
 
 #include "base/log.hpp"
@@ -24,7 +23,7 @@ Reloader::Reloader(const config::Config& running, ServerMetrics& metrics, Load l
       load_(std::move(load)),
       on_loaded_(std::move(on_loaded)),
       policies_(running.policies),
-      settings_(running.settings_hash),
+      settings_hash_(running.settings_hash),
       files_(running.files),
       thread_([this](const std::stop_token& stop) { watch(stop); }) {}
 
@@ -62,7 +61,7 @@ void Reloader::reload() {
   for (const config::Advice& warning : config->warnings) {
     log::warn(warning.place + ": " + warning.message);
   }
-  if (config->settings_hash != settings_) {
+  if (config->settings_hash != settings_hash_) {
     log::warn(
         "store, listen, server, gateway, proxy and log are read only at start; restart to apply their "
         "changes");

@@ -22,7 +22,7 @@ class Reloader {
 
   Reloader(const config::Config& running, ServerMetrics& metrics, Load load, OnLoaded on_loaded);
 
-  // From any thread.
+  // Asks for a reload. Thread-safe.
   void request();
 
  private:
@@ -33,7 +33,7 @@ class Reloader {
   Load load_;
   OnLoaded on_loaded_;
   std::shared_ptr<const policy::PolicySet> policies_;
-  std::uint64_t settings_;
+  std::uint64_t settings_hash_;
   std::vector<config::FileStamp> files_;
   std::mutex mutex_;
   std::condition_variable_any woken_;

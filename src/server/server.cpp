@@ -1,15 +1,14 @@
 #include "server/server.hpp"
 
-#include <fmt/core.h>
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <csignal>
 #include <latch>
-#include <thread>
 #include <utility>
 
 #include "base/cpus.hpp"
-#include "base/log.hpp"
+#include "base/error.hpp"
 #include "net/listener.hpp"
 #include "policy/rate.hpp"
 #include "server/server_thread.hpp"
@@ -21,10 +20,10 @@ namespace {
 constexpr Micros store_connect_timeout = std::chrono::seconds{1};
 
 // Past the cap, this many connections get an error; any others are closed unread.
-constexpr std::size_t max_turned_away = 128;
+constexpr std::size_t max_over_capacity = 128;
 // The admin port has this many beyond the cap, so that a full server still answers its probes.
 constexpr std::size_t admin_reserve = 32;
-// For listeners, files and, on each thread, the loop and connections to Redis.
+// These descriptors are kept for listeners, files, and each thread's loop and connections to Redis.
 constexpr std::size_t spare_descriptors = 32;
 constexpr std::size_t spare_descriptors_per_thread = 16;
 
@@ -45,9 +44,9 @@ std::size_t connection_cap(std::size_t wanted, std::size_t threads, bool proxyin
   files.rlim_cur = files.rlim_max;
   ::setrlimit(RLIMIT_NOFILE, &files);
   ::getrlimit(RLIMIT_NOFILE, &files);
-  const std::size_t kept =
-      max_turned_away + 2 * admin_reserve + spare_descriptors + threads * spare_descriptors_per_thread;
-  const std::size_t possible = (files.rlim_cur - std::min(kept, files.rlim_cur / 2)) / (proxying ? 2 : 1);
+  const std::size_t reserved =
+      max_over_capacity + 2 * admin_reserve + spare_descriptors + threads * spare_descriptors_per_thread;
+  const std::size_t possible = (files.rlim_cur - std::min(reserved, files.rlim_cur / 2)) / (proxying ? 2 : 1);
   if (possible < wanted) {
     log::warn(fmt::format("the limit on open files allows {} connections, fewer than server.max_connections",
                           possible));
@@ -70,17 +69,15 @@ class Server {
 
   std::optional<Error> run(std::span<const ListenerKind> kinds, Load load) {
     for (const ListenerKind& kind : kinds) {
-      if (std::optional<Error> error = open(kind)) {
-        return error;
-      }
+      RETURN_IF_ERROR(open(kind));
     }
     if (ports_.empty()) {
       return Error{"bad_config", "every listener is off; turn on api, proxy, grpc or resp"};
     }
-    loop().on_termination([this] { terminate(); });
+    loop().on_signals({SIGTERM, SIGINT}, [this] { terminate(); });
     Reloader reloader(config_, metrics_, std::move(load),
                       [this](const auto& policies) { switch_to(policies); });
-    loop().on_hangup([&] { reloader.request(); });
+    loop().on_signals({SIGHUP}, [&] { reloader.request(); });
     first().context().worker().follow_overrides();
 
     // Connections wait in the kernel's queue until each thread has tried the store.
@@ -116,7 +113,7 @@ class Server {
   struct Port {
     ListenerKind kind;
     const config::Listener* settings;
-    std::size_t frontend;  // Its number in each thread.
+    std::size_t frontend;  // The index of this port's front end in each thread.
     std::unique_ptr<net::TlsContext> tls{};
     std::unique_ptr<net::Listener> listener{};
   };
@@ -138,24 +135,19 @@ class Server {
       return std::nullopt;
     }
     for (const std::unique_ptr<ServerThread>& thread : threads_) {
-      if (std::optional<Error> error = thread->add_frontend(kind.make)) {
-        return error;
-      }
+      RETURN_IF_ERROR(thread->add_frontend(kind.make));
     }
     Port& port = ports_.emplace_back(Port{.kind = kind, .settings = &settings, .frontend = ports_.size()});
     if (settings.tls) {
-      Result<net::TlsContext> tls = net::TlsContext::load(net::TlsContext::Role::server, *settings.tls);
-      if (!tls) {
-        return tls.error();
-      }
-      port.tls = std::make_unique<net::TlsContext>(*std::move(tls));
+      ASSIGN_OR_RETURN(auto tls, net::TlsContext::load(net::TlsContext::Role::server, *settings.tls));
+      port.tls = std::make_unique<net::TlsContext>(std::move(tls));
       if (kind.speaks_http2) {
         port.tls->offer_http2();
       }
     }
     Result<std::unique_ptr<net::Listener>> listener = net::Listener::open(loop(), *settings.address);
     if (!listener) {
-      return Error{listener.error().code, fmt::format("{} with --{}", listener.error().message, kind.name)};
+      return make_error(listener.error().code, "{} with --{}", listener.error().message, kind.name);
     }
     port.listener = *std::move(listener);
     return std::nullopt;
@@ -176,9 +168,9 @@ class Server {
   // Threads take connections in turn, so that a gateway's few long-lived ones spread evenly.
   void admit(const Port& port, AcceptedSocket accepted) {
     const std::size_t open = metrics_.open_connections.load(std::memory_order_relaxed);
-    const std::size_t cap = max_connections_ + (port.kind.is_admin ? max_turned_away + admin_reserve : 0);
+    const std::size_t cap = max_connections_ + (port.kind.is_admin ? max_over_capacity + admin_reserve : 0);
     accepted.over_capacity = open >= cap;
-    if (open >= cap + (port.kind.is_admin ? admin_reserve : max_turned_away)) {
+    if (open >= cap + (port.kind.is_admin ? admin_reserve : max_over_capacity)) {
       return;
     }
     metrics_.open_connections.fetch_add(1, std::memory_order_relaxed);
@@ -251,24 +243,17 @@ class Server {
 }  // namespace
 
 std::optional<Error> serve(const config::Config& config, std::span<const ListenerKind> kinds, Load load) {
-  const Result<std::unique_ptr<engine::Engine>> engine = engine::Engine::open(config.store, config.policies);
-  if (!engine) {
-    return engine.error();
-  }
+  ASSIGN_OR_RETURN(const auto engine, engine::Engine::open(config.store, config.policies));
   if (config.store.redis) {
     log::info(fmt::format("store: {}", config.store.redis->location.to_string()));
   } else {
     log::info("store: memory; limits are per process, so several instances need store.url to share them");
   }
-  (*engine)->start_maintenance();
-  if (std::optional<Error> error = Server(config, **engine).run(kinds, std::move(load))) {
-    return error;
-  }
-  std::optional<Error> error = (*engine)->close();
-  if (!error) {
-    log::info("stopped");
-  }
-  return error;
+  engine->start_maintenance();
+  RETURN_IF_ERROR(Server(config, *engine).run(kinds, std::move(load)));
+  RETURN_IF_ERROR(engine->close());
+  log::info("stopped");
+  return std::nullopt;
 }
 
 }  // namespace penstock::server

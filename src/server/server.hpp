@@ -1,8 +1,5 @@
 #pragma once
 
-#include <optional>
-
-#include "config/config.hpp"
 #include "server/frontend.hpp"
 #include "server/reloader.hpp"
 

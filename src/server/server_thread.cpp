@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/error.hpp"
+
 namespace penstock::server {
 namespace {
 
-constexpr Micros shortest_tick = std::chrono::milliseconds{20};
-constexpr Micros longest_tick = std::chrono::milliseconds{500};
+constexpr Micros min_tick = std::chrono::milliseconds{20};
+constexpr Micros max_tick = std::chrono::milliseconds{500};
 
 }  // namespace
 
@@ -19,11 +21,8 @@ ServerThread::ServerThread(const config::Config& config, engine::Engine& engine,
 }
 
 std::optional<Error> ServerThread::add_frontend(MakeFrontend make) {
-  Result<std::unique_ptr<Frontend>> frontend = make(context_, connections_);
-  if (!frontend) {
-    return frontend.error();
-  }
-  frontends_.push_back(*std::move(frontend));
+  ASSIGN_OR_RETURN(auto frontend, make(context_, connections_));
+  frontends_.push_back(std::move(frontend));
   return std::nullopt;
 }
 
@@ -52,8 +51,8 @@ void ServerThread::tick() {
   const Micros shortest_timeout =
       std::min({server.idle_timeout, server.request_timeout, proxy.connect_timeout, proxy.response_timeout,
                 proxy.stream_timeout, proxy.client_timeout, proxy.pool_timeout});
-  ticker_.start(now + (context_.draining() ? shortest_tick
-                                           : std::clamp(shortest_timeout / 4, shortest_tick, longest_tick)));
+  ticker_.start(now +
+                (context_.draining() ? min_tick : std::clamp(shortest_timeout / 4, min_tick, max_tick)));
   if (on_drained_ &&
       (!connections_.delays_exit() || now - context_.draining_since() >= server.drain_timeout)) {
     std::exchange(on_drained_, nullptr)();

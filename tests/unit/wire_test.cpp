@@ -22,7 +22,7 @@ std::string parse(std::string_view bytes, std::size_t cut) {
     for (auto step = Step::done; step == Step::done;) {
       step = in_body ? parser.read_body(input, body) : parser.read_head(input);
       if (step == Step::failed) {
-        return found + std::to_string(parser.fault().status);
+        return found + std::to_string(parser.error().status);
       }
       if (step == Step::done && std::exchange(in_body, !in_body)) {
         found += std::string(parser.head().method) + " " + std::string(parser.head().target) + " " +

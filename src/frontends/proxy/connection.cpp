@@ -2,12 +2,12 @@
 
 #include <utility>
 
+#include "base/error.hpp"
 #include "engine/headers.hpp"
 #include "frontends/json/write.hpp"
 #include "frontends/proxy/heads.hpp"
 #include "frontends/proxy/relay.hpp"
 #include "frontends/proxy/settlement.hpp"
-#include "server/http_connection.hpp"
 
 namespace penstock::server::proxy {
 namespace {
@@ -16,12 +16,10 @@ using http::Step;
 
 // Admits or refuses each of a client's requests. A Relay forwards those that are admitted, and a Settlement
 // closes their holds.
-class ProxyConnection final : public HttpConnection, private Relay::Client {
+class ProxyConnection final : public Relay::Client {
  public:
   ProxyConnection(ThreadContext& context, UpstreamPool& pool, ConnectionList& tasks, AcceptedSocket accepted)
-      : HttpConnection(context, std::move(accepted), Bodies::streamed),
-        tasks_(tasks),
-        relay_(context, pool, *this, body_) {
+      : Client(context, std::move(accepted)), tasks_(tasks), relay_(pool, *this, body_) {
     job_.on_done = [this] { on_decided(); };
   }
 
@@ -38,17 +36,15 @@ class ProxyConnection final : public HttpConnection, private Relay::Client {
     Stage stage = Stage::collecting;
     net::IpAddress client{};
     bool via_trusted = false;
-    bool continued = false;
+    bool sent_continue = false;
     const policy::Route* route = nullptr;
     std::optional<Micros> hold{};
     std::optional<Deadline> collecting_since{};  // The first tick that saw this stage.
   };
 
-  [[nodiscard]] const http::Head& head() const { return parser().head(); }
-  [[nodiscard]] const config::Proxy& settings() const { return context().config().server.proxy; }
   [[nodiscard]] net::IpAddress peer_address() const { return peer().value_or(net::IpAddress::loopback()); }
 
-  [[nodiscard]] identity::Request identified() const {
+  [[nodiscard]] identity::Request identity_request() const {
     return {.head = head(),
             .method = head().method,
             .target = head().target,
@@ -62,39 +58,39 @@ class ProxyConnection final : public HttpConnection, private Relay::Client {
     body_.clear();
     rate_headers_.clear();
     identity::Request origin{.head = head};
-    std::optional<http::RequestError> fault = check_request(head);
-    if (!fault) {
-      fault = read_direct(context().policies().client_ip, peer_address(), origin,
+    std::optional<http::RequestError> error = check_request(head);
+    if (!error) {
+      error = read_direct(context().policies().client_ip, peer_address(), origin,
                           context().scratch().header_values);
     }
-    if (fault) {
-      refuse(*fault);
+    if (error) {
+      refuse(*error);
       return;
     }
     exchange_.client = origin.client;
     exchange_.via_trusted = origin.via_trusted;
     // Body bytes that came with the head are read now, so a refusal can keep the connection.
     if (!parser().is_done() && read_body(body_) == Step::failed) {
-      refuse(parser().fault());
+      refuse(parser().error());
     } else if ((!parser().is_done() || !body_.empty()) &&
                needs_body(origin, context().policies(), context().scratch().resolver)) {
-      invite_body();
-      collect();
+      send_continue();
+      collect_body();
     } else {
       decide(false);
     }
   }
 
-  void invite_body() {
-    if (head().expects_continue && !parser().is_done() && !std::exchange(exchange_.continued, true)) {
+  void send_continue() {
+    if (head().expects_continue && !parser().is_done() && !std::exchange(exchange_.sent_continue, true)) {
       client()->output() += http::continue_response;
       client()->flush();
     }
   }
 
-  void collect() {
+  void collect_body() {
     if (read_body(body_) == Step::failed) {
-      refuse(parser().fault());
+      refuse(parser().error());
     } else if (parser().is_done() || body_.size() > identity::max_searched_body) {
       decide(true);
     } else if (client()->ended()) {
@@ -103,15 +99,15 @@ class ProxyConnection final : public HttpConnection, private Relay::Client {
   }
 
   void decide(bool with_body) {
-    identity::Request asked = identified();
+    identity::Request request = identity_request();
     if (with_body) {
-      asked.body = {.bytes = std::string_view(body_).substr(0, identity::max_searched_body),
-                    .whole = parser().is_done() && body_.size() <= identity::max_searched_body};
+      request.body = {.bytes = std::string_view(body_).substr(0, identity::max_searched_body),
+                      .whole = parser().is_done() && body_.size() <= identity::max_searched_body};
     }
-    if (const std::optional<http::RequestError> fault = resolve_request(
-            asked, context().policies(), context().scratch().resolver, context().start(job_))) {
+    if (const std::optional<http::RequestError> error = resolve_request(
+            request, context().policies(), context().scratch().resolver, context().start(job_))) {
       context().count_bad_request();
-      reject(*fault);
+      reject(*error);
       return;
     }
     exchange_.route = context().scratch().resolver.own_route();
@@ -162,7 +158,7 @@ class ProxyConnection final : public HttpConnection, private Relay::Client {
   }
 
   void forward() {
-    invite_body();
+    send_continue();
     exchange_.stage = Stage::relaying;
     relay_.start();
   }
@@ -174,7 +170,7 @@ class ProxyConnection final : public HttpConnection, private Relay::Client {
 
   void on_progress() override {
     if (exchange_.stage == Stage::collecting) {
-      collect();
+      collect_body();
     } else if (exchange_.stage == Stage::pacing && client()->ended()) {
       close();
     } else if (exchange_.stage == Stage::relaying) {
@@ -212,19 +208,10 @@ class ProxyConnection final : public HttpConnection, private Relay::Client {
     }
   }
 
-  net::Stream& stream() override { return *client(); }
-  [[nodiscard]] const http::RequestParser& request() const override { return parser(); }
-  Step read_request_body(std::string& out) override { return read_body(out); }
-  void append_connection_header(std::string& out, bool must_close) override {
-    append_persistence(out, must_close);
-  }
   void on_response_read() override { settle(); }
-  void drop() override { close(); }
-  void on_relayed() override { end_exchange(); }
-  void on_bad_request(const http::RequestError& error) override { refuse(error); }
 
   void append_request_head(std::string& out, bool upgrading) override {
-    proxy::append_request_head(out, identified(), peer_address(), settings().upstream,
+    proxy::append_request_head(out, identity_request(), peer_address(), settings().upstream,
                                job_.policies()->client_ip, upgrading);
   }
 
@@ -255,11 +242,10 @@ class ProxyConnection final : public HttpConnection, private Relay::Client {
 
 class ProxyFrontend final : public Frontend {
  public:
-  ProxyFrontend(ThreadContext& context, ConnectionList& tasks, std::unique_ptr<net::TlsContext> tls)
+  ProxyFrontend(ThreadContext& context, ConnectionList& tasks, std::optional<net::TlsContext> tls)
       : context_(context),
         tasks_(tasks),
-        tls_(std::move(tls)),
-        pool_(context.loop(), context.config().server.proxy, tls_.get()) {}
+        pool_(context.loop(), context.config().server.proxy, std::move(tls)) {}
 
   std::unique_ptr<Connection> accept(AcceptedSocket accepted) override {
     return std::make_unique<ProxyConnection>(context_, pool_, tasks_, std::move(accepted));
@@ -270,20 +256,15 @@ class ProxyFrontend final : public Frontend {
  private:
   ThreadContext& context_;
   ConnectionList& tasks_;
-  std::unique_ptr<net::TlsContext> tls_;
   UpstreamPool pool_;
 };
 
 }  // namespace
 
 Result<std::unique_ptr<Frontend>> make_frontend(ThreadContext& context, ConnectionList& connections) {
-  std::unique_ptr<net::TlsContext> tls;
+  std::optional<net::TlsContext> tls;
   if (const config::Proxy& proxy = context.config().server.proxy; proxy.upstream_tls) {
-    Result<net::TlsContext> loaded = net::TlsContext::load(net::TlsContext::Role::client, proxy.tls);
-    if (!loaded) {
-      return loaded.error();
-    }
-    tls = std::make_unique<net::TlsContext>(*std::move(loaded));
+    ASSIGN_OR_RETURN(tls, net::TlsContext::load(net::TlsContext::Role::client, proxy.tls));
   }
   return std::unique_ptr<Frontend>(std::make_unique<ProxyFrontend>(context, connections, std::move(tls)));
 }

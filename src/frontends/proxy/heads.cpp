@@ -1,10 +1,7 @@
 #include "frontends/proxy/heads.hpp"
 
 #include <algorithm>
-#include <array>
-#include <charconv>
 
-#include "net/http/response.hpp"
 #include "policy/path.hpp"
 
 namespace penstock::server::proxy {
@@ -13,9 +10,8 @@ namespace {
 using http::Head;
 using http::Header;
 using identity::same_variable;
-using Names = std::initializer_list<std::string_view>;
 
-bool is_one_of(std::string_view name, Names names) {
+bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) {
   return std::ranges::any_of(names, [&](std::string_view other) {
     return name.size() == other.size() && same_variable(name, other);
   });
@@ -93,15 +89,6 @@ std::optional<http::RequestError> check_request(const Head& head) {
   return std::nullopt;
 }
 
-bool is_idempotent(std::string_view method) {
-  constexpr std::array<std::string_view, 6> methods{"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"};
-  return std::ranges::find(methods, method) != methods.end();
-}
-
-bool names_websocket(const Head& head) {
-  return head.lists("Upgrade", "websocket") && head.lists("Connection", "upgrade");
-}
-
 void append_request_head(std::string& out, const identity::Request& request, const net::IpAddress& peer,
                          const net::Endpoint& upstream, const policy::ClientIp& client_ip, bool upgrading) {
   const Head& head = request.head;
@@ -153,14 +140,11 @@ void append_request_head(std::string& out, const identity::Request& request, con
   }
 }
 
-void append_response_head(std::string& out, const Head& head, std::string_view ours, http::DateHeader& date) {
-  out += "HTTP/1.1 ";
-  append_number(out, head.status);
-  out += ' ';
-  out += head.reason;
-  out += "\r\n";
-  const auto is_ours = [&](std::string_view name) {
-    for (std::string_view rest = ours; !rest.empty(); take_until(rest, '\n')) {
+void append_response_head(std::string& out, const Head& head, std::string_view rate_headers,
+                          http::DateHeader& date) {
+  http::append_status_line(out, head.status, head.reason);
+  const auto is_replaced = [&](std::string_view name) {
+    for (std::string_view rest = rate_headers; !rest.empty(); take_until(rest, '\n')) {
       if (equal_ignoring_case(take_until(rest, ':'), name)) {
         return true;
       }
@@ -171,7 +155,8 @@ void append_response_head(std::string& out, const Head& head, std::string_view o
   bool has_date = head.status < 200;
   for (const Header& header : head.headers) {
     const char initial = to_lower(header.name.front());
-    if (!hop_by_hop.includes(header.name) && ((initial != 'x' && initial != 'r') || !is_ours(header.name))) {
+    if (!hop_by_hop.includes(header.name) &&
+        ((initial != 'x' && initial != 'r') || !is_replaced(header.name))) {
       has_date = has_date || equal_ignoring_case(header.name, "Date");
       append_header(out, header.name, header.value);
     }
@@ -179,23 +164,7 @@ void append_response_head(std::string& out, const Head& head, std::string_view o
   if (!has_date) {
     date.append_to(out);
   }
-  out += ours;
-}
-
-void append_content_length(std::string& out, std::uint64_t length) {
-  out += "Content-Length: ";
-  append_number(out, static_cast<std::int64_t>(length));
-  out += "\r\n";
-}
-
-void append_chunk(std::string& out, std::string_view piece) {
-  if (!piece.empty()) {
-    std::array<char, 16> digits{};
-    out.append(digits.begin(), std::to_chars(digits.begin(), digits.end(), piece.size(), 16).ptr);
-    out += "\r\n";
-    out += piece;
-    out += "\r\n";
-  }
+  out += rate_headers;
 }
 
 }  // namespace penstock::server::proxy

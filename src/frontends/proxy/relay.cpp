@@ -2,17 +2,68 @@
 
 #include <fmt/core.h>
 
+#include <charconv>
+
 #include "frontends/proxy/heads.hpp"
 #include "frontends/proxy/settlement.hpp"
-#include "server/client_connection.hpp"
 
 namespace penstock::server::proxy {
 namespace {
 
 using http::Step;
 
-constexpr std::size_t greatest_idle_buffer = 16 << 10;
+constexpr std::size_t max_idle_buffer = 16 << 10;
 constexpr int max_interim_responses = 16;
+constexpr std::string_view chunked_header = "Transfer-Encoding: chunked\r\n";
+constexpr std::string_view last_chunk = "0\r\n\r\n";
+
+bool is_idempotent(std::string_view method) {
+  constexpr std::array<std::string_view, 6> methods{"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"};
+  return std::ranges::find(methods, method) != methods.end();
+}
+
+// Only WebSocket is relayed: through another upgrade, such as h2c, a client could send uncounted requests.
+bool is_websocket_upgrade(const http::Head& head) {
+  return head.lists("Upgrade", "websocket") && head.lists("Connection", "upgrade");
+}
+
+void append_content_length(std::string& out, std::uint64_t length) {
+  out += "Content-Length: ";
+  append_number(out, static_cast<std::int64_t>(length));
+  out += "\r\n";
+}
+
+// Appends nothing for an empty piece, which would end the body.
+void append_chunk(std::string& out, std::string_view piece) {
+  if (!piece.empty()) {
+    std::array<char, 16> digits{};
+    out.append(digits.begin(), std::to_chars(digits.begin(), digits.end(), piece.size(), 16).ptr);
+    out += "\r\n";
+    out += piece;
+    out += "\r\n";
+  }
+}
+
+// Logs a failed request, unless another was logged in the last ten seconds.
+void log_upstream_failure(const config::Proxy& settings, std::string_view why) {
+  static log::RateLimit log_limit;
+  if (log_limit.due(std::chrono::seconds{10})) {
+    log::warn("the upstream at " + settings.upstream.to_string() + " failed a request: " + std::string(why));
+  }
+}
+
+// Moves one direction of a tunnel, and returns whether any bytes moved. Nothing is taken from one side while
+// `max_unsent` bytes wait for the other.
+bool transfer(net::Stream& from, net::Stream& to, bool& eof_sent) {
+  const std::string_view bytes = to.unsent() < max_unsent ? from.input() : std::string_view();
+  to.output() += bytes;
+  from.consume(bytes.size());
+  to.flush();
+  if (from.ended() && from.input().empty() && !std::exchange(eof_sent, true)) {
+    to.finish();
+  }
+  return !bytes.empty();
+}
 
 }  // namespace
 
@@ -23,19 +74,19 @@ void Relay::enter(Stage stage) {
 
 void Relay::start() {
   exchange_ = {.upgrading = head().method == "GET" && !head().is_http_10 && parser().is_done() &&
-                            names_websocket(head())};
+                            is_websocket_upgrade(head())};
   send_to(pool_.take(*this));
 }
 
 // Sends the head, and all that has been read of the body.
 void Relay::send_to(std::unique_ptr<Upstream> upstream) {
   upstream_ = std::move(upstream);
-  enter(Stage::asking);
+  enter(Stage::requesting);
   exchange_.may_resend = upstream_->reused && is_idempotent(head().method);
-  exchange_.chunks_up = head().chunked && !parser().is_done();
+  exchange_.chunk_request = head().chunked && !parser().is_done();
   std::string& out = upstream_->stream.output();
   client_.append_request_head(out, exchange_.upgrading);
-  if (exchange_.chunks_up) {
+  if (exchange_.chunk_request) {
     out += chunked_header;
   } else if (head().chunked || head().content_length) {
     append_content_length(out, head().content_length.value_or(body_.size()));
@@ -47,7 +98,7 @@ void Relay::send_to(std::unique_ptr<Upstream> upstream) {
 
 void Relay::send_piece(std::string_view piece) {
   std::string& out = upstream_->stream.output();
-  if (exchange_.chunks_up) {
+  if (exchange_.chunk_request) {
     append_chunk(out, piece);
     out += parser().is_done() ? last_chunk : "";
   } else {
@@ -58,17 +109,17 @@ void Relay::send_piece(std::string_view piece) {
 
 void Relay::pump() {
   const auto at = [this](Stage stage) { return exchange_.stage == stage; };
-  if (((at(Stage::asking) || at(Stage::relaying)) && !relay_request()) ||
-      (at(Stage::asking) && !read_response_head()) || (at(Stage::relaying) && !relay_response())) {
+  if (((at(Stage::requesting) || at(Stage::relaying)) && !relay_request()) ||
+      (at(Stage::requesting) && !read_response_head()) || (at(Stage::relaying) && !relay_response())) {
     return;
   }
   if (at(Stage::tunneling)) {
     relay_tunnel();
-  } else if (at(Stage::flushing) && client_.stream().unsent() == 0) {
-    if (body_.capacity() > greatest_idle_buffer) {
+  } else if (at(Stage::flushing) && downstream().unsent() == 0) {
+    if (body_.capacity() > max_idle_buffer) {
       std::string().swap(body_);
     }
-    client_.on_relayed();
+    client_.end_exchange();
   }
 }
 
@@ -76,16 +127,16 @@ bool Relay::relay_request() {
   if (parser().is_done() || upstream_->failure || upstream_->stream.unsent() >= max_unsent) {
     return true;
   }
-  std::string& piece = context_.scratch().body;
+  std::string& piece = client_.context().scratch().body;
   piece.clear();
-  const Step step = client_.read_request_body(piece);
-  if (step == Step::failed && exchange_.stage == Stage::asking) {
+  const Step step = client_.read_body(piece);
+  if (step == Step::failed && exchange_.stage == Stage::requesting) {
     upstream_.reset();
-    client_.on_bad_request(parser().fault());
+    client_.refuse(parser().error());
     return false;
   }
-  if (step == Step::failed || (step == Step::need_more && client_.stream().ended())) {
-    client_.drop();
+  if (step == Step::failed || (step == Step::need_more && downstream().ended())) {
+    client_.close();
     return false;
   }
   exchange_.may_resend = exchange_.may_resend && body_.size() + piece.size() <= identity::max_searched_body;
@@ -100,7 +151,7 @@ bool Relay::relay_request() {
 }
 
 bool Relay::read_response_head() {
-  while (exchange_.stage == Stage::asking) {
+  while (exchange_.stage == Stage::requesting) {
     std::string_view input = upstream_->stream.input();
     const std::size_t held = input.size();
     exchange_.may_resend = exchange_.may_resend && held == 0;
@@ -111,19 +162,19 @@ bool Relay::read_response_head() {
       return !upstream_->is_over() || on_no_response();
     }
     if (step == Step::failed) {
-      return give_up(502, "its response cannot be read: " + upstream_->parser.fault().error.message);
+      return fail_request(502, "its response cannot be read: " + upstream_->parser.error().error.message);
     }
     if (response.status >= 200 ||
-        (response.status == 101 && exchange_.upgrading && names_websocket(response))) {
+        (response.status == 101 && exchange_.upgrading && is_websocket_upgrade(response))) {
       start_relaying(response);
     } else if (response.status == 101 || response.status < 100 ||
                ++exchange_.interim_responses > max_interim_responses) {
-      return give_up(502, fmt::format("it sent a {} that nobody asked for", response.status));
+      return fail_request(502, fmt::format("it sent a {} that nobody asked for", response.status));
     } else {
       if (response.status != 100 && !head().is_http_10) {
-        append_response_head(client_.stream().output(), response, {}, context_.scratch().date);
-        client_.stream().output() += "\r\n";
-        client_.stream().flush();
+        append_response_head(downstream().output(), response, {}, client_.context().scratch().date);
+        downstream().output() += "\r\n";
+        downstream().flush();
       }
       upstream_->parser.reset();
     }
@@ -141,10 +192,10 @@ bool Relay::on_no_response() {
   }
   const net::CloseReason why =
       upstream_->failure.value_or(net::CloseReason{"it closed the connection without a response"});
-  return give_up(why.kind == net::CloseReason::Kind::connect_timeout ? 504 : 502, why.text);
+  return fail_request(why.kind == net::CloseReason::Kind::connect_timeout ? 504 : 502, why.text);
 }
 
-bool Relay::give_up(int status, std::string_view why) {
+bool Relay::fail_request(int status, std::string_view why) {
   log_upstream_failure(settings(), why);
   const bool may_have_arrived = upstream_->connected || exchange_.resent;
   upstream_.reset();
@@ -157,46 +208,46 @@ bool Relay::give_up(int status, std::string_view why) {
 }
 
 void Relay::start_relaying(const http::Head& response) {
-  std::string& out = client_.stream().output();
+  std::string& out = downstream().output();
   client_.begin_response(response);
   if (response.status == 101) {
     out += upgrade_headers;
     enter(Stage::tunneling);
   } else {
     const bool open_ended = !upstream_->parser.is_done() && !response.content_length;
-    exchange_.chunks_down = open_ended && !head().is_http_10;
-    exchange_.half_closed = client_.stream().ended();
-    if (exchange_.chunks_down) {
+    exchange_.chunk_response = open_ended && !head().is_http_10;
+    exchange_.half_closed = downstream().ended();
+    if (exchange_.chunk_response) {
       out += chunked_header;
     } else if (response.content_length && response.status != 204) {
       append_content_length(out, *response.content_length);
     }
-    client_.append_connection_header(out, open_ended && !exchange_.chunks_down);
+    client_.append_persistence(out, open_ended && !exchange_.chunk_response);
     enter(Stage::relaying);
   }
   out += "\r\n";
 }
 
 bool Relay::relay_response() {
-  if (client_.stream().unsent() >= max_unsent) {
-    client_.stream().flush();
-    if (client_.stream().unsent() >= max_unsent) {
+  if (downstream().unsent() >= max_unsent) {
+    downstream().flush();
+    if (downstream().unsent() >= max_unsent) {
       return true;
     }
   }
   std::string_view input = upstream_->stream.input();
   const std::size_t held = input.size();
-  std::string& out = client_.stream().output();
-  std::string& piece = context_.scratch().body;
+  std::string& out = downstream().output();
+  std::string& piece = client_.context().scratch().body;
   piece.clear();
-  const Step step = upstream_->parser.read_body(input, exchange_.chunks_down ? piece : out);
+  const Step step = upstream_->parser.read_body(input, exchange_.chunk_response ? piece : out);
   upstream_->stream.consume(held - input.size());
   append_chunk(out, piece);
   if (held > input.size()) {
     exchange_.stalled_since.reset();
   }
   if (step == Step::done || (upstream_->parser.ends_with_connection() && upstream_->stream.ended())) {
-    out += exchange_.chunks_down ? last_chunk : "";
+    out += exchange_.chunk_response ? last_chunk : "";
     if (parser().is_done()) {
       pool_.give_back(std::move(upstream_));
     }
@@ -204,28 +255,32 @@ bool Relay::relay_response() {
     client_.on_response_read();
     enter(Stage::flushing);
   }
-  client_.stream().flush();
+  downstream().flush();
   const bool cut_short = upstream_ && (step == Step::failed || upstream_->is_over());
   if (cut_short) {
     log_upstream_failure(settings(), "its response broke off");
-    if (!exchange_.chunks_down && !upstream_->parser.head().content_length) {
-      client_.stream().abort();
+    if (!exchange_.chunk_response && !upstream_->parser.head().content_length) {
+      downstream().abort();
     }
   }
   // Closing is the only way left to tell the client that the response is not whole.
-  if (cut_short || (upstream_ && client_.stream().ended() && !exchange_.half_closed)) {
-    client_.drop();
+  if (cut_short || (upstream_ && downstream().ended() && !exchange_.half_closed)) {
+    client_.close();
     return false;
   }
   return true;
 }
 
 void Relay::relay_tunnel() {
-  if (exchange_.tunnel.relay(client_.stream(), *upstream_, max_unsent)) {
+  net::Stream& app = upstream_->stream;
+  const bool sent_to_app = !upstream_->failure && transfer(downstream(), app, exchange_.eof_sent_to_app);
+  const bool sent_to_client = transfer(app, downstream(), exchange_.eof_sent_to_client);
+  if (sent_to_app || sent_to_client) {
     exchange_.stalled_since.reset();
   }
-  if (exchange_.tunnel.is_over(client_.stream(), *upstream_)) {
-    client_.drop();
+  const bool both_ended = exchange_.eof_sent_to_app && exchange_.eof_sent_to_client && app.unsent() == 0;
+  if ((both_ended || (upstream_->failure && app.input().empty())) && downstream().unsent() == 0) {
+    client_.close();
   }
 }
 
@@ -235,7 +290,7 @@ bool Relay::abandon(Settlement* settlement) {
   if (settlement != nullptr && exchange_.stage != Stage::tunneling) {
     settlement->abandon();
   }
-  if (settlement == nullptr || !upstream_ || (!in_body && exchange_.stage != Stage::asking)) {
+  if (settlement == nullptr || !upstream_ || (!in_body && exchange_.stage != Stage::requesting)) {
     upstream_.reset();
     return false;
   }
@@ -249,35 +304,37 @@ bool Relay::abandon(Settlement* settlement) {
 void Relay::tick(Deadline now) {
   const Stage stage = exchange_.stage;
   // A disconnect raises no event behind unread input, or after EOF.
-  if (stage != Stage::tunneling && client_.stream().is_broken()) {
-    client_.drop();
+  if (stage != Stage::tunneling && downstream().is_broken()) {
+    client_.close();
     return;
   }
   // A slow reader rarely makes the socket writable, so the kernel's queue shows progress.
-  const int in_transit = (client_.stream().unsent() > 0 ? client_.stream().in_transit() : 0) +
+  const int in_transit = (downstream().unsent() > 0 ? downstream().in_transit() : 0) +
                          (upstream_ && upstream_->stream.unsent() > 0 ? upstream_->stream.in_transit() : 0);
   if (std::exchange(exchange_.in_transit, in_transit) != in_transit) {
     exchange_.stalled_since.reset();
   }
   const auto stalled = now - exchange_.stalled_since.value_or(now);
   exchange_.stalled_since = now - stalled;
-  const bool client_owes = !parser().is_done() && stage == Stage::asking && upstream_->stream.unsent() == 0;
-  if (client_owes) {
+  const bool waits_for_body =
+      !parser().is_done() && stage == Stage::requesting && upstream_->stream.unsent() == 0;
+  if (waits_for_body) {
     if (stalled >= settings().client_timeout) {
       upstream_.reset();
-      client_.on_bad_request(body_timeout());
+      client_.refuse(body_timeout());
     }
-  } else if (stage == Stage::asking) {
+  } else if (stage == Stage::requesting) {
     // The connect timeout is doubled, since a name may have two addresses and each gets all of it.
     if (stalled >= (upstream_->connected ? settings().response_timeout : 2 * settings().connect_timeout)) {
-      give_up(504, upstream_->connected ? "no response within proxy.response_timeout"
-                                        : net::CloseReason::connect_timeout().text);
+      fail_request(504, upstream_->connected ? "no response within proxy.response_timeout"
+                                             : net::CloseReason::connect_timeout().text);
     }
-  } else if (stalled >= (client_.stream().unsent() > 0 || client_.stream().ended() ||
-                                 exchange_.tunnel.upstream_has_ended()
-                             ? settings().client_timeout
-                             : settings().stream_timeout)) {
-    client_.drop();
+  } else {
+    const bool waits_for_client =
+        downstream().unsent() > 0 || downstream().ended() || exchange_.eof_sent_to_client;
+    if (stalled >= (waits_for_client ? settings().client_timeout : settings().stream_timeout)) {
+      client_.close();
+    }
   }
 }
 

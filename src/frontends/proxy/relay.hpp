@@ -1,8 +1,7 @@
 #pragma once
 
-#include "frontends/proxy/tunnel.hpp"
-#include "identity/request.hpp"
-#include "server/thread_context.hpp"
+#include "frontends/proxy/upstream.hpp"
+#include "server/http_connection.hpp"
 
 namespace penstock::server::proxy {
 
@@ -16,35 +15,31 @@ inline http::RequestError body_timeout() {
 // either.
 class Relay final : private Upstream::User {
  public:
-  // The client's connection. The relay has let go of the app before it calls one of the last three functions.
-  class Client {
-   public:
-    virtual net::Stream& stream() = 0;
-    [[nodiscard]] virtual const http::RequestParser& request() const = 0;
-    virtual http::Step read_request_body(std::string& out) = 0;
+  // The client's connection, which the relay reads, writes and closes. Closing it leads to abandon(). The
+  // relay has let go of the app before it calls end_exchange(), refuse() or on_upstream_failure().
+  class Client : public HttpConnection {
+   protected:
+    friend class Relay;
+
+    Client(ThreadContext& context, AcceptedSocket accepted)
+        : HttpConnection(context, std::move(accepted), Bodies::streamed) {}
+
+    [[nodiscard]] const http::Head& head() const { return parser().head(); }
+    [[nodiscard]] const config::Proxy& settings() const { return context().config().server.proxy; }
+
     virtual void append_request_head(std::string& out, bool upgrading) = 0;
 
     // Writes the response's head, all but its framing and the blank line.
     virtual void begin_response(const http::Head& response) = 0;
-    virtual void append_connection_header(std::string& out, bool must_close) = 0;
 
     // The app has finished its response, though the client may not have taken all of it.
     virtual void on_response_read() = 0;
 
-    // Drops the client, which leads to abandon().
-    virtual void drop() = 0;
-
-    virtual void on_relayed() = 0;
-    virtual void on_bad_request(const http::RequestError& error) = 0;
     virtual void on_upstream_failure(const http::RequestError& error, bool may_have_arrived) = 0;
-
-   protected:
-    ~Client() = default;
   };
 
   // `body` holds what has been read of each request's body. The relay adds to it while it may have to resend.
-  Relay(ThreadContext& context, UpstreamPool& pool, Client& client, std::string& body)
-      : context_(context), pool_(pool), client_(client), body_(body) {}
+  Relay(UpstreamPool& pool, Client& client, std::string& body) : pool_(pool), client_(client), body_(body) {}
 
   void start();
 
@@ -54,36 +49,37 @@ class Relay final : private Upstream::User {
   // Enforces the timeouts.
   void tick(Deadline now);
 
-  // The client has gone. Returns whether the settlement, which may be null, has taken over the app's
-  // response.
+  // Call this when the client has gone. Returns whether the settlement, which may be null, has taken over the
+  // app's response.
   bool abandon(Settlement* settlement);
 
  private:
   enum class Stage : std::uint8_t {
-    asking,    // The request is on its way, and the response has not started.
-    relaying,  // The response's body is on its way.
-    flushing,  // Only the response's last bytes are left to send.
+    requesting,  // The request is on its way, and the response has not started.
+    relaying,    // The response's body is on its way.
+    flushing,    // Only the response's last bytes are left to send.
     tunneling,
   };
 
   struct Exchange {
-    Stage stage = Stage::asking;
+    Stage stage = Stage::requesting;
     bool upgrading = false;
-    bool chunks_up = false;
-    bool chunks_down = false;
+    bool chunk_request = false;
+    bool chunk_response = false;
     bool may_resend = false;
     bool resent = false;
-    bool half_closed =
-        false;  // The client had stopped sending before the response began, and may still read.
-    Tunnel tunnel{};
+    bool half_closed = false;  // The client stopped sending before the response began, and may still read.
+    bool eof_sent_to_app = false;  // A tunnel passes each side's end on to the other.
+    bool eof_sent_to_client = false;
     int interim_responses = 0;
     int in_transit = 0;                       // The bytes that the kernel held at the last tick.
     std::optional<Deadline> stalled_since{};  // The first tick that saw no progress.
   };
 
-  [[nodiscard]] const http::RequestParser& parser() const { return client_.request(); }
-  [[nodiscard]] const http::Head& head() const { return parser().head(); }
-  [[nodiscard]] const config::Proxy& settings() const { return context_.config().server.proxy; }
+  [[nodiscard]] net::Stream& downstream() const { return *client_.client(); }
+  [[nodiscard]] const http::RequestParser& parser() const { return client_.parser(); }
+  [[nodiscard]] const http::Head& head() const { return client_.head(); }
+  [[nodiscard]] const config::Proxy& settings() const { return client_.settings(); }
 
   void on_upstream(Upstream& /*upstream*/) override { pump(); }
   void enter(Stage stage);
@@ -96,10 +92,9 @@ class Relay final : private Upstream::User {
   bool relay_request();
   bool read_response_head();
   bool on_no_response();
-  bool give_up(int status, std::string_view why);
+  bool fail_request(int status, std::string_view why);
   bool relay_response();
 
-  ThreadContext& context_;
   UpstreamPool& pool_;
   Client& client_;
   std::string& body_;

@@ -12,22 +12,13 @@ constexpr int max_tries = 5;
 constexpr std::size_t max_waiting = 8192;
 constexpr Micros retry_interval = std::chrono::seconds{1};
 
-void warn_of_short_hold() {
-  static log::RateLimit log_limit;
-  if (log_limit.due(std::chrono::minutes{1})) {
-    log::warn(
-        "a request outlasted its hold, so its slot was freed early and its first cost stands; raise the "
-        "route's hold");
-  }
-}
-
 }  // namespace
 
 std::optional<Micros> Settlement::length_for(const policy::Route* route,
                                              const store::Transaction& transaction) {
-  const bool counts_holds = std::ranges::any_of(
+  const bool has_concurrency_limit = std::ranges::any_of(
       transaction.limits, [](const store::LimitRequest& limit) { return !of(limit.rule).is_rate(); });
-  if (!counts_holds && (route == nullptr || !route->settles() || transaction.limits.empty())) {
+  if (!has_concurrency_limit && (route == nullptr || !route->settles() || transaction.limits.empty())) {
     return std::nullopt;
   }
   return route != nullptr ? route->hold : policy::default_hold;
@@ -35,15 +26,18 @@ std::optional<Micros> Settlement::length_for(const policy::Route* route,
 
 Settlement::Settlement(ThreadContext& context, ConnectionList& tasks, const engine::Job& admitted,
                        const policy::Route* route, Micros length)
-    : context_(context), tasks_(tasks), route_(route), ends_(Monotonic::now() + length) {
+    : context_(context), tasks_(tasks), route_(route), expires_at_(Monotonic::now() + length) {
   job_.start(admitted.policies()) = admitted.transaction();
   job_.transaction().operation = store::Settle{};
   job_.on_done = [this] { on_settled(); };
 }
 
 void Settlement::on_settled() {
-  if (Monotonic::now() >= ends_) {
-    warn_of_short_hold();
+  if (static log::RateLimit log_limit;
+      Monotonic::now() >= expires_at_ && log_limit.due(std::chrono::minutes{1})) {
+    log::warn(
+        "a request outlasted its hold, so its slot was freed early and its first cost stands; raise the "
+        "route's hold");
   }
   // Settles that wait for another try are bounded, as connections are.
   const bool has_room = tasks_.size() < max_waiting + 2 * context_.config().server.max_connections;
@@ -143,7 +137,7 @@ void Settlement::on_upstream(Upstream& upstream) {
 }
 
 void Settlement::tick(Deadline now) {
-  if (upstream_ && now >= ends_) {
+  if (upstream_ && now >= expires_at_) {
     finish();
   } else if (retry_at_ && (now >= *retry_at_ || context_.draining())) {
     send();

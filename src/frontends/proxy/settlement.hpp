@@ -1,8 +1,5 @@
 #pragma once
 
-#include <memory>
-#include <optional>
-
 #include "frontends/proxy/upstream.hpp"
 #include "server/thread_context.hpp"
 
@@ -19,7 +16,7 @@ class Settlement final : public Connection, private Upstream::User {
   static Settlement& open(ThreadContext& context, ConnectionList& tasks, const engine::Job& admitted,
                           const policy::Route* route, Micros length);
 
-  // The app's response has begun.
+  // Takes the status and the reported cost from the head of the app's response.
   void observe(const http::Head& response);
 
   // The request never reached the app, so no status can count against it.
@@ -28,6 +25,7 @@ class Settlement final : public Connection, private Upstream::User {
   // The client has gone, and keeps its charge.
   void abandon() { abandoned_ = true; }
 
+  // Settles the hold at its true cost.
   void finish();
 
   // Finishes a hold that was refused for a failure, and that the store may have opened even so.
@@ -50,7 +48,7 @@ class Settlement final : public Connection, private Upstream::User {
   ConnectionList& tasks_;
   engine::Job job_;
   const policy::Route* route_;
-  Deadline ends_;
+  Deadline expires_at_;
   bool waived_ = false;
   bool abandoned_ = false;
   std::optional<std::int64_t> reported_cost_;

@@ -1,7 +1,5 @@
 #include "frontends/proxy/upstream.hpp"
 
-#include "base/log.hpp"
-
 namespace penstock::server::proxy {
 
 Upstream::Upstream(net::Loop& loop, const config::Proxy& settings, const net::TlsContext* tls)
@@ -18,7 +16,7 @@ void Upstream::on_close(const net::CloseReason& why) {
 }
 
 std::unique_ptr<Upstream> UpstreamPool::open(Upstream::User& user) {
-  auto upstream = std::make_unique<Upstream>(loop_, settings_, tls_);
+  auto upstream = std::make_unique<Upstream>(loop_, settings_, tls_ ? &*tls_ : nullptr);
   upstream->user = &user;
   return upstream;
 }
@@ -60,13 +58,6 @@ void UpstreamPool::tick(Deadline now) {
     idle->idle_since = idle->idle_since.value_or(now);
     return now - idle->idle_since.value_or(now) >= settings_.pool_timeout;
   });
-}
-
-void log_upstream_failure(const config::Proxy& settings, std::string_view why) {
-  static log::RateLimit log_limit;
-  if (log_limit.due(std::chrono::seconds{10})) {
-    log::warn("the upstream at " + settings.upstream.to_string() + " failed a request: " + std::string(why));
-  }
 }
 
 }  // namespace penstock::server::proxy

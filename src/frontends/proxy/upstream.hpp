@@ -1,9 +1,6 @@
 #pragma once
 
 #include <deque>
-#include <memory>
-#include <optional>
-#include <string>
 
 #include "config/config.hpp"
 #include "net/http/parser.hpp"
@@ -34,7 +31,7 @@ class Upstream final : private net::Stream::Events {
   std::optional<net::CloseReason> failure;
   bool connected = false;
   bool reused = false;
-  std::optional<Deadline> idle_since;  // As first seen by a tick.
+  std::optional<Deadline> idle_since;  // The first tick that saw it in the pool.
 
  private:
   void on_open() override;
@@ -48,10 +45,11 @@ class UpstreamPool final : private Upstream::User {
  public:
   static constexpr std::size_t max_idle = 512;
 
-  UpstreamPool(net::Loop& loop, const config::Proxy& settings, const net::TlsContext* tls)
-      : loop_(loop), settings_(settings), tls_(tls) {}
+  UpstreamPool(net::Loop& loop, const config::Proxy& settings, std::optional<net::TlsContext> tls)
+      : loop_(loop), settings_(settings), tls_(std::move(tls)) {}
 
-  // The most recently used one, which the app is least likely to be closing, or else a new one.
+  // Returns the most recently used connection, which the app is least likely to be closing, or else a new
+  // one.
   std::unique_ptr<Upstream> take(Upstream::User& user);
   std::unique_ptr<Upstream> open(Upstream::User& user);
 
@@ -65,11 +63,8 @@ class UpstreamPool final : private Upstream::User {
 
   net::Loop& loop_;
   const config::Proxy& settings_;
-  const net::TlsContext* tls_;
+  std::optional<net::TlsContext> tls_;
   std::deque<std::unique_ptr<Upstream>> idle_;  // Oldest first.
 };
-
-// Logs a failed request, unless another was logged in the last ten seconds.
-void log_upstream_failure(const config::Proxy& settings, std::string_view why);
 
 }  // namespace penstock::server::proxy

@@ -16,9 +16,9 @@ struct Header {
 
 // The head of a request or a response. It borrows from the parser that read it.
 struct Head {
-  std::string_view method;  // These two are for a request,
+  std::string_view method;  // Only a request has a method and a target.
   std::string_view target;
-  int status = 0;  // and these two for a response.
+  int status = 0;  // Only a response has a status and a reason.
   std::string_view reason;
 
   bool is_http_10 = false;

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <string>
-#include <string_view>
 
 #include "net/http/message.hpp"
 #include "penstock/result.hpp"
@@ -23,17 +21,16 @@ struct RequestError {
 enum class Step : std::uint8_t { need_more, done, failed };
 
 // Reads HTTP/1.x messages without a socket. It refuses every framing that two servers could read
-// differently. After a fault the connection is of no further use.
+// differently. After an error the connection is of no further use.
 template <bool IsRequest>
 class Parser {
  public:
   Parser();
   ~Parser();
 
-  // Both remove what they have used from the front of `input`. The head stays valid until reset().
-  // A response to HEAD is `bodiless`, whatever its headers say.
+  // Both functions remove what they have used from the front of `input`. The head stays valid until reset().
+  // A response to HEAD is `bodiless`, whatever its headers say. The body is appended without its framing.
   Step read_head(std::string_view& input, bool bodiless = false);
-  // Appends the content, without its framing.
   Step read_body(std::string_view& input, std::string& body);
 
   // Whether the whole message has been read, and whether only the connection's end can end it.
@@ -43,12 +40,21 @@ class Parser {
   // Gets ready for the next message.
   void reset();
 
-  [[nodiscard]] const Head& head() const;
-  [[nodiscard]] const RequestError& fault() const;
+  [[nodiscard]] const Head& head() const { return head_; }
+  [[nodiscard]] const RequestError& error() const { return error_; }
 
  private:
-  class Impl;
-  std::unique_ptr<Impl> impl_;
+  class BeastParser;
+
+  Step parse_head(bool bodiless);
+  Step fail(int status, std::string message, std::string code = "bad_http");
+
+  Head head_;
+  RequestError error_;
+  std::string text_;
+  bool has_head_ = false;
+  std::size_t scanned_ = 0;  // The length of the head's whole lines so far.
+  std::unique_ptr<BeastParser> beast_;
 };
 
 using RequestParser = Parser<true>;

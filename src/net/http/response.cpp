@@ -2,52 +2,34 @@
 
 #include <fmt/chrono.h>
 
-#include <ctime>
-#include <string_view>
+#include <array>
 
 #include "base/text.hpp"
 
 namespace penstock::http {
-namespace {
 
-std::string_view reason_of(int status) {
-  switch (status) {
-    case 200:
-      return "OK";
-    case 400:
-      return "Bad Request";
-    case 401:
-      return "Unauthorized";
-    case 403:
-      return "Forbidden";
-    case 404:
-      return "Not Found";
-    case 405:
-      return "Method Not Allowed";
-    case 408:
-      return "Request Timeout";
-    case 413:
-      return "Content Too Large";
-    case 414:
-      return "URI Too Long";
-    case 429:
-      return "Too Many Requests";
-    case 431:
-      return "Request Header Fields Too Large";
-    case 500:
-      return "Internal Server Error";
-    case 502:
-      return "Bad Gateway";
-    case 504:
-      return "Gateway Timeout";
-    case 503:
-      return "Service Unavailable";
-    default:
-      return "";
-  }
+std::string_view reason_phrase(int status) {
+  // The usual answers come first.
+  static constexpr auto phrases = std::to_array<std::pair<int, std::string_view>>({
+      {200, "OK"},
+      {429, "Too Many Requests"},
+      {400, "Bad Request"},
+      {401, "Unauthorized"},
+      {403, "Forbidden"},
+      {404, "Not Found"},
+      {405, "Method Not Allowed"},
+      {408, "Request Timeout"},
+      {413, "Content Too Large"},
+      {414, "URI Too Long"},
+      {431, "Request Header Fields Too Large"},
+      {500, "Internal Server Error"},
+      {502, "Bad Gateway"},
+      {503, "Service Unavailable"},
+      {504, "Gateway Timeout"},
+  });
+  const auto* const found = std::ranges::find(phrases, status, &std::pair<int, std::string_view>::first);
+  return found != phrases.end() ? found->second : "";
 }
-
-}  // namespace
 
 void DateHeader::append_to(std::string& out) {
   if (const std::time_t now = std::time(nullptr); now != formatted_at_) {
@@ -57,11 +39,11 @@ void DateHeader::append_to(std::string& out) {
   out += line_;
 }
 
-void append_status_line(std::string& out, int status) {
+void append_status_line(std::string& out, int status, std::string_view reason) {
   out += "HTTP/1.1 ";
   append_number(out, status);
   out += ' ';
-  out += reason_of(status);
+  out += reason;
   out += "\r\n";
 }
 

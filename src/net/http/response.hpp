@@ -21,9 +21,10 @@ class DateHeader {
   std::string line_;
 };
 
-void append_status_line(std::string& out, int status);
+std::string_view reason_phrase(int status);
+void append_status_line(std::string& out, int status, std::string_view reason);
 
-// The JSON body of an error response.
+// Appends the JSON body of an error response.
 void append_error(std::string& out, const Error& error);
 
 }  // namespace penstock::http
