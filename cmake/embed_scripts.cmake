@@ -1,6 +1,6 @@
 # Writes OUTPUT, a C++ file that holds each Redis script below the folder SOURCE, with its SHA-1.
 set(folder "${SOURCE}/store/redis/script")
-set(text "#include \"store/redis/script/scripts.hpp\"\n\nnamespace penstock::store::redis {\n")
+set(text "#include \"store/redis/script/script_batch.hpp\"\n\nnamespace penstock::store::redis {\n")
 
 function(embed name prelude)
   file(READ "${folder}/${name}.lua" body)

@@ -60,15 +60,14 @@ constexpr std::array definitions{
     define<LeakyBucket>(), define<Concurrency>(), define<Gcra>(),
 };
 
-// Algorithms whose values have one layout may share its letter.
-constexpr bool clash(const Definition& a, const Definition& b) {
-  return &a != &b && (a.id == b.id || a.name == b.name || a.key_code == b.key_code);
+// Algorithms whose values have one layout may share its letter, and so also share their decoder.
+constexpr bool is_unique(const Definition& a) {
+  const auto clashes = [&](const Definition& b) {
+    return a.id == b.id || a.name == b.name || a.key_code == b.key_code;
+  };
+  return std::ranges::count_if(definitions, clashes) == 1;
 }
-static_assert(std::ranges::none_of(definitions,
-                                   [](const Definition& a) {
-                                     return std::ranges::any_of(
-                                         definitions, [&](const Definition& b) { return clash(a, b); });
-                                   }),
+static_assert(std::ranges::all_of(definitions, is_unique),
               "each algorithm needs its own id, name and key code");
 
 }  // namespace

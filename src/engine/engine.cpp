@@ -6,6 +6,7 @@
 #include <mutex>
 #include <utility>
 
+#include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 
@@ -31,22 +32,15 @@ Engine::~Engine() {
 
 Result<std::unique_ptr<Engine>> Engine::open(store::Options options,
                                              std::shared_ptr<const policy::PolicySet> policies) {
-  Result<std::unique_ptr<store::SharedStores>> stores = store::SharedStores::open(std::move(options));
-  if (!stores) {
-    return stores.error();
-  }
-  std::unique_ptr<Engine> engine(new Engine(*std::move(stores), std::move(policies)));
-  if (!engine->stores_->options.snapshot.empty()) {
-    Result<store::memory::Snapshot> snapshot =
-        store::memory::Snapshot::claim(engine->stores_->options.snapshot);
-    if (!snapshot) {
-      return snapshot.error();
-    }
+  const std::string path = options.snapshot;
+  ASSIGN_OR_RETURN(std::unique_ptr<store::SharedStores> stores,
+                   store::SharedStores::open(std::move(options)));
+  std::unique_ptr<Engine> engine(new Engine(std::move(stores), std::move(policies)));
+  if (!path.empty()) {
+    ASSIGN_OR_RETURN(store::memory::Snapshot snapshot, store::memory::Snapshot::claim(path));
     const store::Replica overrides = engine->registry_.replica();
-    if (std::optional<Error> error = snapshot->restore(engine->stores_->memory, &overrides)) {
-      return *std::move(error);
-    }
-    engine->snapshot_ = *std::move(snapshot);
+    RETURN_IF_ERROR(snapshot.restore(engine->stores_->memory, &overrides));
+    engine->snapshot_ = std::move(snapshot);
   }
   return engine;
 }

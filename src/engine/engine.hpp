@@ -19,8 +19,6 @@ class Engine {
   static Result<std::unique_ptr<Engine>> open(store::Options options,
                                               std::shared_ptr<const policy::PolicySet> policies);
 
-  Engine(const Engine&) = delete;
-  Engine& operator=(const Engine&) = delete;
   ~Engine();
 
   // Starts a thread that drops expired keys and writes snapshots. A replay has its own clock, and skips this.

@@ -1,5 +1,6 @@
 #include "engine/job.hpp"
 
+#include "base/error.hpp"
 #include "policy/ticket.hpp"
 
 namespace penstock::engine {
@@ -22,9 +23,7 @@ store::Transaction& Job::start(const std::shared_ptr<const policy::PolicySet>& p
 std::optional<Error> Job::resolve(policy::Resolver& resolver, const policy::PolicySet& set,
                                   const Check& check) {
   is_query = check.dry_run;
-  if (std::optional<Error> error = resolver.resolve(set, check, transaction())) {
-    return error;
-  }
+  RETURN_IF_ERROR(resolver.resolve(set, check, transaction()));
   return set_hold(check.hold);
 }
 

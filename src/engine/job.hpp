@@ -30,7 +30,9 @@ class Job {
 
   // The ticket of a hold that was opened, and otherwise nothing.
   [[nodiscard]] std::string_view ticket() const {
-    return verdict.allowed() && !transaction().charge().dry_run ? std::string_view(ticket_) : "";
+    return !ticket_.empty() && verdict.allowed() && !transaction().charge().dry_run
+               ? std::string_view(ticket_)
+               : "";
   }
   void relabel_ticket(std::string label) { ticket_ = std::move(label); }
 

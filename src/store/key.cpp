@@ -2,11 +2,16 @@
 
 #include <fmt/core.h>
 
+#include <boost/crc.hpp>
 #include <charconv>
 
 #include "algorithms/definition.hpp"
 
 namespace penstock::store {
+
+std::uint16_t slot_of(std::string_view tag) {
+  return boost::crc<16, 0x1021, 0, 0, false, false>(tag.data(), tag.size()) % slot_count;  // CRC-16/XMODEM
+}
 
 HoldId::HoldId(std::string_view ticket_bytes) {
   static const Fingerprinter unkeyed;

@@ -19,6 +19,11 @@ enum class KeyKind : std::uint8_t {
   hold_record,  // Shows that a hold is open. The limits of one policy and subject share it.
 };
 
+inline constexpr std::size_t slot_count = 16384;
+
+// The Redis Cluster slot of a key whose hash tag is `tag`. A key's subject is its hash tag.
+std::uint16_t slot_of(std::string_view tag);
+
 // A stored key in two pieces, so that no buffer is needed to join them.
 struct KeyText {
   std::string_view head;

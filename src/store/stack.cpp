@@ -1,5 +1,6 @@
 #include "store/stack.hpp"
 
+#include "base/error.hpp"
 #include "store/layers/deny_cache.hpp"
 #include "store/layers/fallback.hpp"
 #include "store/layers/multi_slot.hpp"
@@ -13,12 +14,14 @@ SharedStores::~SharedStores() = default;
 Result<std::unique_ptr<SharedStores>> SharedStores::open(Options options) {
   auto shared = std::make_unique<SharedStores>(std::move(options));
   if (const std::optional<redis::Options>& settings = shared->options.redis) {
-    Result<std::unique_ptr<redis::Context>> context = redis::Context::make(*settings);
-    if (!context) {
-      return context.error();
+    shared->redis = std::make_unique<redis::Context>();
+    shared->redis->options = *settings;
+    if (settings->location.tls) {
+      ASSIGN_OR_RETURN(net::TlsContext tls,
+                       net::TlsContext::load(net::TlsContext::Role::client, settings->tls));
+      shared->redis->tls = std::make_unique<net::TlsContext>(std::move(tls));
     }
-    shared->redis = *std::move(context);
-    shared->key_versions = std::make_unique<KeyVersions>();
+    shared->last_writes = std::make_unique<LastWrites>();
   }
   return shared;
 }
@@ -44,7 +47,7 @@ Stack::Stack(SharedStores& shared, net::Loop& loop, redis::RedisMetrics* metrics
     const redis::Options& options = shared.redis->options;
     redis_ = &push<redis::RedisStore>(loop, *shared.redis, metrics);
     if (!options.replay) {
-      push<DenyCache>(top(), *shared.key_versions,
+      push<DenyCache>(top(), *shared.last_writes,
                       metrics != nullptr ? &metrics->remembered_refusals : nullptr);
     }
     if (options.location.topology == redis::Topology::cluster) {

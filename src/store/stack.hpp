@@ -11,7 +11,7 @@
 // Chooses the stores and layers that the options ask for.
 namespace penstock::store {
 
-class KeyVersions;
+class LastWrites;
 namespace redis {
 struct Context;
 class RedisStore;
@@ -31,7 +31,7 @@ struct SharedStores {
   Options options;
   memory::MemoryStore memory;  // With Redis, it holds the limits that fall back to this process.
   std::unique_ptr<redis::Context> redis;
-  std::unique_ptr<KeyVersions> key_versions;
+  std::unique_ptr<LastWrites> last_writes;
 };
 
 // One thread's store, with its layers.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <boost/core/noncopyable.hpp>
 #include <functional>
 #include <memory>
 #include <utility>
@@ -71,11 +72,8 @@ class Completion {
   SharedCall* call_ = nullptr;
 };
 
-class Store {
+class Store : boost::noncopyable {
  public:
-  Store() = default;
-  Store(const Store&) = delete;
-  Store& operator=(const Store&) = delete;
   virtual ~Store() = default;
 
   // Carries out the transaction, fills in the outcome, and completes it exactly once: before returning, or
@@ -105,11 +103,9 @@ class Layer : public Store {
 
 // A caller's handle to a transaction and its outcome. Reusing it allocates nothing. Destroying it while the
 // store works cancels the callback, but not the transaction.
-class Pending {
+class Pending : boost::noncopyable {
  public:
   Pending() : call_(new SharedCall) {}
-  Pending(const Pending&) = delete;
-  Pending& operator=(const Pending&) = delete;
   ~Pending();
 
   // The transaction may be changed only while no store has it.

@@ -22,12 +22,13 @@ class Remembered : public testing::Test {
 
   // The store is down by now, so only the cache can answer.
   store::LimitResult ask(const store::Transaction& transaction, Micros at) {
-    now_ = start_ + at;
+    now_ = start + at;
     return run_now(cache_, transaction).limits[0];
   }
   bool answers(const store::Transaction& transaction, Micros at) { return ask(transaction, at).read; }
 
-  store::KeyVersions versions;
+  store::LastWrites writes;
+  Deadline start = Monotonic::now();
 
  private:
   void refuse(store::Completion completion) {
@@ -44,10 +45,9 @@ class Remembered : public testing::Test {
   }
 
   bool is_up_ = false;
-  Deadline start_ = Monotonic::now();
-  Deadline now_ = start_;
+  Deadline now_ = start;
   FakeStore store_{[this](store::Completion completion) { refuse(std::move(completion)); }};
-  store::DenyCache cache_{store_, versions, nullptr, [this] { return now_; }};
+  store::DenyCache cache_{store_, writes, nullptr, [this] { return now_; }};
 };
 
 TEST_F(Remembered, ARefusalEndsAtItsRetryTimeAndNeverAdvisesTooShortAWait) {
@@ -74,7 +74,13 @@ TEST_F(Remembered, OnlyTheSameCheckIsAnsweredAndACountedChargeEndsThat) {
   dry.charge().dry_run = true;
   EXPECT_FALSE(answers(dry, 20ms));
   EXPECT_TRUE(answers(check_of("4/h"), 20ms));
-  versions.raise(dry.limits[0].key);
+  writes.note(dry.limits[0].key, start + 20ms);
+  EXPECT_FALSE(answers(check_of("4/h"), 20ms));
+}
+
+TEST_F(Remembered, AWriteThatIsAnsweredWhileTheRefusalTravelsEndsIt) {
+  writes.note(check_of("4/h").limits[0].key, start + 5ms);
+  remember("4/h");
   EXPECT_FALSE(answers(check_of("4/h"), 20ms));
 }
 

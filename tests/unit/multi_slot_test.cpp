@@ -1,6 +1,5 @@
 #include "store/layers/multi_slot.hpp"
 
-#include "store/cluster_slot.hpp"
 #include "support.hpp"
 
 namespace penstock::test {

@@ -200,7 +200,7 @@ class Property : public testing::TestWithParam<Layers> {
           [](store::Completion completion) { completion.fail(store::StoreFailure::unavailable); });
     }
     if (layers.deny_cache) {
-      push<store::DenyCache>(*top_, versions_, &cache_hits, [this] { return Deadline{now_ - new_year}; });
+      push<store::DenyCache>(*top_, writes_, &cache_hits, [this] { return Deadline{now_ - new_year}; });
     }
     if (layers.multi_slot) {
       push<store::MultiSlot>(*top_, 60s);
@@ -274,7 +274,7 @@ class Property : public testing::TestWithParam<Layers> {
   }
 
   Rig rig_{GetParam().store};
-  store::KeyVersions versions_;
+  store::LastWrites writes_;
   store::memory::MemoryStore local_{{.linger = 24h * 365 * 250}};
   std::vector<std::unique_ptr<store::Store>> layers_;
   store::Store* top_ = &rig_.store();

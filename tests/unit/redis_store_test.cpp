@@ -1,7 +1,6 @@
 #include <deque>
 
 #include "base/text.hpp"
-#include "store/cluster_slot.hpp"
 #include "support.hpp"
 
 namespace penstock::test {
@@ -130,6 +129,19 @@ TEST_F(Redis, AFlushedScriptIsLoadedAgainAndChargesOnce) {
 TEST(Slot, MatchesTheClusterSpecification) {
   EXPECT_EQ(store::slot_of("123456789"), 12739);
   EXPECT_EQ(store::slot_of("foo"), 12182);
+}
+
+// The caller's next check may run on another thread, and must not overtake the refund.
+TEST(Redis, ARefundLeavesWithoutWaitingForTheLoop) {
+  Rig rig(StoreKind::redis);
+  store::Transaction charge;
+  charge.time = new_year;
+  const std::string key = "rl:" + std::string(add_limit(charge, "p", "s", rule_of("5/h")).key.text());
+  const store::Outcome outcome = rig.run(rig.store(), charge);
+  const std::string charged = rig.redis->ask({"GET", key});
+  ASSERT_THAT(charged, testing::StartsWith("b"));
+  store::refund(rig.store(), charge, outcome, nullptr, [](std::size_t /*index*/) { return true; });
+  EXPECT_NE(rig.redis->ask({"GET", key}), charged);
 }
 
 }  // namespace

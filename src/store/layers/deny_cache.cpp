@@ -15,6 +15,12 @@ bool is_cacheable(const Transaction& transaction) {
 
 }  // namespace
 
+void LastWrites::note(const Key& key, Deadline now) {
+  std::atomic<Deadline>& last = entry(key);
+  for (Deadline seen = last; seen < now && !last.compare_exchange_weak(seen, now);) {
+  }
+}
+
 void DenyCache::submit(Completion completion) {
   const Transaction& transaction = completion.transaction();
   const Deadline now = clock_();
@@ -34,8 +40,9 @@ void DenyCache::on_answer(Completion completion, std::int64_t sent) {
   const Outcome& outcome = completion.outcome();
   const bool admitted = std::ranges::any_of(outcome.limits, &LimitResult::charged);
   if (!transaction.is<Charge>() || (admitted && !transaction.charge().dry_run)) {
+    const Deadline now = clock_();
     for (const LimitRequest& limit : transaction.limits) {
-      versions_.raise(limit.key);
+      writes_.note(limit.key, now);
     }
   } else if (is_cacheable(transaction)) {
     remember(transaction, outcome, Deadline{Deadline::duration{sent}});
@@ -51,18 +58,6 @@ Hash128 DenyCache::identify(const Transaction& transaction) const {
                 .high = identity.high * 31 + hash.high};
   }
   return identity;
-}
-
-// Sums the versions of the limits that the refusal depends on.
-std::uint64_t DenyCache::version_of(const Transaction& transaction, const std::vector<LimitResult>& results) {
-  std::uint64_t sum = 0;
-  for (std::size_t i = 0; i < results.size(); ++i) {
-    const LimitRequest& limit = transaction.limits[i];
-    if (limit.enforced() && (!results[i].allowed || limit.block)) {
-      sum += versions_.get(limit.key);
-    }
-  }
-  return sum;
 }
 
 void DenyCache::age(Deadline now) {
@@ -103,9 +98,9 @@ void DenyCache::remember(const Transaction& transaction, const Outcome& outcome,
   young_[identify(transaction)] = {.terms = {transaction.limits.begin(), transaction.limits.end()},
                                    .results = outcome.limits,
                                    .max_delay = transaction.charge().max_delay,
+                                   .sent = sent,
                                    .received = received,
-                                   .until = sent + std::min(wait, known_for),
-                                   .version = version_of(transaction, outcome.limits)};
+                                   .until = sent + std::min(wait, known_for)};
 }
 
 bool DenyCache::answer(const Transaction& transaction, Outcome& outcome, Deadline now) {
@@ -125,9 +120,16 @@ bool DenyCache::answer(const Transaction& transaction, Outcome& outcome, Deadlin
            a.block.has_value() == b.block.has_value();
   };
   if (now >= refusal.until || transaction.charge().max_delay != refusal.max_delay ||
-      !std::ranges::equal(transaction.limits, refusal.terms, alike) ||
-      version_of(transaction, refusal.results) != refusal.version) {
+      !std::ranges::equal(transaction.limits, refusal.terms, alike)) {
     return false;
+  }
+  for (std::size_t i = 0; i < transaction.limits.size(); ++i) {
+    // A write that was answered after the refusal was sent may have come after it in the store.
+    const LimitRequest& limit = transaction.limits[i];
+    if (limit.enforced() && (!refusal.results[i].allowed || limit.block) &&
+        writes_.get(limit.key) >= refusal.sent) {
+      return false;
+    }
   }
   const Micros elapsed = std::chrono::floor<Micros>(now - refusal.received);
   outcome.limits = refusal.results;

@@ -9,19 +9,19 @@
 
 namespace penstock::store {
 
-// Counts all threads' writes to each limit, to detect stale cached refusals. Limits share counters, which
-// only causes extra cache misses. Thread-safe.
-class KeyVersions {
+// When any thread last heard of a write to each limit, to detect stale cached refusals. Limits share entries,
+// which only causes extra cache misses. Thread-safe.
+class LastWrites {
  public:
-  void raise(const Key& key) { counter(key).fetch_add(1, std::memory_order_relaxed); }
-  [[nodiscard]] std::uint32_t get(const Key& key) { return counter(key).load(std::memory_order_relaxed); }
+  void note(const Key& key, Deadline now);
+  [[nodiscard]] Deadline get(const Key& key) { return entry(key).load(std::memory_order_relaxed); }
 
  private:
-  std::atomic<std::uint32_t>& counter(const Key& key) {
-    return counters_[std::hash<std::string_view>{}(key.limit_prefix()) % counters_.size()];
+  std::atomic<Deadline>& entry(const Key& key) {
+    return times_[std::hash<std::string_view>{}(key.limit_prefix()) % times_.size()];
   }
 
-  std::vector<std::atomic<std::uint32_t>> counters_ = std::vector<std::atomic<std::uint32_t>>(1 << 18);
+  std::vector<std::atomic<Deadline>> times_ = std::vector<std::atomic<Deadline>>(1 << 18);
 };
 
 // Repeats the refusals that the inner store gave a moment ago. Other charges can only prolong a refusal, so
@@ -32,9 +32,8 @@ class DenyCache final : public Layer {
   static constexpr std::size_t max_limits = 1 << 16;  // In each of two generations.
 
   // `hits` may be null.
-  DenyCache(Store& inner, KeyVersions& versions, Counter* hits,
-            std::function<Deadline()> clock = Monotonic::now)
-      : inner_(inner), versions_(versions), hits_(hits), clock_(std::move(clock)) {}
+  DenyCache(Store& inner, LastWrites& writes, Counter* hits, std::function<Deadline()> clock = Monotonic::now)
+      : inner_(inner), writes_(writes), hits_(hits), clock_(std::move(clock)) {}
 
   void submit(Completion completion) override;
 
@@ -43,9 +42,9 @@ class DenyCache final : public Layer {
     std::vector<LimitTerms> terms;
     std::vector<LimitResult> results;
     std::optional<Micros> max_delay;
+    Deadline sent;
     Deadline received;
     Deadline until;
-    std::uint64_t version = 0;
   };
   struct LowHalf {
     std::size_t operator()(const Hash128& hash) const { return hash.low; }
@@ -56,11 +55,10 @@ class DenyCache final : public Layer {
   bool answer(const Transaction& transaction, Outcome& outcome, Deadline now);
   void remember(const Transaction& transaction, const Outcome& outcome, Deadline sent);
   [[nodiscard]] Hash128 identify(const Transaction& transaction) const;
-  std::uint64_t version_of(const Transaction& transaction, const std::vector<LimitResult>& results);
   void age(Deadline now);
 
   Store& inner_;
-  KeyVersions& versions_;
+  LastWrites& writes_;
   Counter* hits_;
   std::function<Deadline()> clock_;
   KeyedHasher hasher_;

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <deque>
 
-#include "store/cluster_slot.hpp"
-
 namespace penstock::store {
 namespace {
 
@@ -152,7 +150,7 @@ class MultiSlot::Saga {
       send(std::span(next, 1), deadline_, &Saga::charge_next);
       return;
     }
-    // The refunds are queued before the answer, so that the caller's next check comes after them.
+    // The refunds are sent before the answer, so that the caller's next check comes after them.
     for (const Part& part : parts_) {
       const Transaction& sent = part.pending.transaction();
       if (!sent.charge().dry_run && !results[part.origins.front()].charged) {
@@ -166,8 +164,8 @@ class MultiSlot::Saga {
   // An interrupted settle can be retried to completion. One with other costs stops here.
   void after_committing() {
     const Outcome& first = order_.front()->pending.outcome();
-    const bool goes_on = first.failure == StoreFailure::none && first.commit != Commit::other_token;
-    send(std::span(order_).subspan(1, goes_on ? order_.size() - 1 : 0), deadline_, &Saga::after_updating);
+    const bool committed = first.failure == StoreFailure::none && first.commit != Commit::other_token;
+    send(std::span(order_).subspan(1, committed ? order_.size() - 1 : 0), deadline_, &Saga::after_updating);
   }
 
   void after_updating() {

@@ -13,7 +13,7 @@ using algorithms::Storage;
 constexpr std::size_t expiry_per_insert = 4;  // Each new key looks at this many entries for expired ones.
 
 // Locks shards in ascending order, so that transactions cannot deadlock.
-class ShardLocks {
+class ShardLocks : boost::noncopyable {
  public:
   explicit ShardLocks(const auto& places) {
     for (const auto& place : places) {
@@ -27,8 +27,6 @@ class ShardLocks {
       shard->mutex.lock();
     }
   }
-  ShardLocks(const ShardLocks&) = delete;
-  ShardLocks& operator=(const ShardLocks&) = delete;
   ~ShardLocks() {
     for (Shard* shard : shards_) {
       shard->mutex.unlock();

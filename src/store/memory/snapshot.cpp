@@ -1,7 +1,6 @@
 #include "store/memory/snapshot.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <sodium.h>
 #include <sys/file.h>
 #include <sys/mman.h>
@@ -11,6 +10,7 @@
 #include <cerrno>
 #include <filesystem>
 
+#include "base/error.hpp"
 #include "base/file.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
@@ -139,9 +139,8 @@ bool read_entries(ByteReader bytes, MemoryStore& store, const Replica* table, bo
 }
 
 Error failure(std::string_view verb, const std::string& path) {
-  return {"bad_snapshot",
-          fmt::format("cannot {} the snapshot {}: {}; check its folder's permissions and space", verb, path,
-                      describe_errno(errno))};
+  return make_error("bad_snapshot", "cannot {} the snapshot {}: {}; check its folder's permissions and space",
+                    verb, path, describe_errno(errno));
 }
 
 std::optional<Error> set_aside(const std::string& path, std::string_view why) {
@@ -183,10 +182,10 @@ std::optional<Error> load(const std::string& path, std::string_view whole, Memor
   }
   bytes.take(magic.size());
   if (const std::int64_t found = bytes.big_endian(4); found != version) {
-    return Error{"bad_snapshot",
-                 fmt::format("the snapshot {} has format {}, and this program reads {}; run a later "
-                             "Penstock, or move the file away",
-                             path, found, version)};
+    return make_error("bad_snapshot",
+                      "the snapshot {} has format {}, and this program reads {}; run a later "
+                      "Penstock, or move the file away",
+                      path, found, version);
   }
   KeyedHasher::Seed seed{};
   std::ranges::copy(bytes.take(seed.size()), seed.begin());
@@ -208,9 +207,8 @@ Result<Snapshot> Snapshot::claim(std::string path) {
     return failure("write", path);
   }
   if (::flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    return Error{
-        "bad_snapshot",
-        fmt::format("another process uses the snapshot {}; stop it first, or give each its own file", path)};
+    return make_error("bad_snapshot",
+                      "another process uses the snapshot {}; stop it first, or give each its own file", path);
   }
   return Snapshot(std::move(path), std::move(lock));
 }
@@ -222,7 +220,7 @@ std::optional<Error> Snapshot::restore(MemoryStore& store, const Replica* table)
     return errno == ENOENT ? std::nullopt : std::optional{failure("read", path_)};
   }
   if (!S_ISREG(status.st_mode)) {
-    return Error{"bad_snapshot", fmt::format("the snapshot {} is not a regular file; name one", path_)};
+    return make_error("bad_snapshot", "the snapshot {} is not a regular file; name one", path_);
   }
   const auto size = static_cast<std::size_t>(status.st_size);
   if (size < header_size + checksum_size) {

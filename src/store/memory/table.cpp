@@ -1,8 +1,9 @@
 #include "store/memory/table.hpp"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <utility>
-#include <vector>
 
 namespace penstock::store::memory {
 namespace {
@@ -22,11 +23,33 @@ constexpr std::size_t weighed_per_victim = 128;
 // No victim has used more of its limit than the least used entry plus this.
 constexpr double victim_margin = 1.0 / 16;
 
+constexpr std::size_t least_mapped_bytes = 64 << 10;
+
 std::size_t homes_for(std::size_t entries) { return entries == 0 ? 0 : entries * 100 / usual_percent + 2; }
 
 }  // namespace
 
-Table::~Table() { std::ranges::for_each(slots_.all(), &Entry::release); }
+template <typename T>
+T* PageAllocator<T>::allocate(std::size_t count) {
+  if (count * sizeof(T) < least_mapped_bytes) {
+    return std::allocator<T>().allocate(count);
+  }
+  void* const pages = ::mmap(nullptr, count * sizeof(T), PROT_READ | PROT_WRITE,
+                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+  return pages != MAP_FAILED ? static_cast<T*>(pages) : throw std::bad_alloc();
+}
+
+template <typename T>
+void PageAllocator<T>::deallocate(T* items, std::size_t count) {
+  if (count * sizeof(T) < least_mapped_bytes) {
+    std::allocator<T>().deallocate(items, count);
+  } else {
+    ::munmap(items, count * sizeof(T));
+  }
+}
+
+Table::Table() : slots_(1) {}
+Table::~Table() { std::ranges::for_each(slots_, &Entry::release); }
 
 std::size_t Table::seek(std::uint64_t key_low) const {
   std::size_t position = home_of(key_low, homes_);
@@ -36,7 +59,7 @@ std::size_t Table::seek(std::uint64_t key_low) const {
   return position;
 }
 
-Entry* Table::find(const Hash128& key) const {
+Entry* Table::find(const Hash128& key) {
   for (Entry* entry = &slots_[seek(key.low)]; !entry->is_empty() && entry->key().low == key.low; ++entry) {
     if (entry->has_key(key)) {
       return entry;
@@ -51,7 +74,7 @@ Entry& Table::insert(const Hash128& key) {
     rebuild(homes_for(wanted));
   }
   while (true) {
-    const std::span<Entry> rest = slots_.all().subspan(seek(key.low));
+    const std::span<Entry> rest = std::span(slots_).subspan(seek(key.low));
     const auto gap = std::ranges::find_if(rest, [](const Entry& entry) { return entry.is_empty(); });
     if (std::cmp_greater(gap - rest.begin(), longest_shift) && homes_ < 2 * size_) {
       rebuild(homes_ + homes_ / 8);
@@ -68,7 +91,7 @@ Entry& Table::insert(const Hash128& key) {
 void Table::rebuild(std::size_t homes) {
   const auto place_each = [&](auto place) {
     std::size_t next = 0;
-    for (const Entry& entry : slots_.all()) {
+    for (const Entry& entry : slots_) {
       if (!entry.is_empty()) {
         next = std::max(next, home_of(entry.key().low, homes));
         place(next++, entry);
@@ -77,7 +100,7 @@ void Table::rebuild(std::size_t homes) {
     return next;
   };
   const std::size_t end = std::max(place_each([](std::size_t, const Entry&) {}), homes);
-  Slots rebuilt(end + std::min<std::size_t>(homes / 8, 64) + 2);
+  decltype(slots_) rebuilt(end + std::min<std::size_t>(homes / 8, 64) + 2);
   place_each([&](std::size_t position, const Entry& entry) { rebuilt[position] = entry; });
   slots_ = std::move(rebuilt);
   homes_ = homes;
@@ -86,7 +109,7 @@ void Table::rebuild(std::size_t homes) {
 bool Table::erase(const Hash128& key) {
   const Entry* const entry = find(key);
   if (entry != nullptr) {
-    remove(static_cast<std::size_t>(entry - slots_.all().data()));
+    remove(static_cast<std::size_t>(entry - slots_.data()));
   }
   return entry != nullptr;
 }

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <boost/core/noncopyable.hpp>
 #include <span>
+#include <vector>
 
-#include "store/memory/slots.hpp"
+#include "store/memory/entry.hpp"
 
 namespace penstock::store::memory {
 
@@ -21,17 +23,25 @@ inline void prefetch_from(std::uintptr_t home) {
   }
 }
 
+// Gives a large array pages of its own, so that the room which a table leaves behind as it grows goes back to
+// the system.
+template <typename T>
+struct PageAllocator {
+  using value_type = T;
+  static T* allocate(std::size_t count);
+  static void deallocate(T* items, std::size_t count);
+  bool operator==(const PageAllocator&) const = default;
+};
+
 // One policy's entries in one shard, in a linear-probing hash table ordered by key. A look-up costs one cache
 // miss, growth is one pass, and a key is a stable cursor for a walk. Not thread-safe.
-class Table {
+class Table : boost::noncopyable {
  public:
-  Table() = default;
-  Table(const Table&) = delete;
-  Table& operator=(const Table&) = delete;
+  Table();
   ~Table();
 
   // Pointers last until the next insertion or removal.
-  [[nodiscard]] Entry* find(const Hash128& key) const;
+  [[nodiscard]] Entry* find(const Hash128& key);
   Entry& insert(const Hash128& key);  // Requires that it is absent.
 
   // Returns whether it was there.
@@ -61,7 +71,7 @@ class Table {
   [[nodiscard]] std::size_t homes() const { return homes_; }
 
   // Both include empty slots. slots_from() starts at the first key whose low half is at least `key_low`.
-  [[nodiscard]] std::span<const Entry> slots() const { return slots_.all(); }
+  [[nodiscard]] std::span<const Entry> slots() const { return slots_; }
   [[nodiscard]] std::span<const Entry> slots_from(std::uint64_t key_low) const {
     return slots().subspan(seek(key_low));
   }
@@ -83,7 +93,7 @@ class Table {
   void remove(std::size_t position);
   void rebuild(std::size_t homes);
 
-  Slots slots_{1};  // The last is always empty.
+  std::vector<Entry, PageAllocator<Entry>> slots_;  // The last is always empty.
   std::size_t homes_ = 0;
   Instant earliest_ = Instant::max();          // No entry expires before this.
   Instant earliest_in_pass_ = Instant::max();  // The same, for the entries before the cursor.

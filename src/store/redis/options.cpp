@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/error.hpp"
 #include "base/text.hpp"
 
 namespace penstock::store::redis {
@@ -115,9 +116,7 @@ Result<Location> Location::parse(std::string_view url) {
     location.topology = scheme->topology;
     location.tls = scheme->tls;
   }
-  if (std::optional<Error> error = is_socket ? read_socket(rest, location) : read_hosts(rest, location)) {
-    return *std::move(error);
-  }
+  RETURN_IF_ERROR(is_socket ? read_socket(rest, location) : read_hosts(rest, location));
   return location;
 }
 

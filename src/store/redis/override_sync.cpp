@@ -1,13 +1,9 @@
 #include "store/redis/override_sync.hpp"
-#include "net/resp/codec.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <utility>
-
-#include "store/cluster_slot.hpp"
-#include "store/redis/script/scripts.hpp"
 
 namespace penstock::store::redis {
 namespace {
@@ -36,19 +32,11 @@ Session* OverrideSync::session() {
   return node != nullptr && node->session().state() == Session::State::ready ? &node->session() : nullptr;
 }
 
-void OverrideSync::batch(Session& session, const std::vector<std::string>& arguments,
-                         RedisConnection::OnReply on_reply) {
-  std::string& out = session.connection().buffer();
-  net::resp::append_array(out, 3 + keys_.size() + arguments.size());
-  for (const std::string_view word : std::initializer_list<std::string_view>{
-           "EVALSHA", overrides_script.sha1, "3", keys_[0], keys_[1], keys_[2]}) {
-    net::resp::append_bulk(out, word);
-  }
-  for (const std::string& argument : arguments) {
-    net::resp::append_bulk(out, argument);
-  }
-  session.connection().expect(std::move(on_reply));
-  session.connection().flush();
+void OverrideSync::run_script(Session& session, const std::vector<std::string>& arguments,
+                              RedisConnection::OnReply on_reply) {
+  std::vector<std::string_view> words{"EVALSHA", overrides_script.sha1, "3", keys_[0], keys_[1], keys_[2]};
+  words.insert(words.end(), arguments.begin(), arguments.end());
+  session.connection().send(words, std::move(on_reply));
   session.watch();
 }
 
@@ -102,7 +90,8 @@ void OverrideSync::read() {
     };
   };
   if (epoch_ != 0 || unconfirmed_) {
-    batch(*server, {"read", std::to_string(seen_)}, guarded([this](const Reply& reply) { on_page(reply); }));
+    run_script(*server, {"read", std::to_string(seen_)},
+               guarded([this](const Reply& reply) { on_page(reply); }));
     return;
   }
   // Until there is a table, this needs no grant beyond those of a check.
@@ -115,6 +104,13 @@ void OverrideSync::read() {
                               }
                             }));
   server->watch();
+}
+
+void OverrideSync::apply(const Change& change) {
+  replica_.apply(change);
+  if (unconfirmed_) {
+    unconfirmed_->erase(change.id);
+  }
 }
 
 void OverrideSync::on_page(const Reply& reply) {
@@ -131,11 +127,7 @@ void OverrideSync::on_page(const Reply& reply) {
     return;
   }
   for (std::size_t i = 4; i + 1 < reply.size(); i += 2) {
-    const Change change{.id = std::string(reply[i].text()), .value = std::string(reply[i + 1].text())};
-    replica_.apply(change);
-    if (unconfirmed_) {
-      unconfirmed_->erase(change.id);
-    }
+    apply({.id = std::string(reply[i].text()), .value = std::string(reply[i + 1].text())});
   }
   seen_ = number(3);
   if (seen_ < top) {
@@ -165,18 +157,13 @@ void OverrideSync::send(Write& write) {
     arguments.insert(arguments.end(), {change.id, change.value,
                                        std::to_string(unix_micros(change.until.value_or(Instant{})))});
   }
-  batch(*server, arguments, [this, server, number = write.number](const Reply& reply) {
+  run_script(*server, arguments, [this, server, number = write.number](const Reply& reply) {
     const auto found = std::ranges::find(writes_, number, &Write::number);
     if (found == writes_.end()) {
       return;
     }
     if (!reply.is_error()) {
-      std::ranges::for_each(found->changes, replica_.apply);
-      if (unconfirmed_) {
-        for (const Change& change : found->changes) {
-          unconfirmed_->erase(change.id);
-        }
-      }
+      std::ranges::for_each(found->changes, [this](const Change& change) { apply(change); });
       epoch_ = epoch_ == 0 ? -1 : epoch_;
       finish(number, std::nullopt);
     } else if (on_error(*server, reply.text())) {

@@ -33,12 +33,14 @@ class OverrideSync {
 
   // The session of the table's server, if it is ready.
   Session* session();
-  void batch(Session& session, const std::vector<std::string>& arguments, RedisConnection::OnReply on_reply);
+  void run_script(Session& session, const std::vector<std::string>& arguments,
+                  RedisConnection::OnReply on_reply);
   // Returns whether asking again may help.
   bool on_error(Session& session, std::string_view error);
 
   void tick();
   void read();
+  void apply(const Change& change);
   void on_page(const Reply& reply);
   void send(Write& write);
   void finish(std::uint64_t number, const std::optional<Error>& error);

@@ -1,7 +1,6 @@
 #include "store/redis/redis_store.hpp"
 
-#include <fmt/core.h>
-
+#include "base/error.hpp"
 #include "store/redis/override_sync.hpp"
 #include "store/redis/topology/router.hpp"
 
@@ -75,16 +74,10 @@ void RedisStore::await_connection(Micros timeout) {
 }
 
 std::optional<Error> RedisStore::remove_all_keys() {
-  std::vector<net::Endpoint> servers;
-  for (const Node* node : router_->masters()) {
-    if (const std::optional<net::Endpoint>& address = node->session().address()) {
-      servers.push_back(*address);
-    }
-  }
-  for (const net::Endpoint& server : servers) {
+  for (const net::Endpoint& server : router_->masters()) {
     if (const std::optional<std::string> failure = remove_matching(loop_, context_, server)) {
-      return Error{"store_unavailable", fmt::format("cannot remove the keys {}:* from Redis at {}: {}",
-                                                    context_.options.prefix, server.to_string(), *failure)};
+      return make_error("store_unavailable", "cannot remove the keys {}:* from Redis at {}: {}",
+                        context_.options.prefix, server.to_string(), *failure);
     }
   }
   return std::nullopt;

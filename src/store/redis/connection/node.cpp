@@ -44,7 +44,11 @@ void Node::enqueue(Task task) {
   }
   expiry_timer_.start_by(task.deadline);
   queue_.push_back(std::move(task));
-  if (const Deadline due = flush_due(); due == Deadline::min()) {
+  // A refund leaves before the refusal that caused it is answered. Otherwise the caller's next check could
+  // overtake it on another thread, and find the charge still there.
+  if (queue_.back().completion.transaction().is<Refund>()) {
+    flush();
+  } else if (const Deadline due = flush_due(); due == Deadline::min()) {
     flush_soon_.soon();
   } else {
     flush_timer_.start_by(due);
@@ -56,13 +60,13 @@ bool Node::is_suspect() const {
          session_.connection().silent_since() <= Monotonic::now() - context_.options.timeout * 3 / 4;
 }
 
-// The queue is sent at once if nothing is in flight or a batch is full. Otherwise it waits for the batch
-// ahead, for a quarter of the timeout at most.
+// The queue is sent at once if nothing is in flight, a batch is full or a refund has come. Otherwise it waits
+// for the batch ahead, for a quarter of the timeout at most.
 Deadline Node::flush_due() const {
   if (queue_.empty() || session_.state() != Session::State::ready || in_flight_ >= max_in_flight) {
     return Deadline::max();
   }
-  return batches_.empty() || queue_.size() >= max_keys
+  return batches_.empty() || queue_.size() >= max_keys || queue_.back().completion.transaction().is<Refund>()
              ? Deadline::min()
              : batches_.back()->sent_at + context_.options.timeout / 4;
 }

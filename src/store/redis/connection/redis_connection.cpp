@@ -92,7 +92,7 @@ void RedisConnection::close() {
   waiting_.clear();
 }
 
-void RedisConnection::send(std::initializer_list<std::string_view> words, OnReply on_reply) {
+void RedisConnection::send(const std::vector<std::string_view>& words, OnReply on_reply) {
   net::resp::append_array(buffer(), words.size());
   for (const std::string_view word : words) {
     net::resp::append_bulk(buffer(), word);

@@ -2,7 +2,6 @@
 
 #include <deque>
 #include <functional>
-#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <string>
@@ -50,7 +49,7 @@ class RedisConnection final : private net::Stream::Events {
   void open(const net::Endpoint& to, const Credentials& credentials, Micros timeout);
   void close();
 
-  void send(std::initializer_list<std::string_view> words, OnReply on_reply);
+  void send(const std::vector<std::string_view>& words, OnReply on_reply);
 
   // To send a command that is written straight to the buffer: append it, call expect(), and flush.
   [[nodiscard]] std::string& buffer() { return stream_->output(); }

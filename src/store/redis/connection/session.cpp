@@ -7,7 +7,6 @@
 
 #include "base/text.hpp"
 #include "store/redis/script/script_batch.hpp"
-#include "store/redis/script/scripts.hpp"
 
 namespace penstock::store::redis {
 namespace {
@@ -76,14 +75,17 @@ void Session::connect() {
   }
 }
 
-void Session::load_scripts() {
-  const auto check = [this](const Reply& reply) {
+void Session::send_required(const std::vector<std::string_view>& words) {
+  connection_.send(words, [this](const Reply& reply) {
     if (reply.is_error()) {
       fail(explain(reply.text()));
     }
-  };
+  });
+}
+
+void Session::load_scripts() {
   for (const Script* script : {&decide_script, &update_script, &overrides_script}) {
-    connection_.send({"SCRIPT", "LOAD", script->source}, check);
+    send_required({"SCRIPT", "LOAD", script->source});
   }
 }
 
@@ -101,11 +103,7 @@ void Session::shake_hands() {
   connection_.send({"INFO", "memory"}, [this](const Reply& reply) {
     check_memory_policy(reply.text());
     if (const int database = context_.options.location.database; database != 0) {
-      connection_.send({"SELECT", std::to_string(database)}, [this](const Reply& selected) {
-        if (selected.is_error()) {
-          fail(explain(selected.text()));
-        }
-      });
+      send_required({"SELECT", std::to_string(database)});
     }
     load_scripts();
     ask_time();

@@ -26,8 +26,6 @@ class Session {
 
   // `name` stands for the server in logs.
   Session(net::Loop& loop, Context& context, std::string name, Events events);
-  Session(const Session&) = delete;
-  Session& operator=(const Session&) = delete;
   ~Session();
 
   // Does nothing if the address is the current one.
@@ -67,6 +65,7 @@ class Session {
 
  private:
   void connect();
+  void send_required(const std::vector<std::string_view>& words);  // An error fails the session.
   void shake_hands();
   void check_memory_policy(std::string_view info);
   void ask_time();

@@ -5,7 +5,6 @@
 
 #include "algorithms/log_entries.hpp"
 #include "net/resp/codec.hpp"
-#include "store/redis/script/scripts.hpp"
 
 namespace penstock::store::redis {
 namespace {
@@ -19,11 +18,8 @@ constexpr std::size_t max_steps = 128;
 constexpr std::size_t max_tasks = 1024;
 constexpr std::int64_t max_repeats = 250;
 
-// These numbers are the same in decide.lua and request.lua.
+// These numbers are the same in decide.lua.
 enum class Mode : std::uint8_t { charges, peeks, follows };
-constexpr std::int64_t status_damaged = 251;
-constexpr std::int64_t status_write_refused = 252;
-constexpr std::int64_t status_off_calendar = 253;
 
 bool is_string(const LimitRequest& limit, KeyKind kind) {
   return kind == KeyKind::counter ? of(limit.rule).storage == algorithms::Storage::value
@@ -85,28 +81,9 @@ void append_key(std::string& out, const Transaction& transaction, const LimitReq
   }
 }
 
+// A byte of the reply is a count, or one of the failures that request.lua lists.
 Status status_of(std::int64_t code) {
-  switch (code) {
-    case status_damaged:
-      return Status::damaged;
-    case status_write_refused:
-      return Status::write_refused;
-    case status_off_calendar:
-      return Status::off_calendar;
-    default:
-      return code <= max_repeats ? Status::decided : Status::garbled;
-  }
-}
-
-// The operation's number in update.lua.
-char code_of(const Transaction& update) {
-  if (update.is<Refund>()) {
-    return 1;
-  }
-  if (update.is<Settle>()) {
-    return 2;
-  }
-  return update.is<Reset>() ? 3 : 4;
+  return code <= max_repeats ? Status::decided : static_cast<Status>(std::min<std::int64_t>(code, 254));
 }
 
 }  // namespace
@@ -237,7 +214,9 @@ void ScriptBatch::write(std::string& out, const Options& options, const Times& t
   append_instant(request_, times.deadline.value_or(Instant{}));
   append_big_endian(request_, time_ ? unix_micros(*time_) + 1 : 0, 7);
   request_ += static_cast<char>(std::ranges::count(keys_, true, &BatchKey::is_string));
-  request_ += charges_ ? static_cast<char>(shapes_.size()) : code_of(tasks_.front().completion.transaction());
+  // update.lua numbers the operations in the order of the variant.
+  request_ += charges_ ? static_cast<char>(shapes_.size())
+                       : static_cast<char>(tasks_.front().completion.transaction().operation.index());
   append_big_endian(request_, static_cast<std::int64_t>(options.max_log_entries), 4);
   if (charges_) {
     write_steps(time_.value_or(times.now));

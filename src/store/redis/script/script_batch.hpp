@@ -9,6 +9,16 @@
 
 namespace penstock::store::redis {
 
+struct Script {
+  std::string_view source;
+  std::string_view sha1;
+};
+
+// The build makes these from the .lua files.
+extern const Script decide_script;
+extern const Script update_script;
+extern const Script overrides_script;
+
 // A transaction on its way to one server.
 struct Task {
   Completion completion;  // Empty once it has been answered.
@@ -34,11 +44,11 @@ class ScriptBatch {
   static constexpr std::string_view empty_request{"\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0", 20};
 
   enum class Status : std::uint8_t {
-    decided,
-    off_calendar,  // Redis's clock is outside the periods that were sent. Nothing was charged.
-    damaged,       // A key holds something else. Nothing was charged.
-    write_refused,
-    garbled,  // The reply makes no sense, or disagrees with our own arithmetic.
+    decided = 0,
+    damaged = 251,  // A key holds something else. Nothing was charged.
+    write_refused = 252,
+    off_calendar = 253,  // Redis's clock is outside the periods that were sent. Nothing was charged.
+    garbled = 254,       // The reply makes no sense, or disagrees with our own arithmetic.
   };
 
   struct Times {

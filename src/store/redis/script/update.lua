@@ -8,7 +8,7 @@
 -- A hold that spans cluster slots is settled on one of them first. Its record there stays, with a commit token
 -- that stands for the costs, so that only a settle with the same costs goes on to the other slots.
 
-local REFUND, SETTLE, RESET, CREDIT = 1, 2, 3, 4
+local SETTLE, REFUND, CREDIT, RESET = 1, 2, 3, 4 -- As in Operation, in transaction.hpp.
 local UNCHANGED, CHANGED, SAME_COMMIT, OTHER_COMMIT = '\0', '\1', '\2', '\3'
 local operation, status = shape_count, UNCHANGED
 

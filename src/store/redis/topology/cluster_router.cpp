@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/text.hpp"
-#include "store/cluster_slot.hpp"
 #include "store/layers/multi_slot.hpp"
 #include "store/redis/topology/poller.hpp"
 #include "store/redis/topology/router.hpp"
@@ -47,8 +46,6 @@ class ClusterRouter final : public Router, private Node::Owner {
                  .is_healthy = [this] { return is_healthy(); },
                  .is_suspect = [this](const net::Endpoint& server) { return is_suspect(server); }}) {}
 
-  ClusterRouter(const ClusterRouter&) = delete;
-  ClusterRouter& operator=(const ClusterRouter&) = delete;
   ~ClusterRouter() override { end_outage(""); }
 
   void send(Task task) override {
@@ -64,11 +61,11 @@ class ClusterRouter final : public Router, private Node::Owner {
     task.fail(StoreFailure::unavailable);
   }
 
-  std::vector<Node*> masters() override {
-    std::vector<Node*> found;
+  std::vector<net::Endpoint> masters() override {
+    std::vector<net::Endpoint> found;
     for (const auto& [name, node] : nodes_) {
       if (std::ranges::find(slots_, node.get()) != slots_.end()) {
-        found.push_back(node.get());
+        found.push_back(node->session().address().value_or(net::Endpoint{}));
       }
     }
     return found;

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "net/resp/codec.hpp"
-
 namespace penstock::store::redis {
 namespace {
 
@@ -50,7 +48,6 @@ void Poller::choose_server() {
       break;
     }
   }
-  connection_.close();
   connection_.open(asked_, plan_.credentials, timeout_);
 }
 
@@ -67,22 +64,17 @@ void Poller::on_timer() {
   if (!connection_.is_open() || plan_.is_suspect(asked_)) {
     choose_server();
   }
-  net::resp::append_array(connection_.buffer(), plan_.question.size());
-  for (const std::string& word : plan_.question) {
-    net::resp::append_bulk(connection_.buffer(), word);
-  }
-  connection_.expect([this](const Reply& reply) { on_reply(reply); });
-  connection_.flush();
+  connection_.send(plan_.question, [this](const Reply& reply) { on_reply(reply); });
   waiting_ = true;
   last_asked_ = now;
   timer_.start(now + timeout_);
 }
 
 void Poller::on_reply(const Reply& reply) {
-  const std::optional<std::string> fault =
+  const std::optional<std::string> failure =
       reply.is_error() ? explain(reply.text()).text : plan_.on_answer(reply, asked_);
-  if (fault) {
-    try_next_server(*fault);
+  if (failure) {
+    try_next_server(*failure);
     return;
   }
   waiting_ = false;

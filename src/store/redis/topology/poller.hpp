@@ -17,7 +17,7 @@ class Poller {
   struct Plan {
     std::vector<net::Endpoint> servers;
     Credentials credentials;
-    std::vector<std::string> question;
+    std::vector<std::string_view> question;
     Micros interval;  // While all is well.
     // Returns why the answer is of no use, if it is not.
     std::function<std::optional<std::string>(const Reply&, const net::Endpoint& from)> on_answer;

@@ -16,7 +16,7 @@ class Router {
   virtual void send(Task task) = 0;
 
   // The servers that hold keys, as far as they are known.
-  [[nodiscard]] virtual std::vector<Node*> masters() = 0;
+  [[nodiscard]] virtual std::vector<net::Endpoint> masters() = 0;
 
   // The server that holds a slot, as far as it is known.
   [[nodiscard]] virtual Node* node_for(std::uint16_t slot) = 0;

@@ -33,7 +33,10 @@ class SingleRouter final : public Router, private Node::Owner {
   }
 
   void send(Task task) override { node_.enqueue(std::move(task)); }
-  std::vector<Node*> masters() override { return {&node_}; }
+  std::vector<net::Endpoint> masters() override {
+    const std::optional<net::Endpoint>& address = node_.session().address();
+    return address ? std::vector{*address} : std::vector<net::Endpoint>();
+  }
   Node* node_for(std::uint16_t /*slot*/) override { return &node_; }
   bool first_attempt_done() override { return node_.session().state() != Session::State::connecting; }
 
