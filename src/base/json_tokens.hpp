@@ -21,29 +21,29 @@ std::string_view sanitize(std::string_view text, std::string& spare);
 // A base for the parser's event handlers. It joins tokens that arrive in parts.
 class TokenHandler {
  public:
-  using Code = boost::json::error_code;
-  using Part = boost::json::string_view;
+  using ErrorCode = boost::json::error_code;
+  using Text = boost::json::string_view;
 
   static constexpr std::size_t max_object_size = SIZE_MAX;
   static constexpr std::size_t max_array_size = SIZE_MAX;
   static constexpr std::size_t max_key_size = SIZE_MAX;
   static constexpr std::size_t max_string_size = SIZE_MAX;
 
-  static bool on_document_begin(Code& /*code*/) { return true; }
-  static bool on_comment_part(Part /*text*/, Code& /*code*/) { return true; }
-  static bool on_comment(Part /*text*/, Code& /*code*/) { return true; }
-  bool on_key_part(Part text, std::size_t /*size*/, Code& /*code*/) { return gather(text); }
-  bool on_string_part(Part text, std::size_t /*size*/, Code& /*code*/) { return gather(text); }
-  bool on_number_part(Part text, Code& /*code*/) { return gather(text); }
+  static bool on_document_begin(ErrorCode& /*code*/) { return true; }
+  static bool on_comment_part(Text /*text*/, ErrorCode& /*code*/) { return true; }
+  static bool on_comment(Text /*text*/, ErrorCode& /*code*/) { return true; }
+  bool on_key_part(Text text, std::size_t /*size*/, ErrorCode& /*code*/) { return gather(text); }
+  bool on_string_part(Text text, std::size_t /*size*/, ErrorCode& /*code*/) { return gather(text); }
+  bool on_number_part(Text text, ErrorCode& /*code*/) { return gather(text); }
 
  protected:
-  std::string take_token(Part last) {
+  std::string take_token(Text last) {
     gather(last);
     return std::exchange(token_, {});
   }
 
  private:
-  bool gather(Part text) {
+  bool gather(Text text) {
     token_.append(text.data(), text.size());
     return true;
   }

@@ -5,7 +5,7 @@
 
 namespace penstock {
 
-void Sketch::add(std::string_view key, Instant at) {
+void TopKSketch::add(std::string_view key, Instant at) {
   const std::uint64_t hash = hasher_(key).low;
   if (const auto found = places_.find(hash); found != places_.end()) {
     Item& item = items_[found->second].second;
@@ -27,12 +27,12 @@ void Sketch::add(std::string_view key, Instant at) {
   item.first = item.last = at;
 }
 
-std::int64_t Sketch::count(std::string_view key) const {
+std::int64_t TopKSketch::count(std::string_view key) const {
   const auto found = places_.find(hasher_(key).low);
   return found == places_.end() ? 0 : items_[found->second].second.count;
 }
 
-void Sketch::thin() {
+void TopKSketch::thin() {
   const auto most = [](const auto& entry) { return entry.second.count + entry.second.missed; };
   size_ /= 2;
   const auto middle = items_.begin() + static_cast<std::ptrdiff_t>(size_);
@@ -44,13 +44,13 @@ void Sketch::thin() {
   }
 }
 
-void Sketch::clear() {
+void TopKSketch::clear() {
   size_ = 0;
   floor_ = 0;
   places_.clear();
 }
 
-std::vector<Sketch::Item> Sketch::top(std::size_t most) const {
+std::vector<TopKSketch::Item> TopKSketch::top(std::size_t most) const {
   std::vector<const Item*> order;
   for (const auto& [hash, item] : std::span(items_).first(size_)) {
     order.push_back(&item);

@@ -12,7 +12,7 @@ namespace penstock {
 
 // Counts the keys that come most often, in bounded memory. When it is full it forgets the lesser half, so
 // a count is exact until then, and afterwards misses at most `missed`. Not thread-safe.
-class Sketch {
+class TopKSketch {
  public:
   struct Item {
     std::string key;
@@ -22,7 +22,7 @@ class Sketch {
     Instant last{};
   };
 
-  explicit Sketch(std::size_t capacity) : capacity_(capacity) {}
+  explicit TopKSketch(std::size_t capacity) : capacity_(capacity) {}
 
   void add(std::string_view key, Instant at);
   void clear();

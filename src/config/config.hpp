@@ -53,7 +53,7 @@ struct Server {
 
 struct Log {
   log::Format format = log::Format::text;
-  std::int64_t refusals_a_minute = 10;
+  std::int64_t refusals_per_minute = 10;
 };
 
 struct Advice {

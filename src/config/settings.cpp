@@ -195,7 +195,7 @@ void read_log(const Node& section, Log& log) {
   };
   read_settings(section, "log",
                 {setting("format", read_format),
-                 number_setting("refusals_per_minute", log.refusals_a_minute, 0, 60'000)});
+                 number_setting("refusals_per_minute", log.refusals_per_minute, 0, 60'000)});
 }
 
 // Reads `server`, `gateway` and `listen`.

@@ -5,43 +5,41 @@
 namespace penstock::engine {
 namespace {
 
-using Line = Verdict::Line;
-
 void append_field(std::string& out, std::string_view label, std::int64_t number) {
   out += label;
   append_number(out, number);
 }
 
 // The limit's name, after its policy's where another enforced limit has the same.
-void append_name(std::string& out, const Verdict& verdict, const Line& line) {
-  const bool ambiguous = std::ranges::any_of(verdict.lines, [&](const Line& other) {
-    return &other != &line && other.request->enforced() &&
-           equal_ignoring_case(other.request->name, line.request->name);
+void append_name(std::string& out, const Verdict& verdict, const LimitVerdict& limit) {
+  const bool ambiguous = std::ranges::any_of(verdict.limits, [&](const LimitVerdict& other) {
+    return &other != &limit && other.request->enforced() &&
+           equal_ignoring_case(other.request->name, limit.request->name);
   });
   out += '"';
   if (ambiguous) {
-    out += line.request->policy;
+    out += limit.request->policy;
     out += '/';
   }
-  out += line.request->name;
+  out += limit.request->name;
   out += '"';
 }
 
 void append_ietf(std::string& out, const Verdict& verdict, int draft) {
   std::string_view separator = "RateLimit-Policy: ";
-  for (const Line& line : verdict.lines) {
-    if (!line.request->enforced()) {
+  for (const LimitVerdict& limit : verdict.limits) {
+    if (!limit.request->enforced()) {
       continue;
     }
-    const algorithms::Rule& rule = line.rule();
+    const algorithms::Rule& rule = limit.rule();
     out += std::exchange(separator, ", ");
-    append_name(out, verdict, line);
+    append_name(out, verdict, limit);
     append_field(out, ";q=", rule.count);
     if (!of(rule).is_rate()) {
       out += R"(;qu="concurrent-requests")";
       continue;
     }
-    const algorithms::Period period = rule.calendar ? rule.calendar->period_at(line.result->before.at)
+    const algorithms::Period period = rule.calendar ? rule.calendar->period_at(limit.result->before.at)
                                                     : algorithms::Period{{}, Instant{rule.window}};
     const Micros window = period.ends_at - period.starts_at;
     if (window % std::chrono::seconds{1} == Micros::zero()) {
@@ -69,10 +67,10 @@ void append_headers(std::string& out, const Verdict& verdict, policy::HeaderStyl
     return;
   }
   if (styles.x_ratelimit) {
-    const Line& line = *verdict.binding;
-    const Instant reset = line.result->before.at + line.remaining.reset_after;
-    append_field(out, "X-RateLimit-Limit: ", line.rule().capacity);
-    append_field(out, "\r\nX-RateLimit-Remaining: ", line.remaining.count);
+    const LimitVerdict& limit = *verdict.binding;
+    const Instant reset = limit.result->before.at + limit.remaining.reset_after;
+    append_field(out, "X-RateLimit-Limit: ", limit.rule().capacity);
+    append_field(out, "\r\nX-RateLimit-Remaining: ", limit.remaining.count);
     append_field(out, "\r\nX-RateLimit-Reset: ", ceil_seconds(reset.time_since_epoch()));
     out += "\r\n";
   }

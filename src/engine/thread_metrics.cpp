@@ -43,12 +43,12 @@ bool refused_by(const store::Transaction& transaction, const store::Outcome& out
 }  // namespace
 
 bool RefusalLog::admits(Deadline now) {
-  if (lines_a_minute_ == 0) {
+  if (lines_per_minute_ == 0) {
     return false;
   }
   constexpr Micros minute = std::chrono::minutes{1};
   Deadline before = drained_at_.load(std::memory_order_relaxed);
-  const Deadline after = std::max(before, now) + minute / lines_a_minute_;
+  const Deadline after = std::max(before, now) + minute / lines_per_minute_;
   return after - now <= minute &&
          drained_at_.compare_exchange_strong(before, after, std::memory_order_relaxed);
 }
@@ -125,8 +125,8 @@ void ThreadMetrics::note_refusal(const Verdict& verdict) {
                         {"unlogged", std::exchange(unlogged_, 0)}});
 }
 
-std::vector<Sketch::Item> ThreadMetrics::most_refused(Instant now) const {
-  std::vector<Sketch::Item> items;
+std::vector<TopKSketch::Item> ThreadMetrics::most_refused(Instant now) const {
+  std::vector<TopKSketch::Item> items;
   const std::scoped_lock lock(mutex_);
   for (std::size_t turn = 0; turn < refused_.size(); ++turn) {
     if (sketch_periods_[turn] + 1 >= now.time_since_epoch() / refusal_period) {

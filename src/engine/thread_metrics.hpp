@@ -31,11 +31,11 @@ inline constexpr std::array<std::string_view, 6> outcome_names{
 // Lets a few refusals a minute into the log, from all threads together.
 class RefusalLog {
  public:
-  void set_rate(std::int64_t lines_a_minute) { lines_a_minute_ = lines_a_minute; }
+  void set_rate(std::int64_t lines_per_minute) { lines_per_minute_ = lines_per_minute; }
   bool admits(Deadline now);
 
  private:
-  std::int64_t lines_a_minute_ = 0;
+  std::int64_t lines_per_minute_ = 0;
   std::atomic<Deadline> drained_at_{};
 };
 
@@ -73,7 +73,7 @@ class ThreadMetrics {
   }
 
   // Each key is the policy, a line feed, the limit, a line feed and the subject. One may come twice.
-  [[nodiscard]] std::vector<Sketch::Item> most_refused(Instant now) const;
+  [[nodiscard]] std::vector<TopKSketch::Item> most_refused(Instant now) const;
 
   std::array<Counter, reason_count> checks;
   Counter degraded_checks;
@@ -96,7 +96,7 @@ class ThreadMetrics {
 
   mutable std::mutex mutex_;
   std::deque<Series> series_;
-  std::array<Sketch, 2> refused_{Sketch(sketch_capacity), Sketch(sketch_capacity)};
+  std::array<TopKSketch, 2> refused_{TopKSketch(sketch_capacity), TopKSketch(sketch_capacity)};
   std::array<std::int64_t, 2> sketch_periods_{};  // The period of each sketch.
 };
 

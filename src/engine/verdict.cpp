@@ -21,39 +21,41 @@ namespace engine {
 namespace {
 
 // The limit with the highest value binds. Limits that admit have no wait.
-auto tightness(const Verdict::Line& line) {
-  const Micros wait = line.wait.value_or(Micros::max());
-  return std::tuple(wait, wait == Micros::zero() ? -line.remaining.count : 0, line.remaining.reset_after);
+auto tightness(const LimitVerdict& own) {
+  const Micros wait = own.wait.value_or(Micros::max());
+  return std::tuple(wait, wait == Micros::zero() ? -own.remaining.count : 0, own.remaining.reset_after);
 }
 
-Verdict::Line line_of(const store::Transaction& transaction, const store::LimitRequest& limit,
-                      const store::LimitResult& result, Micros blocked) {
+LimitVerdict verdict_of(const store::Transaction& transaction, const store::LimitRequest& limit,
+                        const store::LimitResult& result, Micros blocked) {
   const algorithms::Rule& rule = result.rule(limit);
-  Verdict::Line line{.request = &limit,
-                     .result = &result,
-                     .remaining = of(rule).remaining(rule, result.after(limit)),
-                     .wait = result.allowed
-                                 ? Micros::zero()
-                                 : of(rule).retry_after(rule, result.before, transaction.demand(limit))};
+  LimitVerdict own{.request = &limit,
+                   .result = &result,
+                   .remaining = of(rule).remaining(rule, result.after(limit)),
+                   .wait = result.allowed
+                               ? Micros::zero()
+                               : of(rule).retry_after(rule, result.before, transaction.demand(limit))};
   // A cost that is too high only for this instance's share fits again once the store is back.
-  if (!line.wait && limit.cost <= limit.rule.capacity) {
-    line.wait = wait_for_store;
+  if (!own.wait && limit.cost <= limit.rule.capacity) {
+    own.wait = wait_for_store;
   }
   if (blocked > Micros::zero()) {
-    line.wait = line.wait ? std::optional{std::max(*line.wait, blocked)} : std::nullopt;
-    line.remaining = {
+    own.wait = own.wait ? std::optional{std::max(*own.wait, blocked)} : std::nullopt;
+    own.remaining = {
         .count = 0,
-        .reset_after = line.remaining.count > 0 ? blocked : std::max(blocked, line.remaining.reset_after)};
+        .reset_after = own.remaining.count > 0 ? blocked : std::max(blocked, own.remaining.reset_after)};
   }
-  return line;
+  return own;
 }
 
 }  // namespace
 
-bool Verdict::Line::binds_harder_than(const Line& other) const { return tightness(*this) > tightness(other); }
+bool LimitVerdict::binds_harder_than(const LimitVerdict& other) const {
+  return tightness(*this) > tightness(other);
+}
 
 void Verdict::derive(const store::Transaction& transaction, const store::Outcome& outcome, bool terse) {
-  lines.clear();
+  limits.clear();
   delay = {};
   degraded = outcome.failure != store::StoreFailure::none;
   binding = nullptr;
@@ -71,15 +73,15 @@ void Verdict::derive(const store::Transaction& transaction, const store::Outcome
     const Micros blocked = result.blocked_for(limit);
     longest_block = std::max(longest_block, blocked);
     if (result.read) {
-      lines.push_back(line_of(transaction, limit, result, blocked));
+      limits.push_back(verdict_of(transaction, limit, result, blocked));
     }
     if (limit.enforced() && result.charged && !limit.peek) {
       delay = std::max(delay, of(limit.rule).delay(result.rule(limit), result.before));
     }
   }
-  for (const Line& line : lines) {
-    if (line.request->enforced() && (binding == nullptr || line.binds_harder_than(*binding))) {
-      binding = &line;
+  for (const LimitVerdict& own : limits) {
+    if (own.request->enforced() && (binding == nullptr || own.binds_harder_than(*binding))) {
+      binding = &own;
     }
   }
   retry_after = binding != nullptr ? binding->wait : Micros::zero();

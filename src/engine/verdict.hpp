@@ -8,26 +8,26 @@
 
 namespace penstock::engine {
 
+// What the outcome means for one limit that the store read.
+struct LimitVerdict {
+  const store::LimitRequest* request;
+  const store::LimitResult* result;
+  algorithms::Remaining remaining;
+  std::optional<Micros> wait;  // Zero if the limit admits, and empty if it never can.
+
+  [[nodiscard]] const algorithms::Rule& rule() const { return result->rule(*request); }
+  [[nodiscard]] bool admits() const { return wait == Micros::zero(); }
+  [[nodiscard]] bool binds_harder_than(const LimitVerdict& other) const;
+};
+
 // What a Charge's outcome means to its caller. It borrows from the transaction and the outcome.
 struct Verdict {
-  // A limit that the store read.
-  struct Line {
-    const store::LimitRequest* request;
-    const store::LimitResult* result;
-    algorithms::Remaining remaining;
-    std::optional<Micros> wait;  // Zero if the limit admits, and empty if it never can.
-
-    [[nodiscard]] const algorithms::Rule& rule() const { return result->rule(*request); }
-    [[nodiscard]] bool admits() const { return wait == Micros::zero(); }
-    [[nodiscard]] bool binds_harder_than(const Line& other) const;
-  };
-
   Reason reason = Reason::ok;
   std::optional<Micros> retry_after;
   Micros delay{};
   bool degraded = false;
-  std::vector<Line> lines;
-  const Line* binding = nullptr;  // The enforced limit that the headers describe, if there is one.
+  std::vector<LimitVerdict> limits;
+  const LimitVerdict* binding = nullptr;  // The enforced limit that the headers describe, if there is one.
 
   [[nodiscard]] bool allowed() const { return reason == Reason::ok; }
 

@@ -304,7 +304,7 @@ Values in_json(const http::Head& head, const Body& body, std::string_view path) 
   JsonField found = find_json_field(body.bytes, path, true);
   const bool disputed = !found.values.empty() && find_json_field(body.bytes, path, false).values.empty();
   return {.all = std::move(found.values),
-          .unclear = !found.readable || found.misshapen || !is_plain(head, body),
+          .unclear = !found.readable || found.not_scalar || !is_plain(head, body),
           .disputed = disputed};
 }
 

@@ -57,7 +57,7 @@ class Finder : public json::TokenHandler {
   [[nodiscard]] bool at_target() const { return next_ == path_.size() + 1; }
 
   bool open(std::size_t matched) {
-    found.misshapen = found.misshapen || at_target();
+    found.not_scalar = found.not_scalar || at_target();
     open_.push_back(matched);
     next_ = off_path;
     return true;

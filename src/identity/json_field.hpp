@@ -11,7 +11,7 @@ inline constexpr std::size_t max_json_depth = 64;
 // What a document holds under one name.
 struct JsonField {
   bool readable = true;             // False if the text is not JSON, or nests too deeply.
-  bool misshapen = false;           // Some value there is a list or an object.
+  bool not_scalar = false;          // Some value there is a list or an object.
   std::vector<std::string> values;  // More than one if the key is repeated. Null reads as empty.
 };
 

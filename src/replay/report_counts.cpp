@@ -29,15 +29,15 @@ bool depends_on_fractions(const algorithms::Rule& rule) {
 
 // Returns the subject that a refusal is attributed to.
 std::string_view refused_subject(const engine::Job& job) {
-  const engine::Verdict::Line* const binding = job.verdict.binding;
+  const engine::LimitVerdict* const binding = job.verdict.binding;
   return (binding != nullptr ? *binding->request : job.transaction().limits[0]).key.subject();
 }
 
 // Lists no more than `most` of the items.
-bj::object describe_subjects(std::span<const Sketch::Item> items, std::size_t count, bool exact,
+bj::object describe_subjects(std::span<const TopKSketch::Item> items, std::size_t count, bool exact,
                              std::size_t most) {
   bj::array top;
-  for (const Sketch::Item& item : items.first(std::min(most, items.size()))) {
+  for (const TopKSketch::Item& item : items.first(std::min(most, items.size()))) {
     top.push_back({{"subject", item.key},
                    {"requests", item.count},
                    {"first", format_time(item.first)},
@@ -46,19 +46,19 @@ bj::object describe_subjects(std::span<const Sketch::Item> items, std::size_t co
   return {{"count", count}, {"exact", exact}, {"top", std::move(top)}};
 }
 
-bj::object describe_sketch(const Sketch& sketch, std::size_t most) {
+bj::object describe_sketch(const TopKSketch& sketch, std::size_t most) {
   return describe_subjects(sketch.top(most), sketch.size(), sketch.is_exact(), most);
 }
 
 // Describes the subjects that count higher in `sketch` than in `opposite`, by the difference.
-bj::object describe_net(std::int64_t requests, const Sketch& sketch, const Sketch& opposite,
+bj::object describe_net(std::int64_t requests, const TopKSketch& sketch, const TopKSketch& opposite,
                         std::size_t most) {
-  std::vector<Sketch::Item> items = sketch.top(SIZE_MAX);
-  for (Sketch::Item& item : items) {
+  std::vector<TopKSketch::Item> items = sketch.top(SIZE_MAX);
+  for (TopKSketch::Item& item : items) {
     item.count -= opposite.count(item.key);
   }
-  std::erase_if(items, [](const Sketch::Item& item) { return item.count <= 0; });
-  std::ranges::stable_sort(items, std::greater{}, &Sketch::Item::count);
+  std::erase_if(items, [](const TopKSketch::Item& item) { return item.count <= 0; });
+  std::ranges::stable_sort(items, std::greater{}, &TopKSketch::Item::count);
   bj::object described =
       describe_subjects(items, items.size(), sketch.is_exact() && opposite.is_exact(), most);
   described["requests"] = requests;
@@ -138,7 +138,7 @@ void ReportCounts::add_refusals(const engine::Job& job) {
   const Instant time = job.transaction().time.value_or(Instant{});
   const Counts* policy = nullptr;
   bool in_shadow = false;
-  for (const engine::Verdict::Line& line : job.verdict.lines) {
+  for (const engine::LimitVerdict& line : job.verdict.limits) {
     if (!line.admits()) {
       LimitCounts& entry = limits_.find(line.request->name.data())->second;
       ++entry.counts.refused;
@@ -152,7 +152,7 @@ void ReportCounts::add_refusals(const engine::Job& job) {
   }
   if (!job.verdict.allowed()) {
     subjects_.add(refused_subject(job), time);
-    const engine::Verdict::Line* const binding = job.verdict.binding;
+    const engine::LimitVerdict* const binding = job.verdict.binding;
     const bool close = binding != nullptr && binding->wait.value_or(Micros::max()) <= 1s &&
                        depends_on_fractions(binding->rule());
     close_calls_ += close ? 1 : 0;

@@ -59,8 +59,8 @@ class ReportCounts {
   std::vector<Counts> policies_;
   boost::unordered_flat_map<const char*, LimitCounts> limits_;  // By the name's address.
   std::vector<Counts> routes_;                                  // The last is for no route.
-  Sketch subjects_{max_tracked_subjects};
-  Sketch shadow_subjects_{max_tracked_subjects};
+  TopKSketch subjects_{max_tracked_subjects};
+  TopKSketch shadow_subjects_{max_tracked_subjects};
   Timeline timeline_;
   std::int64_t close_calls_ = 0;
 };
@@ -78,8 +78,8 @@ class Difference {
   std::int64_t undecided_ = 0;
   std::int64_t newly_refused_ = 0;
   std::int64_t freed_ = 0;
-  Sketch newly_refused_subjects_{max_tracked_subjects};
-  Sketch freed_subjects_{max_tracked_subjects};
+  TopKSketch newly_refused_subjects_{max_tracked_subjects};
+  TopKSketch freed_subjects_{max_tracked_subjects};
 };
 
 }  // namespace penstock::replay

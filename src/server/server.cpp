@@ -61,7 +61,7 @@ class Server {
     const std::size_t threads = config.server.threads > 0 ? config.server.threads : default_threads();
     max_connections_ = connection_cap(config.server.max_connections, threads,
                                       config.server.listeners.at("proxy").address.has_value());
-    metrics_.refusal_log.set_rate(config.log.refusals_a_minute);
+    metrics_.refusal_log.set_rate(config.log.refusals_per_minute);
     for (std::size_t i = 0; i < threads; ++i) {
       threads_.push_back(std::make_unique<ServerThread>(config, engine, metrics_));
     }

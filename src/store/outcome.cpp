@@ -20,7 +20,8 @@ void start_blocks(const Transaction& transaction, Outcome& outcome) {
     const LimitRequest& limit = transaction.limits[i];
     LimitResult& result = outcome.limits[i];
     const algorithms::Rule& rule = result.rule(limit);
-    result.starts_block = result.read && result.block && !result.is_banned() && !limit.peek && !limit.only &&
+    result.starts_block = result.read && result.block && !result.is_banned() && !limit.peek &&
+                          !limit.only_key &&
                           load(rule, result.before) - result.held_cost + limit.cost > rule.capacity;
   }
 }
@@ -54,7 +55,7 @@ bool evaluate(const Transaction& transaction, Outcome& outcome) {
   for (std::size_t i = 0; i < outcome.limits.size(); ++i) {
     const LimitRequest& limit = transaction.limits[i];
     LimitResult& result = outcome.limits[i];
-    const bool has_counter = limit.only.value_or(KeyKind::counter) == KeyKind::counter;
+    const bool has_counter = limit.only_key.value_or(KeyKind::counter) == KeyKind::counter;
     result.allowed =
         result.read &&
         (!has_counter || of(limit.rule).fits(result.rule(limit), result.before, transaction.demand(limit)));

@@ -48,7 +48,7 @@ struct LimitResult {
   [[nodiscard]] Micros blocked_for(const LimitRequest& limit) const;
 };
 
-// What a Settle with a commit token found in a record that an earlier Settle had marked.
+// Whether a Settle found a commit token in the hold's record, and whether that was its own.
 enum class Commit : std::uint8_t { none, same_token, other_token };
 
 struct Outcome {

@@ -15,9 +15,9 @@ void Completion::complete() {
   // it.
   call_->prefetched.reset();
   if (!call_->returns.empty()) {
-    const auto [layer, note] = call_->returns.back();
+    const auto [layer, user_data] = call_->returns.back();
     call_->returns.pop_back();
-    layer->on_answer(std::move(*this), note);
+    layer->on_answer(std::move(*this), user_data);
   } else if (call_->stage == Stage::waiting) {
     SharedCall* const call = std::exchange(call_, nullptr);
     call->stage = Stage::idle;

@@ -19,7 +19,7 @@ struct SharedCall {
   enum class Stage : std::uint8_t { idle, submitting, waiting, abandoned };
   struct Return {
     Layer* layer;
-    std::int64_t note;
+    std::int64_t user_data;
   };
 
   Transaction transaction;
@@ -88,9 +88,9 @@ class Store : boost::noncopyable {
 // A store that passes transactions on to another, and sees each outcome before its caller does.
 class Layer : public Store {
  protected:
-  // Submits to `inner`. Once that has answered, on_answer() gets the completion and the note.
-  void forward(Store& inner, Completion completion, std::int64_t note = 0) {
-    completion.call_->returns.push_back({this, note});
+  // Submits to `inner`. Once that has answered, on_answer() gets the completion and `user_data`.
+  void forward(Store& inner, Completion completion, std::int64_t user_data = 0) {
+    completion.call_->returns.push_back({this, user_data});
     inner.submit(std::move(completion));
   }
 
@@ -98,7 +98,7 @@ class Layer : public Store {
   friend class Completion;
 
   // Must complete the completion, now or later.
-  virtual void on_answer(Completion completion, std::int64_t note) = 0;
+  virtual void on_answer(Completion completion, std::int64_t user_data) = 0;
 };
 
 // A caller's handle to a transaction and its outcome. Reusing it allocates nothing. Destroying it while the

@@ -34,7 +34,7 @@ std::size_t Transaction::record_owner(std::size_t index) const {
 
 bool Transaction::uses(std::size_t index, KeyKind kind) const {
   const LimitRequest& limit = limits[index];
-  if (limit.only && limit.only != kind) {
+  if (limit.only_key && limit.only_key != kind) {
     return false;
   }
   switch (kind) {

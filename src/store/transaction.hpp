@@ -36,7 +36,7 @@ struct LimitTerms {
   FailureMode on_store_error = FailureMode::allow;
   bool peek = false;  // The cost must fit, but is not charged.
   CostSource cost_source{};
-  std::optional<KeyKind> only{};  // Leaves the limit's other keys alone.
+  std::optional<KeyKind> only_key{};  // If set, the limit's other keys are left alone.
   std::optional<algorithms::BlockRule> block{};
   Micros operator_block{};  // How much longer an operator has blocked the subject.
 
@@ -98,7 +98,9 @@ struct Charge {
 
 // Replaces each limit's cost with its true cost and closes the hold, if that is still open.
 struct Settle {
-  // If this is not 0, a store that can fail halfway keeps it in the hold's record; see Outcome::commit.
+  // A settle over several Cluster slots commits on one first. This number stands for the true costs, and
+  // stays in that slot's hold record, so that a retry can be told from a settle with other costs. 0 means
+  // none.
   std::int64_t commit_token = 0;
 };
 
@@ -165,7 +167,7 @@ struct Transaction {
   template <typename Visit>
   void for_each_key(Visit visit) const {
     for (std::size_t i = 0; i < limits.size(); ++i) {
-      if (!hold && !limits[i].block && !limits[i].only) {
+      if (!hold && !limits[i].block && !limits[i].only_key) {
         visit(i, KeyKind::counter);
         continue;
       }

@@ -70,7 +70,7 @@ class Frozen : public testing::Test {
     const auto remaining = [&] {
       std::vector<std::int64_t> left;
       for (const auto& line :
-           check(decide, {.policies = {"all"}, .dry_run = true, .hold = 1h}, 1min).verdict.lines) {
+           check(decide, {.policies = {"all"}, .dry_run = true, .hold = 1h}, 1min).verdict.limits) {
         left.push_back(line.remaining.count + 1);
       }
       return left;

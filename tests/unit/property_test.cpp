@@ -145,11 +145,11 @@ class Story {
 std::int64_t count_of(std::optional<Micros> span) { return span.value_or(-1us).count(); }
 
 void expect_as_modelled(const engine::Verdict& verdict, const std::vector<Model::Answer>& answers) {
-  ASSERT_EQ(verdict.lines.size(), answers.size());
+  ASSERT_EQ(verdict.limits.size(), answers.size());
   Micros wait{};
   Micros delay{};
   for (std::size_t i = 0; i < answers.size(); ++i) {
-    const engine::Verdict::Line& line = verdict.lines[i];
+    const engine::LimitVerdict& line = verdict.limits[i];
     const Model::Answer& answer = answers[i];
     ASSERT_EQ(std::tuple(line.admits(), line.remaining.count, line.remaining.reset_after.count(),
                          count_of(line.wait)),
@@ -168,9 +168,9 @@ void expect_as_modelled(const engine::Verdict& verdict, const std::vector<Model:
 // A remembered refusal knows how the limits that refuse stand now, but the others only as they stood then.
 void expect_refusal_as_modelled(const engine::Verdict& verdict, const std::vector<Model::Answer>& answers) {
   ASSERT_FALSE(verdict.allowed());
-  ASSERT_EQ(verdict.lines.size(), answers.size());
+  ASSERT_EQ(verdict.limits.size(), answers.size());
   for (std::size_t i = 0; i < answers.size(); ++i) {
-    if (const engine::Verdict::Line& line = verdict.lines[i]; line.request->enforced() && !line.admits()) {
+    if (const engine::LimitVerdict& line = verdict.limits[i]; line.request->enforced() && !line.admits()) {
       ASSERT_EQ(count_of(line.wait), count_of(answers[i].wait));
     }
   }

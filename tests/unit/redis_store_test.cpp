@@ -48,7 +48,7 @@ TEST_F(Redis, ChecksThatWaitTogetherShareCallsOf64Keys) {
   std::vector<std::string> subjects(200);
   std::ranges::generate(subjects, [i = 0]() mutable { return std::to_string(i++); });
   for (const engine::Job& job : check(subjects, rule_of("5/min"))) {
-    EXPECT_EQ(job.verdict.lines.at(0).remaining.count, 4);
+    EXPECT_EQ(job.verdict.limits.at(0).remaining.count, 4);
   }
   EXPECT_EQ(calls("mget"), 4);
 }
@@ -57,7 +57,7 @@ TEST_F(Redis, IdenticalChecksCoalesceAndKeepTheirOrder) {
   std::int64_t remaining = 300;
   for (const engine::Job& job : check(std::vector<std::string>(600, "hot"), rule_of("300/min"))) {
     EXPECT_EQ(job.verdict.allowed(), remaining > 0);
-    EXPECT_EQ(job.verdict.lines.at(0).remaining.count, std::max<std::int64_t>(--remaining, 0));
+    EXPECT_EQ(job.verdict.limits.at(0).remaining.count, std::max<std::int64_t>(--remaining, 0));
   }
   EXPECT_EQ(calls("mget"), 1);
   EXPECT_EQ(calls("setex"), 2);
@@ -114,7 +114,7 @@ TEST_F(Redis, ADamagedKeyFailsOnlyItsOwnChecksAndIsLeftAlone) {
     for (std::size_t i = 1; i + 1 < jobs.size(); ++i) {
       EXPECT_TRUE(jobs[i].verdict.degraded) << algorithms::definition(algorithm).name << ' ' << i;
     }
-    EXPECT_EQ(jobs.back().verdict.lines.at(0).remaining.count, 3);
+    EXPECT_EQ(jobs.back().verdict.limits.at(0).remaining.count, 3);
     EXPECT_EQ(ask({"HGET", key("hash"), "a"}) + ask({"GET", key("text")}) + ask({"LLEN", key("list")}),
               "bhello2");
   }
@@ -123,7 +123,7 @@ TEST_F(Redis, ADamagedKeyFailsOnlyItsOwnChecksAndIsLeftAlone) {
 TEST_F(Redis, AFlushedScriptIsLoadedAgainAndChargesOnce) {
   check({"s"}, rule_of("5/min"));
   ask({"SCRIPT", "FLUSH"});
-  EXPECT_EQ(check({"s"}, rule_of("5/min"))[0].verdict.lines.at(0).remaining.count, 3);
+  EXPECT_EQ(check({"s"}, rule_of("5/min"))[0].verdict.limits.at(0).remaining.count, 3);
 }
 
 TEST(Slot, MatchesTheClusterSpecification) {
@@ -132,7 +132,7 @@ TEST(Slot, MatchesTheClusterSpecification) {
 }
 
 // The caller's next check may run on another thread, and must not overtake the refund.
-TEST(Redis, ARefundLeavesWithoutWaitingForTheLoop) {
+TEST(RedisRefund, LeavesWithoutWaitingForTheLoop) {
   Rig rig(StoreKind::redis);
   store::Transaction charge;
   charge.time = new_year;

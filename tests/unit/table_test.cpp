@@ -79,12 +79,12 @@ TEST(Table, KeysThatComeInOrderDoNotCrowdOnceAnnounced) {
   }
 }
 
-TEST(Sketch, KeepsTheFrequentThroughAFloodOfOthers) {
-  Sketch sketch(64);
+TEST(TopKSketch, KeepsTheFrequentThroughAFloodOfOthers) {
+  TopKSketch sketch(64);
   for (int i = 0; i < 20'000; ++i) {
     sketch.add(i % 10 == 0 ? "often" : std::to_string(i), new_year + 1s * i);
   }
-  const Sketch::Item top = sketch.top(1).at(0);
+  const TopKSketch::Item top = sketch.top(1).at(0);
   EXPECT_EQ(std::tuple(top.key, top.count, top.first), std::tuple("often", 2000, new_year));
   EXPECT_LE(sketch.size(), 64);
   EXPECT_FALSE(sketch.is_exact());

@@ -23,7 +23,7 @@ class Update : public OnBothStores {
     }
     rig_.decide({&job});
     EXPECT_FALSE(job.failed());
-    return cost < 0 ? remaining_after(rule, at, 1, true) : job.verdict.lines.at(0).remaining.count;
+    return cost < 0 ? remaining_after(rule, at, 1, true) : job.verdict.limits.at(0).remaining.count;
   }
 
   Rig rig_{GetParam()};
@@ -61,8 +61,8 @@ TEST_P(Update, APeekMustFitButIsNotCharged) {
     add_limit(job.transaction(), "p", "other", rule);
     job.transaction().time = new_year;
     rig_.decide({&job});
-    return std::tuple(job.verdict.allowed(), job.verdict.lines[0].remaining.count,
-                      job.verdict.lines[1].remaining.count);
+    return std::tuple(job.verdict.allowed(), job.verdict.limits[0].remaining.count,
+                      job.verdict.limits[1].remaining.count);
   };
   EXPECT_EQ(both(), std::tuple(true, 2, 1));
   remaining_after(rule, 0s, 2);

@@ -58,14 +58,14 @@ bj::array limits_of(const policy::PolicySet& set) {
 }
 
 bj::array most_refused(const ServerMetrics& metrics, Instant now) {
-  std::map<std::string, Sketch::Item> by_key;
+  std::map<std::string, TopKSketch::Item> by_key;
   for (const engine::ThreadMetrics& thread_metrics : metrics.threads) {
-    for (const Sketch::Item& item : thread_metrics.most_refused(now)) {
-      Sketch::Item& sum = by_key[item.key];
+    for (const TopKSketch::Item& item : thread_metrics.most_refused(now)) {
+      TopKSketch::Item& sum = by_key[item.key];
       sum = {.key = item.key, .count = sum.count + item.count, .last = std::max(sum.last, item.last)};
     }
   }
-  std::multimap<std::int64_t, const Sketch::Item*, std::greater<>> by_count;
+  std::multimap<std::int64_t, const TopKSketch::Item*, std::greater<>> by_count;
   for (const auto& [key, item] : by_key) {
     by_count.emplace(item.count, &item);
   }

@@ -174,7 +174,7 @@ std::optional<Error> AdminService::unblock(const AdminRequest& request) {
   for (SelectedLimit& item : selected_) {
     store::Transaction& transaction = item.job.transaction();
     transaction.operation = store::Reset{};
-    add_to_job(item, item.limit->base).only = store::KeyKind::block;
+    add_to_job(item, item.limit->base).only_key = store::KeyKind::block;
     if (transaction.key_count() == 0) {
       transaction.limits.truncate(0);  // This limit has no block.
     }

@@ -13,7 +13,7 @@
 namespace penstock::server::envoy {
 namespace {
 
-using Line = engine::Verdict::Line;
+using Line = engine::LimitVerdict;
 
 constexpr std::size_t max_reused_request_bytes = 16 << 10;
 
@@ -44,7 +44,7 @@ void write_status(const DescriptorPlan& planned, const engine::Job& job,
                   RateLimitResponse::DescriptorStatus& status) {
   const store::LimitList& limits = job.transaction().limits;
   const Line* binding = nullptr;
-  for (const Line& line : job.verdict.lines) {
+  for (const Line& line : job.verdict.limits) {
     if (planned.limits[static_cast<std::size_t>(line.request - limits.begin())] &&
         (binding == nullptr || line.binds_harder_than(*binding))) {
       binding = &line;

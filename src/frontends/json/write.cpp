@@ -21,7 +21,7 @@ void append_flag(std::string& out, std::string_view label, bool flag) {
   out += flag ? std::string_view("true") : std::string_view("false");
 }
 
-void append_line(std::string& out, const engine::Verdict::Line& line) {
+void append_line(std::string& out, const engine::LimitVerdict& line) {
   const store::LimitRequest& limit = *line.request;
   out += R"({"policy":)";
   append_json_string(out, limit.policy);
@@ -55,7 +55,7 @@ void append_decision(std::string& out, const engine::Job& job, policy::HeaderSty
   }
   out += R"(,"limits":[)";
   std::string_view separator;
-  for (const engine::Verdict::Line& line : verdict.lines) {
+  for (const engine::LimitVerdict& line : verdict.limits) {
     out += std::exchange(separator, ",");
     append_line(out, line);
   }

@@ -18,9 +18,9 @@ void write_decision(const Job& job, policy::HeaderStyles styles, Decision& decis
   decision.retry_after = verdict.retry_after;
   decision.delay = verdict.delay;
   decision.degraded = verdict.degraded;
-  decision.limits.resize(verdict.lines.size());
+  decision.limits.resize(verdict.limits.size());
   auto status = decision.limits.begin();
-  for (const Verdict::Line& line : verdict.lines) {
+  for (const LimitVerdict& line : verdict.limits) {
     const store::LimitRequest& limit = *line.request;
     status->policy = limit.policy;
     status->name = limit.name;
@@ -43,7 +43,7 @@ void write_decision(const Job& job, policy::HeaderStyles styles, Decision& decis
 }
 
 Admission to_admission(const Verdict& verdict) {
-  const Verdict::Line* const binding = verdict.binding;
+  const LimitVerdict* const binding = verdict.binding;
   return {.allowed = verdict.allowed(),
           .reason = verdict.reason,
           .degraded = verdict.degraded,

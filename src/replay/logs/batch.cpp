@@ -10,7 +10,7 @@ using Kind = Record::Kind;
 
 bool has_field(std::string_view line, std::string_view path) {
   const identity::JsonField found = identity::find_json_field(line, path, false);
-  return found.misshapen || !found.values.empty();
+  return found.not_scalar || !found.values.empty();
 }
 
 // Names the program that wrote a line of JSON, or `checks` for Penstock's own JSON Lines.

@@ -20,36 +20,36 @@ class Handler : public json::TokenHandler {
     take_token({});
   }
 
-  static bool on_document_end(Code& /*code*/) { return true; }
-  static bool on_array_begin(Code& /*code*/) { return true; }
-  static bool on_array_end(std::size_t /*size*/, Code& /*code*/) { return true; }
-  static bool on_null(Code& /*code*/) { return true; }
+  static bool on_document_end(ErrorCode& /*code*/) { return true; }
+  static bool on_array_begin(ErrorCode& /*code*/) { return true; }
+  static bool on_array_end(std::size_t /*size*/, ErrorCode& /*code*/) { return true; }
+  static bool on_null(ErrorCode& /*code*/) { return true; }
 
-  bool on_object_begin(Code& /*code*/) {
+  bool on_object_begin(ErrorCode& /*code*/) {
     path_ += starts_.empty() ? "" : ".";
     starts_.push_back(path_.size());
     return true;
   }
 
-  bool on_object_end(std::size_t /*size*/, Code& /*code*/) {
+  bool on_object_end(std::size_t /*size*/, ErrorCode& /*code*/) {
     path_.resize(std::max<std::size_t>(starts_.back(), 1) - 1);
     starts_.pop_back();
     return true;
   }
 
-  bool on_key(Part text, std::size_t size, Code& /*code*/) {
+  bool on_key(Text text, std::size_t size, ErrorCode& /*code*/) {
     path_.resize(starts_.back());
     size == text.size() ? path_.append(text.data(), size) : path_ += take_token(text);
     return true;
   }
 
-  bool on_string(Part text, std::size_t size, Code& /*code*/) {
+  bool on_string(Text text, std::size_t size, ErrorCode& /*code*/) {
     return size == text.size() ? offer({text.data(), size}) : offer(take_token(text));
   }
-  bool on_int64(std::int64_t /*number*/, Part text, Code& /*code*/) { return offer(take_token(text)); }
-  bool on_uint64(std::uint64_t /*number*/, Part text, Code& /*code*/) { return offer(take_token(text)); }
-  bool on_double(double /*number*/, Part text, Code& /*code*/) { return offer(take_token(text)); }
-  bool on_bool(bool value, Code& /*code*/) { return offer(value ? "true" : "false"); }
+  bool on_int64(std::int64_t /*number*/, Text text, ErrorCode& /*code*/) { return offer(take_token(text)); }
+  bool on_uint64(std::uint64_t /*number*/, Text text, ErrorCode& /*code*/) { return offer(take_token(text)); }
+  bool on_double(double /*number*/, Text text, ErrorCode& /*code*/) { return offer(take_token(text)); }
+  bool on_bool(bool value, ErrorCode& /*code*/) { return offer(value ? "true" : "false"); }
 
  private:
   bool offer(std::string_view value) {

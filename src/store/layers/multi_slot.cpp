@@ -25,8 +25,8 @@ class MultiSlot::Saga {
       : owner_(owner), whole_(std::move(whole)), deadline_(deadline) {
     whole_.transaction().for_each_key([&](std::size_t index, KeyKind kind) {
       if (how == Split::by_key) {
-        add_to(new_part(index), index).only = kind;
-      } else if (kind == whole_.transaction().limits[index].only.value_or(KeyKind::counter)) {
+        add_to(new_part(index), index).only_key = kind;
+      } else if (kind == whole_.transaction().limits[index].only_key.value_or(KeyKind::counter)) {
         add_to(part_for(index), index);
       }
     });
@@ -112,20 +112,20 @@ class MultiSlot::Saga {
   void gather() {
     Outcome& whole = whole_.outcome();
     whole.reset(whole.limits.size());
-    // A limit whose keys are read apart cannot tell its open holds' share of a refusal, and so starts no
-    // block.
+    // A limit whose keys are read apart cannot tell what its open holds cost. They are taken to cost the
+    // most, which explains any refusal, so no block starts.
     std::ranges::fill(whole.limits, LimitResult{.read = true, .held_cost = algorithms::max_debt});
     for (const Part& part : parts_) {
       for (std::size_t i = 0; i < part.origins.size(); ++i) {
-        const std::optional<KeyKind> only = part.pending.transaction().limits[i].only;
+        const std::optional<KeyKind> only_key = part.pending.transaction().limits[i].only_key;
         const LimitResult& found = part.pending.outcome().limits[i];
         LimitResult& result = whole.limits[part.origins[i]];
         result.read = result.read && found.read;
-        if (!only) {
+        if (!only_key) {
           result = found;
-        } else if (only == KeyKind::counter) {
+        } else if (only_key == KeyKind::counter) {
           result.before = found.before;
-        } else if (only == KeyKind::block) {
+        } else if (only_key == KeyKind::block) {
           result.block = found.block;
         }
       }

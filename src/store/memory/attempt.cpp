@@ -15,9 +15,9 @@ constexpr std::size_t expiry_per_insert = 4;  // Each new key looks at this many
 // Locks shards in ascending order, so that transactions cannot deadlock.
 class ShardLocks : boost::noncopyable {
  public:
-  explicit ShardLocks(const auto& places) {
-    for (const auto& place : places) {
-      shards_.push_back(place.shard);
+  explicit ShardLocks(const auto& locations) {
+    for (const auto& location : locations) {
+      shards_.push_back(location.shard);
     }
     if (shards_.size() > 1) {
       std::ranges::sort(shards_);
@@ -76,20 +76,20 @@ MemoryStore::Attempt::Attempt(MemoryStore& store, const Transaction& transaction
                               std::optional<Hash128> first_hash)
     : store_(store), transaction_(transaction), outcome_(outcome) {
   transaction.for_each_key([&](std::size_t index, KeyKind kind) {
-    const Hash128 hash = places_.empty() && first_hash
+    const Hash128 hash = locations_.empty() && first_hash
                              ? *first_hash
                              : hash_of(store.hasher_, transaction.key_text(index, kind));
     const std::uint64_t table = table_id(transaction.limits[index], kind);
     Shard& shard = store.shards_[store.shard_index(hash)];
     shard.prefetch(table, hash);
-    places_.push_back({.limit = index, .kind = kind, .hash = hash, .table_id = table, .shard = &shard});
+    locations_.push_back({.limit = index, .kind = kind, .hash = hash, .table_id = table, .shard = &shard});
   });
 }
 
 void MemoryStore::Attempt::run() {
   while (!try_once()) {
     PerKey<Hash128> keys;
-    std::ranges::transform(places_, std::back_inserter(keys), &Place::hash);
+    std::ranges::transform(locations_, std::back_inserter(keys), &KeyLocation::hash);
     const std::size_t freed =
         store_.make_room(transaction_.time, {keys.data(), keys.size()},
                          {pinned_wanting_room_.data(), pinned_wanting_room_.size()}, !pinned_full_);
@@ -107,17 +107,17 @@ void MemoryStore::Attempt::run() {
 }
 
 bool MemoryStore::Attempt::try_once() {
-  const ShardLocks locks(places_);
+  const ShardLocks locks(locations_);
   // The clock is read under the locks: with an older time, a key that was just swept would look unused.
   now_ = transaction_.time ? *transaction_.time : store_.now();
   const bool charging = transaction_.is<Charge>();
-  for (Place& place : places_) {
-    place.writes = false;
+  for (KeyLocation& location : locations_) {
+    location.writes = false;
     // A ticket could name any policy, so only a Charge makes a new table.
-    if (charging || place.shard->tables.contains(place.table_id)) {
-      place.table = &place.shard->table(place.table_id);
-      place.shard->update_hint(place.table_id, *place.table, place.hash);
-      place.entry = place.table->find(place.hash);
+    if (charging || location.shard->tables.contains(location.table_id)) {
+      location.table = &location.shard->table(location.table_id);
+      location.shard->update_hint(location.table_id, *location.table, location.hash);
+      location.entry = location.table->find(location.hash);
     }
   }
   if (charging) {
@@ -126,93 +126,96 @@ bool MemoryStore::Attempt::try_once() {
   if (transaction_.is<Settle>()) {
     return settle();
   }
-  for (Place& place : places_) {
+  for (KeyLocation& location : locations_) {
     if (transaction_.is<Credit>()) {
-      credit(place);
+      credit(location);
     } else if (transaction_.is<Refund>()) {
-      give_back(place, limit_of(place).cost, opened_at(place).value_or(limit_of(place).before_charge.at));
+      give_back(location, limit_of(location).cost,
+                opened_at(location).value_or(limit_of(location).before_charge.at));
     }
   }
-  for (const Place& place : places_) {
-    if (transaction_.is<Reset>() || place.kind == KeyKind::hold_record) {
-      remove(place);
+  for (const KeyLocation& location : locations_) {
+    if (transaction_.is<Reset>() || location.kind == KeyKind::hold_record) {
+      remove(location);
     }
   }
   return true;
 }
 
-State MemoryStore::Attempt::counter_state(const Place& place) const {
-  const LimitRequest& limit = limit_of(place);
-  return place.entry != nullptr ? place.entry->read(limit.rule, limit.cost, now_)
-                                : of(limit.rule).fresh(limit.rule, now_);
+State MemoryStore::Attempt::counter_state(const KeyLocation& location) const {
+  const LimitRequest& limit = limit_of(location);
+  return location.entry != nullptr ? location.entry->read(limit.rule, limit.cost, now_)
+                                   : of(limit.rule).fresh(limit.rule, now_);
 }
 
-void MemoryStore::Attempt::read(const Place& place) {
-  LimitResult& result = outcome_.limits[place.limit];
+void MemoryStore::Attempt::read(const KeyLocation& location) {
+  LimitResult& result = outcome_.limits[location.limit];
   result.read = true;
-  if (place.kind == KeyKind::counter) {
-    result.before = counter_state(place);
-  } else if (place.kind == KeyKind::block) {
-    result.block = read_block(place.entry, now_);
-  } else if (place.kind == KeyKind::open_holds && place.entry != nullptr && place.entry->holds() != nullptr) {
-    result.held_cost = place.entry->holds()->total_cost(now_);
+  if (location.kind == KeyKind::counter) {
+    result.before = counter_state(location);
+  } else if (location.kind == KeyKind::block) {
+    result.block = read_block(location.entry, now_);
+  } else if (location.kind == KeyKind::open_holds && location.entry != nullptr &&
+             location.entry->holds() != nullptr) {
+    result.held_cost = location.entry->holds()->total_cost(now_);
   }
 }
 
 bool MemoryStore::Attempt::charge() {
-  for (const Place& place : places_) {
-    if (!place.skipped) {
-      read(place);
+  for (const KeyLocation& location : locations_) {
+    if (!location.skipped) {
+      read(location);
     }
   }
   evaluate(transaction_, outcome_);
   if (transaction_.charge().dry_run) {
     return true;
   }
-  for (Place& place : places_) {
-    const LimitResult& result = outcome_.limits[place.limit];
-    place.writes = place.kind == KeyKind::block ? result.starts_block
-                                                : result.charged && !limit_of(place).peek &&
-                                                      (place.kind == KeyKind::counter || transaction_.hold);
+  for (KeyLocation& location : locations_) {
+    const LimitResult& result = outcome_.limits[location.limit];
+    location.writes = location.kind == KeyKind::block
+                          ? result.starts_block
+                          : result.charged && !limit_of(location).peek &&
+                                (location.kind == KeyKind::counter || transaction_.hold);
   }
   if (!reserve_room()) {
     return false;
   }
-  for (Place& place : places_) {
-    if (place.writes) {
-      write_charge(place);
+  for (KeyLocation& location : locations_) {
+    if (location.writes) {
+      write_charge(location);
     }
   }
   // Expiry comes last, because a removal moves entries.
-  for (const Place& place : places_) {
-    if (place.writes && place.entry == nullptr) {
-      spare_room_ += store_.expire(*place.table, now_ - store_.options_.linger, expiry_per_insert);
+  for (const KeyLocation& location : locations_) {
+    if (location.writes && location.entry == nullptr) {
+      spare_room_ += store_.expire(*location.table, now_ - store_.options_.linger, expiry_per_insert);
     }
   }
   return true;
 }
 
-void MemoryStore::Attempt::write_charge(Place& place) {
-  const LimitRequest& limit = limit_of(place);
-  const LimitResult& result = outcome_.limits[place.limit];
-  if (is_rate_counter(limit, place.kind)) {
-    add_to_counter(place, result.before, limit.cost);
-  } else if (place.kind == KeyKind::block && result.block && limit.block) {
+void MemoryStore::Attempt::write_charge(KeyLocation& location) {
+  const LimitRequest& limit = limit_of(location);
+  const LimitResult& result = outcome_.limits[location.limit];
+  if (is_rate_counter(limit, location.kind)) {
+    add_to_counter(location, result.before, limit.cost);
+  } else if (location.kind == KeyKind::block && result.block && limit.block) {
     const BlockState ban = result.block->after_offence(*limit.block);
     const Instant expires_at = ban.until + limit.block->forget_after;
-    update(place, [&](Entry& entry) { write_block(entry, ban, expires_at); });
-  } else if (place.kind == KeyKind::hold_record && transaction_.hold) {
+    update(location, [&](Entry& entry) { write_block(entry, ban, expires_at); });
+  } else if (location.kind == KeyKind::hold_record && transaction_.hold) {
     const BlockState record{.at = now_, .until = now_ + transaction_.hold->length};
-    update(place, [&](Entry& entry) { write_block(entry, record, record.until); });
+    update(location, [&](Entry& entry) { write_block(entry, record, record.until); });
   } else {
-    update(place, [&](Entry& entry) { entry.open_hold(hold_key(place, now_), limit.cost, now_); });
+    update(location, [&](Entry& entry) { entry.open_hold(hold_key(location, now_), limit.cost, now_); });
   }
 }
 
-void MemoryStore::Attempt::add_to_counter(Place& place, const State& before, std::int64_t cost) {
-  const algorithms::Rule& rule = limit_of(place).rule;
+void MemoryStore::Attempt::add_to_counter(KeyLocation& location, const State& before, std::int64_t cost) {
+  const algorithms::Rule& rule = limit_of(location).rule;
   const State next = of(rule).add(rule, before, cost);
-  update(place, [&](Entry& entry) {
+  update(location, [&](Entry& entry) {
     if (of(rule).storage == Storage::log) {
       entry.append_to_log(rule, next, cost, store_.options_.max_log_entries);
     } else {
@@ -222,41 +225,41 @@ void MemoryStore::Attempt::add_to_counter(Place& place, const State& before, std
 }
 
 template <typename Write>
-void MemoryStore::Attempt::update(Place& place, Write write) {
-  const LimitRequest& limit = limit_of(place);
-  Table& table = *place.table;
+void MemoryStore::Attempt::update(KeyLocation& location, Write write) {
+  const LimitRequest& limit = limit_of(location);
+  Table& table = *location.table;
   store_.change_table(table, [&] {
-    Entry& entry = place.entry != nullptr ? *place.entry : table.insert(place.hash);
+    Entry& entry = location.entry != nullptr ? *location.entry : table.insert(location.hash);
     write(entry);
     table.note_expiry(entry);
     // A shadow limit can share its table with enforced ones, and must not unpin them.
-    const bool shadow = !limit.enforced() && is_rate_counter(limit, place.kind);
+    const bool shadow = !limit.enforced() && is_rate_counter(limit, location.kind);
     table.mark_shadow(entry, shadow);
     if (!shadow) {
-      table.set_pinned(is_pinned(limit, place.kind));
+      table.set_pinned(is_pinned(limit, location.kind));
     }
   });
   // An insertion moves entries.
-  for (std::size_t i = 0; place.entry == nullptr && i < places_.size(); ++i) {
-    if (places_[i].table == &table && places_[i].entry != nullptr) {
-      places_[i].entry = table.find(places_[i].hash);
+  for (std::size_t i = 0; location.entry == nullptr && i < locations_.size(); ++i) {
+    if (locations_[i].table == &table && locations_[i].entry != nullptr) {
+      locations_[i].entry = table.find(locations_[i].hash);
     }
   }
 }
 
-algorithms::HoldSet::Key MemoryStore::Attempt::hold_key(const Place& place, Instant opened) const {
+algorithms::HoldSet::Key MemoryStore::Attempt::hold_key(const KeyLocation& location, Instant opened) const {
   const std::optional<Hold>& hold = transaction_.hold;
   if (!hold) {
     return {};
   }
-  return {
-      opened + (place.kind == KeyKind::open_holds ? hold->counts_for(limit_of(place).rule) : hold->length),
-      hold->id.number()};
+  return {opened + (location.kind == KeyKind::open_holds ? hold->counts_for(limit_of(location).rule)
+                                                         : hold->length),
+          hold->id.number()};
 }
 
-std::optional<Instant> MemoryStore::Attempt::opened_at(const Place& place) const {
-  const std::size_t owner = transaction_.record_owner(place.limit);
-  for (const Place& other : places_) {
+std::optional<Instant> MemoryStore::Attempt::opened_at(const KeyLocation& location) const {
+  const std::size_t owner = transaction_.record_owner(location.limit);
+  for (const KeyLocation& other : locations_) {
     if (other.kind == KeyKind::hold_record && other.limit == owner && transaction_.hold) {
       const BlockState record = read_block(other.entry, now_);
       return record.time_left() > Micros::zero() ? std::optional{record.until - transaction_.hold->length}
@@ -268,70 +271,70 @@ std::optional<Instant> MemoryStore::Attempt::opened_at(const Place& place) const
 
 bool MemoryStore::Attempt::settle() {
   PerKey<std::optional<Instant>> opened;
-  for (Place& place : places_) {
-    const LimitRequest& limit = limit_of(place);
-    opened.push_back(opened_at(place));
-    place.writes = opened.back() && is_rate_counter(limit, place.kind) && limit.true_cost > limit.cost;
-    if (place.writes) {
-      place.table = &place.shard->table(place.table_id);
+  for (KeyLocation& location : locations_) {
+    const LimitRequest& limit = limit_of(location);
+    opened.push_back(opened_at(location));
+    location.writes = opened.back() && is_rate_counter(limit, location.kind) && limit.true_cost > limit.cost;
+    if (location.writes) {
+      location.table = &location.shard->table(location.table_id);
     }
   }
   if (!reserve_room()) {
     return false;
   }
-  for (std::size_t i = 0; i < places_.size(); ++i) {
-    const LimitRequest& limit = limit_of(places_[i]);
-    if (places_[i].writes) {
-      const State before = counter_state(places_[i]);
+  for (std::size_t i = 0; i < locations_.size(); ++i) {
+    const LimitRequest& limit = limit_of(locations_[i]);
+    if (locations_[i].writes) {
+      const State before = counter_state(locations_[i]);
       const std::int64_t room = of(limit.rule).debt_ceiling(limit.rule) - load(limit.rule, before);
       // With no room for more debt nothing is written, since a slower rule would stretch the debt that is
       // there.
       if (room > 0) {
-        add_to_counter(places_[i], before, std::min(limit.true_cost - limit.cost, room));
-      } else if (places_[i].entry == nullptr) {
+        add_to_counter(locations_[i], before, std::min(limit.true_cost - limit.cost, room));
+      } else if (locations_[i].entry == nullptr) {
         ++spare_room_;
       }
     } else if (const std::optional<Instant> charged_at = opened[i]) {
-      give_back(places_[i], limit.cost - limit.true_cost, *charged_at);
+      give_back(locations_[i], limit.cost - limit.true_cost, *charged_at);
     }
   }
-  for (std::size_t i = 0; i < places_.size(); ++i) {
-    if (places_[i].kind == KeyKind::hold_record && opened[i]) {
-      remove(places_[i]);
+  for (std::size_t i = 0; i < locations_.size(); ++i) {
+    if (locations_[i].kind == KeyKind::hold_record && opened[i]) {
+      remove(locations_[i]);
     }
   }
   return true;
 }
 
 // Closes the hold in a set of holds, or takes an amount off a counter.
-void MemoryStore::Attempt::give_back(Place& place, std::int64_t amount, Instant charged_at) {
-  if (place.entry == nullptr || place.kind == KeyKind::hold_record) {
+void MemoryStore::Attempt::give_back(KeyLocation& location, std::int64_t amount, Instant charged_at) {
+  if (location.entry == nullptr || location.kind == KeyKind::hold_record) {
     return;
   }
-  const algorithms::Rule& rule = limit_of(place).rule;
-  if (algorithms::HoldSet* const holds = place.entry->holds()) {
-    holds->close(hold_key(place, charged_at));
-  } else if (algorithms::LogEntries* const log = place.entry->log()) {
-    log->give_back(charged_at, amount, counter_state(place).at);
+  const algorithms::Rule& rule = limit_of(location).rule;
+  if (algorithms::HoldSet* const holds = location.entry->holds()) {
+    holds->close(hold_key(location, charged_at));
+  } else if (algorithms::LogEntries* const log = location.entry->log()) {
+    log->give_back(charged_at, amount, counter_state(location).at);
   } else if (amount > 0) {
-    place.entry->write_value(rule, of(rule).give_back(rule, counter_state(place), amount, charged_at));
-    place.table->note_expiry(*place.entry);
+    location.entry->write_value(rule, of(rule).give_back(rule, counter_state(location), amount, charged_at));
+    location.table->note_expiry(*location.entry);
   }
 }
 
-void MemoryStore::Attempt::credit(Place& place) {
-  const Instant at = counter_state(place).at;
-  if (place.entry != nullptr && place.entry->log() != nullptr) {
-    place.entry->log()->credit(limit_of(place).cost, at);
+void MemoryStore::Attempt::credit(KeyLocation& location) {
+  const Instant at = counter_state(location).at;
+  if (location.entry != nullptr && location.entry->log() != nullptr) {
+    location.entry->log()->credit(limit_of(location).cost, at);
   } else {
-    give_back(place, limit_of(place).cost, at);
+    give_back(location, limit_of(location).cost, at);
   }
 }
 
-void MemoryStore::Attempt::remove(const Place& place) {
-  if (place.table != nullptr) {
-    store_.change_table(*place.table, [&] {
-      if (place.table->erase(place.hash)) {
+void MemoryStore::Attempt::remove(const KeyLocation& location) {
+  if (location.table != nullptr) {
+    store_.change_table(*location.table, [&] {
+      if (location.table->erase(location.hash)) {
         ++spare_room_;
         outcome_.changed = true;
       }
@@ -342,11 +345,11 @@ void MemoryStore::Attempt::remove(const Place& place) {
 bool MemoryStore::Attempt::reserve_room() {
   std::size_t wanted = 0;
   pinned_wanting_room_.clear();
-  for (const Place& place : places_) {
-    if (place.writes && place.entry == nullptr) {
+  for (const KeyLocation& location : locations_) {
+    if (location.writes && location.entry == nullptr) {
       ++wanted;
-      if (is_pinned(limit_of(place), place.kind)) {
-        pinned_wanting_room_.push_back(place.table_id);
+      if (is_pinned(limit_of(location), location.kind)) {
+        pinned_wanting_room_.push_back(location.table_id);
       }
     }
   }
@@ -363,10 +366,11 @@ bool MemoryStore::Attempt::reserve_room() {
 
 bool MemoryStore::Attempt::skip_optional_keys() {
   bool any = false;
-  for (Place& place : places_) {
-    const bool optional = !limit_of(place).enforced() || (place.kind == KeyKind::block && place.writes);
-    if (transaction_.is<Charge>() && optional && !place.skipped) {
-      place.skipped = true;
+  for (KeyLocation& location : locations_) {
+    const bool optional =
+        !limit_of(location).enforced() || (location.kind == KeyKind::block && location.writes);
+    if (transaction_.is<Charge>() && optional && !location.skipped) {
+      location.skipped = true;
       any = true;
     }
   }

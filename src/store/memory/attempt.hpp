@@ -34,7 +34,7 @@ class MemoryStore::Attempt {
   using PerKey = boost::container::static_vector<T, max_keys>;
 
   // One key of the transaction, and where it lies.
-  struct Place {
+  struct KeyLocation {
     std::size_t limit;
     KeyKind kind;
     Hash128 hash;
@@ -52,23 +52,23 @@ class MemoryStore::Attempt {
   bool settle();
   bool reserve_room();
 
-  void read(const Place& place);
-  void write_charge(Place& place);
-  void add_to_counter(Place& place, const algorithms::State& before, std::int64_t cost);
-  void give_back(Place& place, std::int64_t amount, Instant charged_at);
-  void credit(Place& place);
-  void remove(const Place& place);
+  void read(const KeyLocation& location);
+  void write_charge(KeyLocation& location);
+  void add_to_counter(KeyLocation& location, const algorithms::State& before, std::int64_t cost);
+  void give_back(KeyLocation& location, std::int64_t amount, Instant charged_at);
+  void credit(KeyLocation& location);
+  void remove(const KeyLocation& location);
 
-  // Calls `write` with the place's entry, which is inserted if need be.
+  // Calls `write` with the key's entry, which is inserted if need be.
   template <typename Write>
-  void update(Place& place, Write write);
+  void update(KeyLocation& location, Write write);
 
-  // When the hold was opened, if the record that covers this place says that it still is.
-  [[nodiscard]] std::optional<Instant> opened_at(const Place& place) const;
-  [[nodiscard]] algorithms::HoldSet::Key hold_key(const Place& place, Instant opened) const;
-  [[nodiscard]] algorithms::State counter_state(const Place& place) const;
-  [[nodiscard]] const LimitRequest& limit_of(const Place& place) const {
-    return transaction_.limits[place.limit];
+  // When the hold was opened, if the record that covers this key says that it still is.
+  [[nodiscard]] std::optional<Instant> opened_at(const KeyLocation& location) const;
+  [[nodiscard]] algorithms::HoldSet::Key hold_key(const KeyLocation& location, Instant opened) const;
+  [[nodiscard]] algorithms::State counter_state(const KeyLocation& location) const;
+  [[nodiscard]] const LimitRequest& limit_of(const KeyLocation& location) const {
+    return transaction_.limits[location.limit];
   }
 
   // Gives up on the shadow limits and the blocks that would start. Returns whether there were any.
@@ -78,7 +78,7 @@ class MemoryStore::Attempt {
   const Transaction& transaction_;
   Outcome& outcome_;
   Instant now_;
-  PerKey<Place> places_;
+  PerKey<KeyLocation> locations_;
   PerKey<std::uint64_t> pinned_wanting_room_;
   bool pinned_full_ = false;
   std::size_t spare_room_ = 0;  // Keys that are counted against the cap, but that no entry holds.

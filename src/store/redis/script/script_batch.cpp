@@ -33,7 +33,7 @@ bool same_shape(const Transaction& a, const Transaction& b, std::uint8_t group) 
   const auto alike = [&](const LimitRequest& x, const LimitRequest& y) {
     return x.shadow_group == y.shadow_group &&
            (x.shadow_group != group || (x.cost == y.cost && x.peek == y.peek && x.rule == y.rule &&
-                                        x.only == y.only && steps(x) == steps(y)));
+                                        x.only_key == y.only_key && steps(x) == steps(y)));
   };
   return !a.hold && !b.hold && a.charge().dry_run == b.charge().dry_run &&
          a.charge().max_delay == b.charge().max_delay && std::ranges::equal(a.limits, b.limits, alike);
