@@ -1,6 +1,7 @@
 -- A concurrency limit, as in concurrency.hpp: a sorted set of open holds, scored by when they run out.
 -- A limit's field `member` is this hold's id followed by its cost, or false without a hold.
 
+local LAST_SWEPT = '255' -- One call removes only about this many holds that have run out.
 local concurrency = {}
 
 ---@param limit Limit
@@ -43,7 +44,8 @@ function concurrency.write(limit, key)
   end
   local last = call('ZRANGE', key, '-1', '-1', 'WITHSCORES')[2]
   call('EXPIRE', key, ttl_text(math.min(tonumber(last), 2 ^ 53) - ttl_base))
-  return call('ZREMRANGEBYSCORE', key, '-inf', string.format('%d', now))
+  local swept_until = tonumber(call('ZRANGE', key, LAST_SWEPT, LAST_SWEPT, 'WITHSCORES')[2] or now)
+  return call('ZREMRANGEBYSCORE', key, '-inf', string.format('%.0f', math.min(swept_until, now)))
 end
 
 ---@param limit Limit

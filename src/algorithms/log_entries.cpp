@@ -68,6 +68,16 @@ void LogEntries::append(Instant at, std::int64_t cost, std::size_t max_entries) 
   entries_.push_back(entry);
 }
 
+std::int64_t LogEntries::growth_at(Instant at, std::size_t max_entries) const {
+  if (entries_.size() < entries_.capacity() || entries_.back().at >= at) {
+    return 0;
+  }
+  const std::size_t base = base_at(at);
+  const std::size_t live = entries_.size() - base - 1;
+  return base > live || live >= max_entries ? 0
+                                            : static_cast<std::int64_t>(entries_.capacity() * sizeof(Entry));
+}
+
 void LogEntries::give_back(Instant charged_at, std::int64_t amount, Instant now) {
   const std::size_t first =
       gallop(entries_, base_, [&](const Entry& entry) { return entry.at < charged_at; });
@@ -76,8 +86,12 @@ void LogEntries::give_back(Instant charged_at, std::int64_t amount, Instant now)
   }
   const std::uint64_t taken =
       std::min(static_cast<std::uint64_t>(amount), entries_[first].total - entries_[first - 1].total);
-  for (Entry& entry : std::span(entries_).subspan(first)) {
-    entry.total -= taken;
+  // Only the differences between totals matter, so the shorter side of the log is the one that changes.
+  if (first - base_ < entries_.size() - first) {
+    std::ranges::for_each(std::span(entries_).subspan(base_, first - base_),
+                          [&](Entry& entry) { entry.total += taken; });
+  } else {
+    std::ranges::for_each(std::span(entries_).subspan(first), [&](Entry& entry) { entry.total -= taken; });
   }
 }
 

@@ -43,6 +43,12 @@ class LogEntries {
   // Takes `amount` off the newest entries, as far as they still count.
   void credit(std::int64_t amount, Instant now);
 
+  // The memory that the log takes, and how much more a charge at `at` would make it take.
+  [[nodiscard]] std::int64_t bytes() const {
+    return static_cast<std::int64_t>(sizeof(*this) + entries_.capacity() * sizeof(Entry));
+  }
+  [[nodiscard]] std::int64_t growth_at(Instant at, std::size_t max_entries) const;
+
   [[nodiscard]] Micros window() const { return window_; }
 
   // Oldest first. The first is not a charge: it carries the total from before the others.

@@ -3,7 +3,9 @@
 -- no longer counts; and `joins`, which says that the next charge is added to the newest entry.
 
 local ENTRY_FORMAT, ENTRY_SIZE, TOTAL_WRAP = '>I7I6', 13, 2 ^ 48
-local CHUNK = 1000 -- This many entries go into one command.
+-- One call rewrites at most this many entries at a log's end, which takes about a millisecond. An entry that is
+-- changed in place costs as much as IN_PLACE of those.
+local work_left, IN_PLACE = 1000, 10
 local log = {}
 local damaged = false
 
@@ -137,27 +139,84 @@ local function first_failing(key, low, test)
   return low, length
 end
 
----Lowers the first entry that is not older than the charge, and with it the totals of all later ones.
+---Adds to the total of an entry, and writes it in place.
+---@param key string
+---@param index integer From 0.
+---@param entry string
+---@param change integer
+local function set_total(key, index, entry, change)
+  local at, total = unpack_from(ENTRY_FORMAT, entry)
+  call('LSET', key, string.format('%d', index), pack(ENTRY_FORMAT, at, (total + change) % TOTAL_WRAP))
+end
+
+---Lowers the entries that the refunds name, and with them the later totals, as far as the work that is left allows.
+---Where it stops, the next entry takes over what was given back so far, and that is left in `limit.owed` with the
+---refunds that were not reached. The log is then still sound, and only counts those amounts for longer.
+---@param limit Limit
+---@param refunds table[] Each has `at` and `amount`. They are in order of time.
+function log.resume(limit, refunds)
+  local key = KEYS[limit.index]
+  local low, length = first_failing(key, 1, function(at) return at < refunds[1].at end) -- Entry 0 is no charge.
+  if low >= length then
+    return
+  end
+  local to_the_end = length - low <= work_left
+  local count = to_the_end and length - low or floor(work_left / IN_PLACE)
+  work_left = to_the_end and work_left - count or 0
+  local entries = call('LRANGE', key, string.format('%d', low - 1), string.format('%d', low + count))
+  local _, total_before = unpack_from(ENTRY_FORMAT, entries[1])
+  local next_refund, lowered = 1, 0
+  for place = 2, count + 1 do
+    local at, total = unpack_from(ENTRY_FORMAT, entries[place])
+    while refunds[next_refund] and refunds[next_refund].at <= at do
+      -- A refund whose entry is gone, as after a reset, must not come off another.
+      if refunds[next_refund].at == at and limit.at - at < limit.window_us then
+        lowered = lowered + math.min(refunds[next_refund].amount, (total - total_before) % TOTAL_WRAP)
+      end
+      next_refund = next_refund + 1
+    end
+    total_before = total
+    if to_the_end then
+      entries[place] = pack(ENTRY_FORMAT, at, (total - lowered) % TOTAL_WRAP)
+    elseif lowered > 0 then
+      set_total(key, low + place - 2, entries[place], -lowered)
+    end
+  end
+  if to_the_end then
+    call('LTRIM', key, '0', string.format('%d', low - 1))
+    call('RPUSH', key, unpack(entries, 2))
+    return
+  end
+  limit.owed = {lowered > 0 and {at = unpack_from(ENTRY_FORMAT, entries[count + 2]), amount = lowered} or nil}
+  for index = next_refund, #refunds do
+    limit.owed[#limit.owed + 1] = refunds[index]
+  end
+end
+
+---Lowers the first entry that is not older than the charge. Only differences of totals matter, so either all later
+---totals fall or all earlier ones rise. If both are too many for one call, the refund is left in `limit.owed`.
 ---@param limit Limit
 ---@param amount integer
 ---@param charged_at integer
 function log.give_back(limit, amount, charged_at)
   local key = KEYS[limit.index]
-  local low, length = first_failing(key, 1, function(at) return at < charged_at end) -- Entry 0 is no charge.
+  local low, length = first_failing(key, 1, function(at) return at < charged_at end)
   if low >= length or limit.at - charged_at >= limit.window_us then
     return
   end
-  local entries = call('LRANGE', key, string.format('%d', low - 1), '-1')
-  local _, total_before = unpack_from(ENTRY_FORMAT, entries[1])
-  local _, total = unpack_from(ENTRY_FORMAT, entries[2])
-  amount = math.min(amount, (total - total_before) % TOTAL_WRAP)
-  for index = 2, #entries do
-    local at, old_total = unpack_from(ENTRY_FORMAT, entries[index])
-    entries[index] = pack(ENTRY_FORMAT, at, (old_total - amount) % TOTAL_WRAP)
-  end
-  call('LTRIM', key, '0', string.format('%d', low - 1))
-  for first = 2, #entries, CHUNK do
-    call('RPUSH', key, unpack(entries, first, math.min(first + CHUNK - 1, #entries)))
+  local pair = call('LRANGE', key, string.format('%d', low - 1), string.format('%d', low))
+  local _, total_before = unpack_from(ENTRY_FORMAT, pair[1])
+  local at, total = unpack_from(ENTRY_FORMAT, pair[2])
+  local refund = {at = at, amount = math.min(amount, (total - total_before) % TOTAL_WRAP)}
+  if length - low <= math.min(work_left, low * IN_PLACE) then
+    log.resume(limit, {refund})
+  elseif low * IN_PLACE <= work_left then
+    work_left = work_left - low * IN_PLACE
+    for place, entry in ipairs(call('LRANGE', key, '0', string.format('%d', low - 1))) do
+      set_total(key, place - 1, entry, refund.amount)
+    end
+  elseif refund.amount > 0 then
+    limit.owed = {refund}
   end
 end
 

@@ -16,7 +16,7 @@ function bucket.examine(limit, index)
     local letter
     letter, at, whole, part, drain = unpack_from(FORMAT, value)
     if letter ~= LETTER or at > LATEST_US or whole > LARGEST_COUNT or part >= window_us or drain == 0
-      or whole * window_us > drain * LATEST_US then
+      or (whole + 0.0) * window_us > (drain + 0.0) * LATEST_US then
       return nil, DAMAGED
     end
     if now > at then
@@ -42,7 +42,7 @@ end
 function bucket.charge(limit, cost)
   local whole, part, drain = limit.whole + cost, limit.part, cost > 0 and limit.count or limit.drain
   return pack(FORMAT, LETTER, limit.at, whole, part, drain),
-    limit.at - ttl_base + (whole * limit.window_us + part) / drain
+    limit.at - ttl_base + ((whole + 0.0) * limit.window_us + part) / drain
 end
 
 ---Admits a run of steps that each charge one bucket once. That is the commonest check, and for it the general loop's
@@ -67,7 +67,7 @@ function bucket.admit_run(limit, shape_index, out, size)
       end
       local letter, since, drain
       letter, since, whole, part, drain = unpack_from(FORMAT, value)
-      local drained = (time - since) * count
+      local drained = (time - since + 0.0) * count
       if letter ~= LETTER or drain ~= count or drained < 0 or drained >= 2 ^ 52 or part >= window_us
         or whole > most then
         break
@@ -85,7 +85,7 @@ function bucket.admit_run(limit, shape_index, out, size)
       break
     end
     local charged = pack(FORMAT, LETTER, time, whole + cost, part, count)
-    local ttl = ttl_text(time - ttl_base + ((whole + cost) * window_us + part) / count)
+    local ttl = ttl_text(time - ttl_base + ((whole + cost + 0.0) * window_us + part) / count)
     if pcall_redis('SETEX', keys[index], ttl, charged).err then
       break
     end

@@ -53,6 +53,7 @@ Result<config::Config> load(const Arguments& arguments);
 
 int serve(const Arguments& arguments);
 int check(const Arguments& arguments);
+int doctor(Arguments arguments);
 int admin(const AdminArguments& arguments);
 int replay(Arguments arguments, const LogArguments& logs);
 int suggest(const LogArguments& logs);

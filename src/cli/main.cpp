@@ -198,6 +198,9 @@ int run(int count, char** words) {
   CLI::App& check =
       *app.add_subcommand("check", "Validate a policy file, and show the most that each limit admits");
   add_server_options(check, arguments);
+  CLI::App& doctor =
+      *app.add_subcommand("doctor", "Try the store as serve would use it, and say what to change");
+  add_server_options(doctor, arguments);
   LogArguments logs;
   const CLI::App& replay = add_replay_command(app, arguments, logs);
   const CLI::App& suggest = add_suggest_command(app, logs);
@@ -237,6 +240,9 @@ int run(int count, char** words) {
   if (serve.parsed()) {
     static_cast<void>(std::signal(SIGHUP, SIG_IGN));  // Until there is something to reload.
     return cli::serve(arguments);
+  }
+  if (doctor.parsed()) {
+    return cli::doctor(arguments);
   }
   return check.parsed() ? cli::check(arguments) : cli::replay(arguments, logs);
 }

@@ -46,9 +46,7 @@ Result<Config> read_config(const Node& root, const std::vector<PolicySpec>* spec
   if (set.policies.empty() && !serves_envoy && !config.server.listeners.at("resp").address) {
     root.fail("the file has no policies; add one, such as policies: {api: {limits: {minute: 100/min}}}");
   }
-  config.store.memory.reserves_room = std::ranges::any_of(set.policies, [](const policy::Policy& policy) {
-    return !policy.shadow && policy.on_store_error != store::FailureMode::deny;
-  });
+  set.serves_throttles = config.server.listeners.at("resp").address.has_value();
   read_routes(root, set);
   advise_on_identity(root, set, config.server.listeners.at("proxy").address.has_value(), warnings);
   for (const Warning& warning : warnings) {

@@ -11,12 +11,16 @@ namespace {
 
 using Access = ListenerSetting::Access;
 
-// The secret is read only if `wanted` is true by the time its turn comes.
+// The secret is read only if `wanted` is true by the time its turn comes. `file` gets the path, if it has
+// one.
 Setting secret_setting(const std::string& key, const Context& context, std::string& secret,
-                       const bool& wanted) {
-  return {{key, key + "_file", key + "_env"}, [key, &context, &secret, &wanted](const Node& section) {
+                       const bool& wanted, std::string* file = nullptr) {
+  return {{key, key + "_file", key + "_env"}, [key, &context, &secret, &wanted, file](const Node& section) {
             if (wanted) {
               read_secret(section, key, context, secret);
+            }
+            if (wanted && file != nullptr) {
+              path_setting(key + "_file", context, *file).read(section);
             }
           }};
 }
@@ -151,6 +155,8 @@ std::optional<Error> read_store(const Node& root, const Context& context, store:
   RETURN_IF_ERROR(given_url ? set_url(*given_url) : std::nullopt);
   std::string secret;
   const bool always = true;
+  store::redis::Credentials& data = redis.location.credentials;
+  store::redis::Credentials& sentinel = redis.sentinel_credentials;
   if (section.kind() == Node::Kind::scalar) {
     read_url(section);
   } else {
@@ -159,6 +165,7 @@ std::optional<Error> read_store(const Node& root, const Context& context, store:
         {setting("url", read_url), duration_setting("timeout", redis.timeout),
          setting("prefix", [&](const Node& prefix) { redis.prefix = read_prefix(prefix); }),
          number_setting("max_keys", options.memory.max_keys, 1, 4'000'000'000),
+         size_setting("max_memory", options.memory.max_memory),
          number_setting("instances", options.instances, 1, 1'000'000),
          path_setting("snapshot", context, options.snapshot),
          duration_setting("snapshot_interval", options.snapshot_interval),
@@ -170,10 +177,11 @@ std::optional<Error> read_store(const Node& root, const Context& context, store:
                    }
                  }),
          secret_setting("secret", context, secret, always),
-         secret_setting("username", context, redis.location.credentials.username, uses_redis),
-         secret_setting("password", context, redis.location.credentials.password, reads_password),
-         secret_setting("sentinel_username", context, redis.sentinel_credentials.username, uses_redis),
-         secret_setting("sentinel_password", context, redis.sentinel_credentials.password, uses_redis)});
+         secret_setting("username", context, data.username, uses_redis, &data.username_file),
+         secret_setting("password", context, data.password, reads_password, &data.password_file),
+         secret_setting("sentinel_username", context, sentinel.username, uses_redis, &sentinel.username_file),
+         secret_setting("sentinel_password", context, sentinel.password, uses_redis,
+                        &sentinel.password_file)});
   }
   fingerprinter = Fingerprinter(secret);
   if (uses_redis) {
@@ -181,8 +189,7 @@ std::optional<Error> read_store(const Node& root, const Context& context, store:
       section_of(section, "snapshot")
           .fail("snapshot belongs to the memory store; remove it, since Redis keeps its own state");
     }
-    redis.location.credentials.password =
-        context.overrides.store_password.value_or(redis.location.credentials.password);
+    data.password = context.overrides.store_password.value_or(data.password);
     options.snapshot.clear();
     options.redis = std::move(redis);
   }
@@ -308,7 +315,6 @@ std::optional<Error> read_process_settings(const Node& root, const Context& cont
   for (const std::string_view section : {"store", "listen", "server", "gateway", "proxy", "log"}) {
     hash = hash * 31 + section_of(root, section).hash();
   }
-  hash += stable_hash(config.store.redis ? config.store.redis->location.credentials.password : "");
   for (const auto& [name, listener] : config.server.listeners) {
     hash = hash * 31 + stable_hash(listener.token);
   }

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <charconv>
+#include <cmath>
 #include <cstdlib>
 #include <utility>
 
@@ -45,6 +47,31 @@ Setting setting(const std::string& key, std::function<void(const Node&)> read) {
 Setting duration_setting(const std::string& key, Micros& span, bool allow_zero) {
   return setting(key, [=, &span](const Node& value) {
     span = value.require(policy::parse_duration(value.text(key), allow_zero));
+  });
+}
+
+// The units are those of Kubernetes and of the standards: 1M and 1MB are 10^6 bytes, and 1Mi and 1MiB are
+// 2^20.
+Setting size_setting(const std::string& key, std::int64_t& bytes) {
+  return setting(key, [key, &bytes](const Node& value) {
+    constexpr double least = 1 << 16;
+    constexpr double most = 1e15;
+    std::string text = lowered(value.text(key));
+    std::erase_if(text, [](char c) { return c == ' ' || c == '_'; });
+    double number = 0;
+    const char* const end = text.data() + text.size();
+    std::string_view unit(std::from_chars(text.data(), end, number, std::chars_format::fixed).ptr, end);
+    unit.remove_suffix(unit.ends_with('b') ? 1 : 0);
+    const double base = unit.size() == 2 && unit.ends_with('i') ? 1024 : 1000;
+    const std::size_t prefix = std::string_view("kmgt").find(unit.substr(0, base == 1024 ? 1 : unit.size()));
+    const bool is_known =
+        unit.empty() || (prefix != std::string_view::npos && (unit.size() == 1 || base == 1024));
+    number *= unit.empty() ? 1 : std::pow(base, static_cast<double>(prefix + 1));
+    if (!is_known || std::isnan(number) || number < least || number > most) {
+      value.fail(fmt::format("{} is {}; give a size of 64KiB or more, like 512MiB or 1.5GB", key,
+                             quote(value.text(key))));
+    }
+    bytes = static_cast<std::int64_t>(number);
   });
 }
 

@@ -34,6 +34,7 @@ void read_settings(const Node& section, std::string_view what, const std::vector
 // `read` is called with the key's value, if the key is there.
 Setting setting(const std::string& key, std::function<void(const Node& value)> read);
 Setting duration_setting(const std::string& key, Micros& span, bool allow_zero = false);
+Setting size_setting(const std::string& key, std::int64_t& bytes);
 Setting path_setting(const std::string& key, const Context& context, std::string& path);
 Setting failure_mode_setting(store::FailureMode& mode);
 

@@ -30,13 +30,28 @@ class Engine {
   [[nodiscard]] store::SharedStores& stores() { return *stores_; }
   [[nodiscard]] PolicyRegistry& registry() { return registry_; }
 
+  // Puts a reloaded policy set in force.
+  void replace_policies(std::shared_ptr<const policy::PolicySet> policies);
+
+  [[nodiscard]] std::vector<Alarm*> alarms();
+  [[nodiscard]] std::string snapshot_error() const;  // Empty unless the last snapshot failed.
+  [[nodiscard]] std::int64_t snapshot_failures() const { return snapshot_failures_; }
+
+  Alarm uncounted{"uncounted_admissions", Alarm::Severity::degraded,
+                  "a check was admitted although one of its limits could not be counted"};
+
  private:
   Engine(std::unique_ptr<store::SharedStores> stores, std::shared_ptr<const policy::PolicySet> policies);
   void run_maintenance(const std::stop_token& stop);
+  void save_snapshot(const store::memory::Snapshot& snapshot);
+  void share_memory(const policy::PolicySet& policies);
 
   std::unique_ptr<store::SharedStores> stores_;
   PolicyRegistry registry_;
   std::optional<store::memory::Snapshot> snapshot_;
+  mutable std::mutex mutex_;
+  std::string snapshot_error_;
+  std::atomic<std::int64_t> snapshot_failures_ = 0;
   std::jthread maintenance_thread_;
 };
 

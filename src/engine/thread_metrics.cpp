@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include <ranges>
+
 #include "base/log.hpp"
 
 namespace penstock::engine {
@@ -77,6 +79,8 @@ void ThreadMetrics::record(const store::Transaction& transaction, const store::O
   const bool allowed = verdict.allowed();
   checks[static_cast<std::size_t>(verdict.reason)].add();
   degraded_checks.add(verdict.degraded ? 1 : 0);
+  standing_refusals.add(
+      verdict.degraded && std::ranges::any_of(outcome.limits, &LimitResult::remembered) ? 1 : 0);
   latency_ns.add(took.count());
   for (std::size_t i = 0; i < outcome.limits.size(); ++i) {
     const LimitRequest& limit = transaction.limits[i];
@@ -87,15 +91,28 @@ void ThreadMetrics::record(const store::Transaction& transaction, const store::O
       series.policy_allowed.add(allowed ? 1 : 0);
       series.policy_refused.add(!allowed && refused_by(transaction, outcome, limit.policy) ? 1 : 0);
     }
-    const store::FailureMode mode = outcome.limits[i].read ? store::FailureMode::local : limit.on_store_error;
-    if (verdict.degraded && limit.enforced() && (allowed || mode != store::FailureMode::allow) &&
-        std::ranges::none_of(
-            earlier, [&](const LimitRequest& met) { return met.policy == limit.policy && met.enforced(); })) {
-      series.policy_degraded[static_cast<std::size_t>(mode)].add();
+    if (verdict.degraded) {
+      record_failure_mode(transaction, outcome, i, allowed);
     }
   }
   if (!allowed && verdict.binding != nullptr && !verdict.binding->admits()) {
     note_refusal(verdict);
+  }
+}
+
+// A policy counts once, under the failure mode that decided its first limit which the store did not.
+void ThreadMetrics::record_failure_mode(const store::Transaction& transaction, const store::Outcome& outcome,
+                                        std::size_t index, bool allowed) {
+  const LimitRequest& limit = transaction.limits[index];
+  const auto was_failed = [&](std::size_t i) {
+    return transaction.limits[i].policy == limit.policy && transaction.limits[i].enforced() &&
+           (!outcome.limits[i].read || outcome.limits[i].local_rule);
+  };
+  const store::FailureMode mode =
+      outcome.limits[index].read ? store::FailureMode::local : limit.on_store_error;
+  if (was_failed(index) && (allowed || mode != store::FailureMode::allow) &&
+      std::ranges::none_of(std::views::iota(std::size_t{0}, index), was_failed)) {
+    series_of(limit).policy_degraded[static_cast<std::size_t>(mode)].add();
   }
 }
 

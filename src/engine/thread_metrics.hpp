@@ -77,7 +77,7 @@ class ThreadMetrics {
 
   std::array<Counter, reason_count> checks;
   Counter degraded_checks;
-  Counter bad_requests;
+  Counter standing_refusals;
   Histogram<latency_bounds_ns> latency_ns;
   store::redis::RedisMetrics redis;
 
@@ -86,6 +86,8 @@ class ThreadMetrics {
 
   Series& series_of(const store::LimitRequest& limit);
   Series& find_series(const store::LimitRequest& limit);
+  void record_failure_mode(const store::Transaction& transaction, const store::Outcome& outcome,
+                           std::size_t index, bool allowed);
   void note_refusal(const Verdict& verdict);
 
   RefusalLog& log_;

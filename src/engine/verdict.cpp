@@ -85,7 +85,8 @@ void Verdict::derive(const store::Transaction& transaction, const store::Outcome
     }
   }
   retry_after = binding != nullptr ? binding->wait : Micros::zero();
-  if (denied) {
+  // A refusal that is known to be true says more than the failure of another limit does.
+  if (denied && std::ranges::none_of(outcome.limits, &store::LimitResult::remembered)) {
     reason = Reason::store_unavailable;
     retry_after = wait_for_store;
   } else if (!retry_after) {

@@ -5,6 +5,25 @@
 
 namespace penstock::engine {
 
+namespace {
+
+// Every admission passes through here, so none goes uncounted without a sign.
+void derive_verdict(Engine& engine, Job& job) {
+  const store::Transaction& transaction = job.transaction();
+  job.verdict.derive(transaction, job.outcome(), job.terse);
+  if (!job.verdict.degraded || !job.verdict.allowed() || job.is_query) {
+    return;
+  }
+  for (std::size_t i = 0; i < transaction.limits.size(); ++i) {
+    if (transaction.limits[i].enforced() && !job.outcome().limits[i].read) {
+      engine.uncounted.raise(transaction.limits[i].policy);
+      return;
+    }
+  }
+}
+
+}  // namespace
+
 Worker::Worker(Engine& engine, net::Loop& loop, ThreadMetrics* metrics)
     : engine_(engine),
       metrics_(metrics),
@@ -31,7 +50,7 @@ bool Worker::run(Job& job) {
 void Worker::run_in_memory(Engine& engine, Job& job) {
   job.pending_.submit_to(engine.stores().memory);
   if (job.transaction().is<store::Charge>()) {
-    job.verdict.derive(job.transaction(), job.outcome(), job.terse);
+    derive_verdict(engine, job);
   }
 }
 
@@ -39,7 +58,7 @@ void Worker::conclude(Job& job) {
   if (!job.transaction().is<store::Charge>()) {
     return;
   }
-  job.verdict.derive(job.transaction(), job.outcome(), job.terse);
+  derive_verdict(engine_, job);
   if (job.submitted_at_ != Deadline{}) {
     last_duration_ = Monotonic::now() - job.submitted_at_;
   }

@@ -1,5 +1,6 @@
 #include "policy/live.hpp"
 
+#include <algorithm>
 #include <mutex>
 
 #include "base/text.hpp"
@@ -17,7 +18,37 @@ std::vector<std::string> names_in(std::string_view subject) {
   return names;
 }
 
+std::size_t hash_of(std::string_view id) { return std::hash<std::string_view>{}(id); }
+
+// Whether each attribute is built in, or read by the policy. Without a policy, it need only exist.
+bool can_match(const PolicySet& set, const Policy* policy, std::span<const std::string> names) {
+  return std::ranges::all_of(names, [&](const std::string& name) {
+    const auto id = set.attribute_ids.find(name);
+    return id != set.attribute_ids.end() && (id->second < builtin_attributes || policy == nullptr ||
+                                             std::ranges::count(policy->reads, id->second) > 0);
+  });
+}
+
 }  // namespace
+
+bool LiveOverride::leaves_out(std::string_view policy_name) const {
+  for (std::string_view rest = numbers; !rest.empty();) {
+    if (take_until(rest, ',') == policy_name) {
+      return true;
+    }
+  }
+  return false;
+}
+
+bool LiveOverride::has_effect(const PolicySet& set) const {
+  const std::vector<std::string> names = names_in(subject);
+  if (policy == later_policies) {
+    return can_match(set, nullptr, names);
+  }
+  const auto id = set.policy_ids.find(policy);
+  return id != set.policy_ids.end() && can_match(set, &set.policies[id->second], names) &&
+         (limit.empty() ? !set.policies[id->second].shadow : limit_values != nullptr);
+}
 
 store::Change LiveOverride::to_change() const {
   return {.id = id(),
@@ -77,10 +108,13 @@ void LiveTable::set(const std::string& id, Entry entry) {
       sets.erase(found);
     }
   }
+  Index& index = indexes_[hash_of(id) % indexes_.size()];
   if (entry) {
-    entries_[id] = std::move(entry);
-  } else {
-    entries_.erase(id);
+    const auto& [stored_id, stored] = *entries_.insert_or_assign(id, std::move(entry)).first;
+    index[stored_id] = &stored;
+  } else if (was_there) {
+    index.erase(id);
+    entries_.erase(place);
   }
   size_.store(entries_.size(), std::memory_order_relaxed);
 }
@@ -104,51 +138,89 @@ void LiveTable::replace(const Entry& old, Entry entry) {
   }
 }
 
-LiveTable::Entry LiveTable::get(std::string_view id) const {
-  const std::shared_lock lock(mutex_);
-  const auto place = entries_.find(id);
-  return place != entries_.end() ? place->second : nullptr;
+const LiveTable::Entry* LiveTable::look_up(std::string_view id) const {
+  const Index& index = indexes_[hash_of(id) % indexes_.size()];
+  const auto found = index.find(id);
+  return found != index.end() ? found->second : nullptr;
 }
 
-std::vector<LiveTable::Entry> LiveTable::all() const {
+LiveTable::Entry LiveTable::get(std::string_view id) const {
   const std::shared_lock lock(mutex_);
+  const Entry* const entry = look_up(id);
+  return entry != nullptr ? *entry : nullptr;
+}
+
+std::vector<LiveTable::Entry> LiveTable::page(std::string_view after, std::size_t most) const {
   std::vector<Entry> found;
-  found.reserve(entries_.size());
-  for (const auto& [id, entry] : entries_) {
-    found.push_back(entry);
+  const std::shared_lock lock(mutex_);
+  for (auto next = entries_.upper_bound(after); next != entries_.end() && found.size() < most; ++next) {
+    found.push_back(next->second);
   }
   return found;
 }
 
-LiveTable::Entry LiveTable::find(const PolicySet& set, std::string_view policy, std::string_view limit,
-                                 const AttributeValues& attribute_values, Instant now, std::string& id,
-                                 std::span<const AttributeId> per) const {
+std::vector<LiveTable::Entry> LiveTable::all() const {
+  constexpr std::size_t page_size = 256;
+  std::vector<Entry> found;
+  for (std::vector<Entry> more = page("", page_size); !more.empty();
+       more = page(found.back()->id(), page_size)) {
+    std::ranges::move(more, std::back_inserter(found));
+  }
+  return found;
+}
+
+// Calls `visit(entry, names)` for each standing entry whose subject the attributes match.
+template <typename Visit>
+void LiveTable::for_each_match(const PolicySet& set, std::string_view policy, std::string_view limit,
+                               const AttributeValues& attribute_values, Instant now, std::string& id,
+                               Visit visit) const {
   id = policy;
   id += '/';
   id += limit;
   id += '/';
   const std::size_t start = id.size();
-  const std::shared_lock lock(mutex_);
   const auto sets = names_.find(id);
-  Entry best;
-  std::ptrdiff_t best_overlap = -1;
   for (const Names& names : sets != names_.end() ? std::span(sets->second) : std::span<const Names>()) {
     id.resize(start);
-    const auto place =
-        append_live_subject(id, set, names.names, attribute_values) ? entries_.find(id) : entries_.end();
-    if (place == entries_.end() || !place->second->stands_at(now)) {
-      continue;
-    }
-    const std::ptrdiff_t overlap = std::ranges::count_if(per, [&](AttributeId part) {
-      return std::ranges::find(names.names, set.attributes[part].name) != names.names.end();
-    });
-    // Every block that matches stands, so the one that ends last counts.
-    if (limit.empty() ? !best || best->until < place->second->until
-                      : place->second->limit_values && overlap > best_overlap) {
-      best = place->second;
-      best_overlap = overlap;
+    const Entry* const entry =
+        append_live_subject(id, set, names.names, attribute_values) ? look_up(id) : nullptr;
+    if (entry != nullptr && (*entry)->stands_at(now)) {
+      visit(*entry, names.names);
     }
   }
+}
+
+LiveTable::Entry LiveTable::find(const PolicySet& set, std::string_view policy, std::string_view limit,
+                                 const AttributeValues& attribute_values, Instant now, std::string& id,
+                                 std::span<const AttributeId> per) const {
+  Entry best;
+  std::ptrdiff_t best_overlap = -1;
+  const std::shared_lock lock(mutex_);
+  for_each_match(set, policy, limit, attribute_values, now, id, [&](const Entry& entry, const auto& names) {
+    const std::ptrdiff_t overlap = std::ranges::count_if(
+        per, [&](AttributeId part) { return std::ranges::count(names, set.attributes[part].name) > 0; });
+    if (entry->limit_values && overlap > best_overlap) {
+      best = entry;
+      best_overlap = overlap;
+    }
+  });
+  return best;
+}
+
+LiveTable::Entry LiveTable::find_block(const PolicySet& set, const Policy& policy,
+                                       const AttributeValues& attribute_values, Instant now,
+                                       std::string& id) const {
+  Entry best;
+  const auto consider = [&](const Entry& entry, const auto& names) {
+    const bool covers = entry->policy != later_policies ||
+                        (!policy.shadow && !entry->leaves_out(policy.name) && can_match(set, &policy, names));
+    if (covers && (!best || best->until < entry->until)) {
+      best = entry;
+    }
+  };
+  const std::shared_lock lock(mutex_);
+  for_each_match(set, policy.name, {}, attribute_values, now, id, consider);
+  for_each_match(set, later_policies, {}, attribute_values, now, id, consider);
   return best;
 }
 

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <functional>
+#include <map>
 #include <memory>
 #include <shared_mutex>
 #include <span>
@@ -11,16 +13,22 @@
 
 namespace penstock::policy {
 
+struct Policy;
 struct PolicySet;
 
 inline constexpr std::size_t max_live_overrides = 1'000'000;
+
+// A block that names no policy has an entry for each policy of its time, and one under this name for all
+// later ones.
+inline constexpr std::string_view later_policies = "*";
 
 // What an operator has set while the server runs: other numbers for one limit, or a block on a policy.
 struct LiveOverride {
   std::string policy;
   std::string limit{};    // Empty for a block.
   std::string subject{};  // `name=value,...` in the order of the names, or `global`.
-  std::string numbers{};  // As the policy file would give them.
+  std::string numbers{};  // As the policy file would give them. For `later_policies`: the policies that it
+                          // leaves out, with commas between.
   std::string note{};
   std::optional<Instant> until{};
   // This is null for a block, and while the policy file has no such limit.
@@ -28,6 +36,12 @@ struct LiveOverride {
 
   [[nodiscard]] std::string id() const { return policy + '/' + limit + '/' + subject; }
   [[nodiscard]] bool stands_at(Instant now) const { return !until || now < *until; }
+
+  // For `later_policies`: whether it leaves this policy to an entry of its own.
+  [[nodiscard]] bool leaves_out(std::string_view policy_name) const;
+
+  // Whether a check under these policies could meet it.
+  [[nodiscard]] bool has_effect(const PolicySet& set) const;
 
   // These convert to and from the stored form, which docs/formats.md describes.
   [[nodiscard]] store::Change to_change() const;
@@ -52,12 +66,18 @@ class LiveTable {
 
   [[nodiscard]] std::size_t size() const { return size_.load(std::memory_order_relaxed); }
   [[nodiscard]] Entry get(std::string_view id) const;
-  [[nodiscard]] std::vector<Entry> all() const;
+  // Returns up to `most` entries in the order of their ids, from the first after `after`.
+  [[nodiscard]] std::vector<Entry> page(std::string_view after, std::size_t most) const;
+  [[nodiscard]] std::vector<Entry> all() const;  // It holds the lock for a page at a time.
 
   // Returns the match that names most attributes of `per`, then most overall. `id` is scratch space.
   [[nodiscard]] Entry find(const PolicySet& set, std::string_view policy, std::string_view limit,
                            const AttributeValues& attribute_values, Instant now, std::string& id,
-                           std::span<const AttributeId> per = {}) const;
+                           std::span<const AttributeId> per) const;
+
+  // Returns the block that ends last among those that match, since all of them stand.
+  [[nodiscard]] Entry find_block(const PolicySet& set, const Policy& policy,
+                                 const AttributeValues& attribute_values, Instant now, std::string& id) const;
 
  private:
   struct Names {
@@ -65,10 +85,20 @@ class LiveTable {
     std::size_t entries = 0;
   };
 
+  using Index = std::unordered_map<std::string_view, const Entry*>;
+
+  // These three require the lock.
   void set(const std::string& id, Entry entry);
+  [[nodiscard]] const Entry* look_up(std::string_view id) const;
+  template <typename Visit>
+  void for_each_match(const PolicySet& set, std::string_view policy, std::string_view limit,
+                      const AttributeValues& attribute_values, Instant now, std::string& id,
+                      Visit visit) const;
 
   mutable std::shared_mutex mutex_;
-  StringMap<Entry> entries_;
+  std::map<std::string, Entry, std::less<>> entries_;
+  std::array<Index, 256>
+      indexes_;  // A check's way into `entries_`. There are many, so that none takes long to grow.
   StringMap<std::vector<Names>> names_;  // By `<policy>/<limit>/`, longest first.
   std::atomic<std::size_t> size_ = 0;
 };

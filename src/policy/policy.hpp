@@ -71,6 +71,7 @@ struct PolicySet {
   bool reads_bodies = false;  // Some attribute comes from a request's body.
   HeaderStyles headers;
   std::shared_ptr<const ExternalLimits> envoy;  // Null if there are no files of Envoy's service.
+  bool serves_throttles = false;  // CL.THROTTLE is on, and its keys count as a policy of their own.
   store::FailureMode resp_on_store_error = store::FailureMode::allow;
   Fingerprinter fingerprinter;
   // The live overrides are the one part that changes, and they outlive a reload.

@@ -220,7 +220,7 @@ Resolver::Choice Resolver::choose(const Policy& policy, const Limit& limit, Inst
 }
 
 LiveTable::Entry Resolver::find_block(const Policy& policy, Instant now) {
-  return set_->live->find(*set_, policy.name, {}, attribute_values_, now, live_id_);
+  return set_->live->find_block(*set_, policy, attribute_values_, now, live_id_);
 }
 
 Error Resolver::describe_missing(const Policy& policy, const Limit& limit, AttributeId id) {

@@ -105,9 +105,10 @@ std::string attributes_section(const Input& input, const SuggestOptions& options
 
 std::string policy_text(const Input& input, const SuggestOptions& options, const Limits& limits,
                         const std::optional<algorithms::Rule>& capacity) {
-  std::string text = attributes_section(input, options) +
-                     fmt::format("policies:\n  default:\n    per: \"{}\"\n{}    limits:\n", options.per,
-                                 options.per == "ip" ? "" : "    fallback: ip\n");
+  std::string text =
+      attributes_section(input, options) +
+      fmt::format("policies:\n  default:\n    per: \"{}\"\n{}    on_store_error: local\n    limits:\n",
+                  options.per, options.per == "ip" ? "" : "    fallback: ip\n");
   for (std::size_t i = 0; i < 2; ++i) {
     const bool slides = limits.window.at(i) + 1 < PeakTracker::windows.size();
     text +=
@@ -117,7 +118,8 @@ std::string policy_text(const Input& input, const SuggestOptions& options, const
   }
   if (capacity) {
     text += fmt::format(
-        "  capacity:\n    per: global\n    limits:\n      # What the backend sustains: no window ever holds "
+        "  capacity:\n    per: global\n    on_store_error: local\n    limits:\n      # What the backend "
+        "sustains: no window ever holds "
         "more.\n"
         "      total: {{rate: {}/{}, algorithm: sliding_log}}\n",
         capacity->count, policy::format_duration(capacity->window));

@@ -7,8 +7,8 @@
 #include <latch>
 #include <utility>
 
-#include "base/cpus.hpp"
 #include "base/error.hpp"
+#include "base/machine.hpp"
 #include "net/listener.hpp"
 #include "policy/rate.hpp"
 #include "server/server_thread.hpp"
@@ -80,7 +80,10 @@ class Server {
     loop().on_signals({SIGHUP}, [&] { reloader.request(); });
     first().context().worker().follow_overrides();
 
-    // Connections wait in the kernel's queue until each thread has tried the store.
+    start_listeners(true);
+
+    // Other connections wait in the kernel's queue until each thread has tried the store, and the live
+    // overrides are read.
     std::latch tried(std::ssize(threads_) - 1);
     std::vector<std::jthread> others;
     for (std::size_t i = 1; i < threads_.size(); ++i) {
@@ -92,17 +95,8 @@ class Server {
     }
     first().context().worker().await_store(store_connect_timeout);
     tried.wait();
-    for (const Port& port : ports_) {
-      if (port.listener) {
-        port.listener->start([this, &port](Descriptor socket, std::optional<net::IpAddress> peer) {
-          admit(
-              port,
-              {.socket = std::move(socket), .listener = port.settings, .peer = peer, .tls = port.tls.get()});
-        });
-        log::info(fmt::format("{} listening on {}", port.kind.name, port.listener->address().to_string()));
-      }
-    }
-    accepting_ = true;
+    start_listeners(false);
+    metrics_.is_serving = true;
     log::info(fmt::format("ready, with {} thread{}", threads_.size(), threads_.size() == 1 ? "" : "s"));
     notify_systemd("READY=1");
     loop().run();
@@ -120,6 +114,19 @@ class Server {
 
   ServerThread& first() { return *threads_.front(); }
   net::Loop& loop() { return first().context().loop(); }
+
+  void start_listeners(bool admin) {
+    for (const Port& port : ports_) {
+      if (port.listener && port.kind.is_admin == admin) {
+        port.listener->start([this, &port](Descriptor socket, std::optional<net::IpAddress> peer) {
+          admit(
+              port,
+              {.socket = std::move(socket), .listener = port.settings, .peer = peer, .tls = port.tls.get()});
+        });
+        log::info(fmt::format("{} listening on {}", port.kind.name, port.listener->address().to_string()));
+      }
+    }
+  }
 
   // Has each thread call `work` with itself.
   template <typename Work>
@@ -155,7 +162,7 @@ class Server {
 
   // Runs on the reloader's thread. The log line follows once every thread has switched.
   void switch_to(const std::shared_ptr<const policy::PolicySet>& policies) {
-    first().context().engine().registry().replace(policies);
+    first().context().engine().replace_policies(policies);
     post_to_all(
         [policies, left = std::make_shared<std::atomic<std::size_t>>(threads_.size())](ServerThread& thread) {
           thread.set_policies(policies);
@@ -170,6 +177,9 @@ class Server {
     const std::size_t open = metrics_.open_connections.load(std::memory_order_relaxed);
     const std::size_t cap = max_connections_ + (port.kind.is_admin ? max_over_capacity + admin_reserve : 0);
     accepted.over_capacity = open >= cap;
+    if (accepted.over_capacity) {
+      metrics_.refused_connections.raise();
+    }
     if (open >= cap + (port.kind.is_admin ? admin_reserve : max_over_capacity)) {
       return;
     }
@@ -189,7 +199,7 @@ class Server {
     notify_systemd("STOPPING=1");
     post_to_all([](ServerThread& thread) { thread.announce_shutdown(); });
     const Micros delay = config_.server.drain_delay;
-    if (delay == Micros::zero() || !accepting_) {
+    if (delay == Micros::zero() || !metrics_.is_serving) {
       drain();
       return;
     }
@@ -203,7 +213,7 @@ class Server {
       if (port.kind.is_admin) {
         continue;
       }
-      if (accepting_) {
+      if (metrics_.is_serving) {
         port.listener->accept_waiting();
       }
       port.listener.reset();
@@ -236,7 +246,6 @@ class Server {
   std::deque<Port> ports_;
   std::optional<net::Timer> drain_timer_;
   std::size_t next_thread_ = 0;
-  bool accepting_ = false;
   bool terminating_ = false;
 };
 

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <string>
 
+#include "base/alarm.hpp"
 #include "engine/thread_metrics.hpp"
 
 namespace penstock::server {
@@ -30,6 +31,12 @@ struct ServerMetrics {
 
   const Instant started_at = system_now();
   std::atomic<std::size_t> open_connections = 0;
+  std::atomic<bool> is_serving = false;  // Every listener has started.
+  Alarm refused_connections{
+      "refused_connections", Alarm::Severity::degraded,
+      "a connection was turned away, on which callers often fail open; raise server.max_connections"};
+  Alarm bad_requests{"bad_requests", Alarm::Severity::warning,
+                     "a check could not be read, on which callers often fail open"};
   engine::RefusalLog refusal_log;
   std::deque<engine::ThreadMetrics> threads;  // One per thread, all made before any starts.
 

@@ -43,6 +43,8 @@ void ServerThread::when_drained(std::function<void()> on_drained) {
 void ServerThread::tick() {
   const Deadline now = Monotonic::now();
   connections_.tick(now);
+  context_.metrics_.refused_connections.flush();
+  context_.metrics_.bad_requests.flush();
   for (const std::unique_ptr<Frontend>& frontend : frontends_) {
     frontend->tick(now);
   }

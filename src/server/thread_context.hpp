@@ -29,7 +29,7 @@ class ThreadContext {
   // Returns the job's empty Charge, under the policies that are now in force.
   store::Transaction& start(engine::Job& job) const { return job.start(policies_); }
 
-  void count_bad_request() { thread_metrics_.bad_requests.add(); }
+  void count_bad_request() { metrics_.bad_requests.raise(); }
 
   // In the first stage of a shutdown, traffic is still served but health checks fail. In the second, the
   // drain, every connection closes after its next answer, or once it is idle.

@@ -4,6 +4,8 @@
 
 #include <boost/crc.hpp>
 #include <charconv>
+#include <utility>
+#include <vector>
 
 #include "algorithms/definition.hpp"
 
@@ -11,6 +13,20 @@ namespace penstock::store {
 
 std::uint16_t slot_of(std::string_view tag) {
   return boost::crc<16, 0x1021, 0, 0, false, false>(tag.data(), tag.size()) % slot_count;  // CRC-16/XMODEM
+}
+
+std::string hash_tag_in(std::uint16_t slot) {
+  // The numbers up to about 110,000 reach every slot.
+  static const std::vector<std::uint32_t> numbers = [] {
+    std::vector<std::uint32_t> by_slot(slot_count);
+    for (std::uint32_t number = 1, left = slot_count; left > 0; ++number) {
+      if (std::exchange(by_slot[slot_of(std::to_string(number))], number) == 0) {
+        --left;
+      }
+    }
+    return by_slot;
+  }();
+  return std::to_string(numbers[slot]);
 }
 
 HoldId::HoldId(std::string_view ticket_bytes) {

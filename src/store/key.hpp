@@ -24,6 +24,9 @@ inline constexpr std::size_t slot_count = 16384;
 // The Redis Cluster slot of a key whose hash tag is `tag`. A key's subject is its hash tag.
 std::uint16_t slot_of(std::string_view tag);
 
+// A hash tag that lies in this slot.
+std::string hash_tag_in(std::uint16_t slot);
+
 // A stored key in two pieces, so that no buffer is needed to join them.
 struct KeyText {
   std::string_view head;

@@ -42,6 +42,8 @@ void Outcome::reset(std::size_t limit_count) {
   failure = StoreFailure::none;
   changed = false;
   commit = Commit::none;
+  spans_slots = false;
+  unfinished.clear();
   decided_at.reset();
 }
 

@@ -21,7 +21,10 @@ struct StoreProblem {
 // One limit's part in the outcome of a Charge.
 struct LimitResult {
   // A store fills in these.
-  bool read = false;           // If false, the store failed for this limit and the rest means nothing.
+  bool read = false;     // If false, the store failed for this limit and the rest means nothing.
+  bool damaged = false;  // It was not read because one of its keys holds a foreign value.
+  bool remembered =
+      false;  // The store failed, and the state is that of an earlier refusal which still stands.
   algorithms::State before{};  // The state at the time of the decision, before this charge.
   std::optional<algorithms::BlockState> block{};
   std::int64_t held_cost = 0;                    // What the open holds have cost, for a limit with a block.
@@ -56,6 +59,9 @@ struct Outcome {
   StoreFailure failure = StoreFailure::none;
   bool changed = false;  // A Settle found its hold open, or a Reset found a key.
   Commit commit = Commit::none;
+  bool spans_slots = false;  // It failed, having changed nothing, because the server wants one slot a call.
+  // What a store has not yet given back, since that would have stalled it, by the index of the limit.
+  std::vector<std::pair<std::size_t, LogRefund>> unfinished;
   std::optional<Deadline> decided_at;  // Set by a store whose answer takes time to arrive.
 
   void reset(std::size_t limit_count);

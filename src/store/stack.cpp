@@ -1,9 +1,11 @@
 #include "store/stack.hpp"
 
 #include "base/error.hpp"
+#include "store/layers/deferred_refunds.hpp"
 #include "store/layers/deny_cache.hpp"
 #include "store/layers/fallback.hpp"
 #include "store/layers/multi_slot.hpp"
+#include "store/layers/skip_damaged.hpp"
 #include "store/redis/redis_store.hpp"
 
 namespace penstock::store {
@@ -14,13 +16,8 @@ SharedStores::~SharedStores() = default;
 Result<std::unique_ptr<SharedStores>> SharedStores::open(Options options) {
   auto shared = std::make_unique<SharedStores>(std::move(options));
   if (const std::optional<redis::Options>& settings = shared->options.redis) {
-    shared->redis = std::make_unique<redis::Context>();
-    shared->redis->options = *settings;
-    if (settings->location.tls) {
-      ASSIGN_OR_RETURN(net::TlsContext tls,
-                       net::TlsContext::load(net::TlsContext::Role::client, settings->tls));
-      shared->redis->tls = std::make_unique<net::TlsContext>(std::move(tls));
-    }
+    ASSIGN_OR_RETURN(shared->redis, redis::Context::make(*settings));
+    shared->standing_refusals = std::make_unique<StandingRefusals>();
     shared->last_writes = std::make_unique<LastWrites>();
   }
   return shared;
@@ -32,6 +29,17 @@ std::optional<StoreProblem> SharedStores::problem() const {
   }
   return redis ? redis->health.problem() : std::nullopt;
 }
+
+std::vector<Alarm*> SharedStores::alarms() {
+  std::vector<Alarm*> all{&memory.skipped_blocks, &memory.merged_log_entries};
+  if (redis) {
+    all.insert(all.end(),
+               {&standing_refusals->forgotten, &redis->lost_refunds, &redis->lost_override_tables});
+  }
+  return all;
+}
+
+bool SharedStores::awaits_overrides() const { return redis && redis->awaits_overrides; }
 
 std::size_t SharedStores::open_breakers() const { return redis ? redis->health.outages() : 0; }
 
@@ -46,14 +54,15 @@ Stack::Stack(SharedStores& shared, net::Loop& loop, redis::RedisMetrics* metrics
   if (shared.redis) {
     const redis::Options& options = shared.redis->options;
     redis_ = &push<redis::RedisStore>(loop, *shared.redis, metrics);
+    push<SkipDamaged>(top(), options.timeout);
     if (!options.replay) {
       push<DenyCache>(top(), *shared.last_writes,
                       metrics != nullptr ? &metrics->remembered_refusals : nullptr);
     }
-    if (options.location.topology == redis::Topology::cluster) {
-      push<MultiSlot>(top(), options.timeout);
-    }
-    push<Fallback>(top(), shared.memory, shared.options.instances);
+    push<DeferredRefunds>(top(), shared.redis->lost_refunds);
+    push<MultiSlot>(top(), options.timeout, options.location.topology == redis::Topology::cluster);
+    push<Fallback>(top(), shared.memory, shared.options.instances,
+                   options.replay ? nullptr : shared.standing_refusals.get());
   }
 }
 

@@ -12,6 +12,7 @@
 namespace penstock::store {
 
 class LastWrites;
+class StandingRefusals;
 namespace redis {
 struct Context;
 class RedisStore;
@@ -27,11 +28,16 @@ struct SharedStores {
 
   [[nodiscard]] std::optional<StoreProblem> problem() const;
   [[nodiscard]] std::size_t open_breakers() const;
+  [[nodiscard]] std::vector<Alarm*> alarms();
+
+  // Whether the live overrides have yet to be read from Redis for the first time.
+  [[nodiscard]] bool awaits_overrides() const;
 
   Options options;
   memory::MemoryStore memory;  // With Redis, it holds the limits that fall back to this process.
   std::unique_ptr<redis::Context> redis;
   std::unique_ptr<LastWrites> last_writes;
+  std::unique_ptr<StandingRefusals> standing_refusals;
 };
 
 // One thread's store, with its layers.

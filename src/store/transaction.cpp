@@ -32,6 +32,13 @@ std::size_t Transaction::record_owner(std::size_t index) const {
   return static_cast<std::size_t>(std::ranges::find(limits, prefix(limits[index]), prefix) - limits.begin());
 }
 
+bool Transaction::spans_slots() const {
+  const auto in_other_slots = [](const LimitRequest& a, const LimitRequest& b) {
+    return a.key.subject() != b.key.subject() && slot_of(a.key.subject()) != slot_of(b.key.subject());
+  };
+  return std::ranges::adjacent_find(limits, in_other_slots) != limits.end();
+}
+
 bool Transaction::uses(std::size_t index, KeyKind kind) const {
   const LimitRequest& limit = limits[index];
   if (limit.only_key && limit.only_key != kind) {

@@ -113,7 +113,19 @@ struct Credit {};
 // Removes the keys.
 struct Reset {};
 
-using Operation = std::variant<Charge, Settle, Refund, Credit, Reset>;
+// An amount that is owed back to the sliding log's entry of this time.
+struct LogRefund {
+  Instant at;
+  std::int64_t amount;
+};
+
+// Does a bounded part of the work that a store left in Outcome::unfinished, for one sliding log. The refunds
+// are in order of time.
+struct ResumeRefunds {
+  std::span<const LogRefund> refunds;
+};
+
+using Operation = std::variant<Charge, Settle, Refund, Credit, Reset, ResumeRefunds>;
 
 struct Hold {
   HoldId id;
@@ -157,6 +169,9 @@ struct Transaction {
 
   // The first limit with the same policy and subject. It stands for the hold record that they share.
   [[nodiscard]] std::size_t record_owner(std::size_t index) const;
+
+  // Whether its keys lie in more than one Cluster slot.
+  [[nodiscard]] bool spans_slots() const;
 
   // Whether the operation reads or writes this key of the limit at `index`.
   [[nodiscard]] bool uses(std::size_t index, KeyKind kind) const;

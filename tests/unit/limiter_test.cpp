@@ -206,7 +206,7 @@ policies: {login: {per: user, on_store_error: deny, limits: {l: 1/h}}, api: {per
     return must(limiter.check({.policies = {policy}, .attributes = {{"user", std::to_string(user)}}})).reason;
   };
   for (int user = 0; user < 100; ++user) {
-    EXPECT_EQ(reason("login", user), user < 70 ? Reason::ok : Reason::store_unavailable);
+    EXPECT_EQ(reason("login", user), user < 65 ? Reason::ok : Reason::store_unavailable);
   }
   for (int user = 0; user < 100; ++user) {
     EXPECT_EQ(reason("api", user), Reason::ok);

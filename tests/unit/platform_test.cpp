@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "base/cpus.hpp"
+#include "base/machine.hpp"
 #include "base/wide_text.hpp"
 #include "frontends/admin/metrics_page.hpp"
 #include "support.hpp"

@@ -24,9 +24,7 @@ std::size_t longest_probe(const Table& table) {
 }
 
 void put(Table& table, const Hash128& key, Instant expires_at) {
-  Entry& entry = table.insert(key);
-  entry.set_expiry(expires_at, 1);
-  table.note_expiry(entry);
+  table.change(table.insert(key), [&](Entry& entry) { entry.set_expiry(expires_at, 1); });
 }
 
 TEST(Table, AgreesWithAMapThroughGrowthExpiryAndShrinking) {
@@ -60,7 +58,7 @@ TEST(Table, StaysEvenUnderAFloodOfEquals) {
   Table table;
   for (int step = 0; step < 40'000; ++step) {
     if (table.size() == 4000) {
-      ASSERT_GT(table.evict(new_year + 1h, {}), 0);
+      ASSERT_GT(table.evict(new_year + 1h, {}, 32), 0);
     }
     put(table, {chance(), chance()}, new_year);
   }

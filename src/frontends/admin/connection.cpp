@@ -4,6 +4,7 @@
 #include <boost/json/serialize.hpp>
 #include <utility>
 
+#include "frontends/admin/override_list.hpp"
 #include "frontends/admin/service.hpp"
 #include "frontends/admin/views.hpp"
 #include "frontends/web_assets.hpp"
@@ -77,6 +78,11 @@ class AdminConnection final : public HttpConnection {
       : HttpConnection(context, std::move(accepted)),
         service_(context, name_of(peer()),
                  [this](Result<boost::json::object> answer) { on_answer(std::move(answer)); }),
+        list_(context,
+              [this](std::string_view page) {
+                start_response(200);
+                finish_response(page);
+              }),
         sender_(context.loop(), [this] { send_answer(); }) {}
 
   // The admin port answers probes and scrapes until the exit, so only a request in progress is waited for.
@@ -100,7 +106,7 @@ class AdminConnection final : public HttpConnection {
     } else if (path == "/metrics" || path == "/v1/status") {
       show(head, path == "/metrics");
     } else if (head.method == "GET" && path == "/v1/overrides") {
-      service_.list_overrides(head.target);
+      list_.start(head.target);
     } else if (!AdminService::serves(path)) {
       respond_with(
           404,
@@ -142,23 +148,14 @@ class AdminConnection final : public HttpConnection {
     }
   }
 
-  // Readiness fails only during a shutdown. If it failed with the store, an orchestrator would remove every
-  // instance at once. A probe needs no token, but then is not told the store's address.
   void answer_readiness(bool in_detail) {
-    const std::optional<store::StoreProblem> problem = context().engine().stores().problem();
-    const std::string_view status = problem ? "degraded" : "ok";
-    const bool ready = !context().shutting_down();
-    std::string body =
-        fmt::format(R"({{"status":"{}","store":"{}")", ready ? status : "draining", store_state(problem));
-    if (problem && in_detail) {
-      body += R"(,"detail":)";
-      append_json_string(body, problem->why);
-    }
-    start_response(ready ? 200 : 503);
-    finish_response(body + "}");
+    const Readiness readiness = readiness_of(context(), in_detail);
+    start_response(readiness.is_ready ? 200 : 503);
+    finish_response(readiness.body);
   }
 
   AdminService service_;
+  OverrideList list_;
   Result<boost::json::object> answer_ = Error{};
   net::Timer sender_;
 };

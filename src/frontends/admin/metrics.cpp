@@ -64,8 +64,6 @@ void add_decisions(MetricsPage& page, const MetricsSnapshot& snapshot) {
       page.add(policy.degraded.at(i), {{"policy", name}, {"mode", store::failure_mode_names.at(i)}});
     }
   }
-  page.family("bad_requests_total", "Checks that could not be read, on which callers often fail open.")
-      .add(snapshot.bad_requests);
 }
 
 void add_store(MetricsPage& page, const ThreadContext& context, const MetricsSnapshot& snapshot) {
@@ -81,8 +79,18 @@ void add_store(MetricsPage& page, const ThreadContext& context, const MetricsSna
                                    [](const auto& thread) -> auto& { return thread.redis.batch_sizes; }));
   page.family("redis_remembered_refusals_total", "Refusals that were answered without Redis.")
       .add(snapshot.remembered_refusals);
+  page.family("redis_standing_refusals_total",
+              "Refusals that were known to be still true while Redis failed.")
+      .add(snapshot.standing_refusals);
   page.family("memory_keys", "Keys in this process's memory store.").add(stores.memory.size());
   page.family("memory_max_keys", "The cap on them.").add(stores.options.memory.max_keys);
+  page.family("memory_bytes", "What those keys take, with their logs and holds.")
+      .add(stores.memory.budget().bytes());
+  page.family("memory_max_bytes", "The cap on that.").add(stores.memory.max_memory());
+  page.family("last_snapshot_ok", "0 while the snapshot cannot be written.")
+      .add(context.engine().snapshot_error().empty() ? 1 : 0);
+  page.family("snapshot_failures_total", "Snapshots that could not be written.")
+      .add(context.engine().snapshot_failures());
   page.family("memory_evictions_total", "Live keys that were dropped at the cap.")
       .add(stores.memory.evictions());
 }
@@ -99,7 +107,7 @@ MetricsSnapshot::MetricsSnapshot(const ThreadContext& context) {
   for (const engine::ThreadMetrics& thread_metrics : context.metrics().threads) {
     add_to(checks, thread_metrics.checks);
     degraded_checks += thread_metrics.degraded_checks.get();
-    bad_requests += thread_metrics.bad_requests.get();
+    standing_refusals += thread_metrics.standing_refusals.get();
     remembered_refusals += thread_metrics.redis.remembered_refusals.get();
     thread_metrics.for_each_series([&](const engine::ThreadMetrics::Series& counted) {
       Policy& policy = policies[counted.policy];
@@ -120,6 +128,11 @@ std::string render_metrics(const ThreadContext& context) {
                      sum_histogram(metrics, engine::latency_bounds_ns, 1e9,
                                    [](const auto& thread) -> auto& { return thread.latency_ns; }));
   add_store(page, context, snapshot);
+  for (const Alarm* alarm : alarms_of(context)) {
+    page.family(fmt::format("{}_total", alarm->name()), fmt::format("How often {}.", alarm->message()))
+        .add(alarm->count());
+  }
+
   const ServerMetrics::Reloads reloads = metrics.reloads();
   page.family("reloads_total", "Reloads of the policies.").add(reloads.succeeded, {{"result", "ok"}});
   page.add(reloads.failed, {{"result", "failed"}});
@@ -127,6 +140,8 @@ std::string render_metrics(const ThreadContext& context) {
       .add(reloads.last_error.empty() ? 1 : 0);
   page.family("live_overrides", "Overrides and blocks set through the admin API.")
       .add(context.policies().live->size());
+  page.family("live_overrides_loaded", "0 until they have been read from Redis.")
+      .add(context.engine().stores().awaits_overrides() ? 0 : 1);
   page.family("connections", "Open connections of clients.").add(metrics.open_connections.load());
   page.family("start_time_seconds", "When this process started, in Unix time.")
       .add(ceil_seconds(metrics.started_at.time_since_epoch()));

@@ -3,7 +3,6 @@
 
 #include "base/text.hpp"
 #include "frontends/admin/service.hpp"
-#include "identity/parameters.hpp"
 
 namespace penstock::server::admin {
 namespace {
@@ -13,12 +12,26 @@ using boost::json::object;
 using policy::LiveOverride;
 
 constexpr Micros default_block_length = std::chrono::hours{24};
-constexpr std::size_t page_size = 1000;
 
 std::string describe(const LiveOverride& entry) {
-  return entry.limit.empty() ? fmt::format("block of {} on {}", entry.policy, quote(entry.subject))
+  const std::string policy = entry.policy == policy::later_policies ? "later policies" : entry.policy;
+  return entry.limit.empty() ? fmt::format("block of {} on {}", policy, quote(entry.subject))
                              : fmt::format("override of {}/{} for {} to {}", entry.policy, entry.limit,
                                            quote(entry.subject), quote(entry.numbers));
+}
+
+// Lifting a block from one policy must also take that policy out of the subject's block of later policies.
+// Returns that block as it then is, unless it leaves the policy out already or is itself among the `removed`.
+std::optional<LiveOverride> without_policy_of(std::string_view id, const std::vector<std::string>& removed,
+                                              const policy::PolicySet& set) {
+  const std::string_view name = take_until(id, '/');
+  const policy::LiveTable::Entry later = set.live->get(fmt::format("{}/{}", policy::later_policies, id));
+  if (!later || later->leaves_out(name) || std::ranges::count(removed, later->id()) > 0) {
+    return std::nullopt;
+  }
+  LiveOverride narrowed = *later;
+  narrowed.numbers += fmt::format(",{}", name);
+  return narrowed;
 }
 
 }  // namespace
@@ -51,7 +64,7 @@ std::optional<Error> AdminService::put(const std::vector<LiveOverride>& entries)
     log_lines.push_back(fmt::format("set the {}{}{}", describe(entry),
                                     until.is_null() ? "" : " until " + std::string(until.get_string()),
                                     entry.note.empty() ? "" : ": " + quote(entry.note)));
-    lines.emplace_back(to_json(entry));
+    lines.emplace_back(to_json(entry, *set_));
   }
   write(std::move(changes), log_lines, object{{"overrides", std::move(lines)}});
   return std::nullopt;
@@ -64,9 +77,16 @@ void AdminService::remove(const std::vector<std::string>& ids, object reply) {
   array& lines = reply["overrides"].emplace_array();
   for (const std::string& id : ids) {
     changes.push_back({.id = id});
-    if (const policy::LiveTable::Entry entry = set_->live->get(id); entry && entry->stands_at(system_now())) {
+    policy::LiveTable::Entry entry = set_->live->get(id);
+    if (const std::optional<LiveOverride> narrowed = without_policy_of(id, ids, *set_)) {
+      changes.push_back(narrowed->to_change());
+      LiveOverride lifted = *narrowed;
+      lifted.policy = id.substr(0, id.find('/'));
+      entry = entry ? entry : std::make_shared<const LiveOverride>(lifted);
+    }
+    if (entry && entry->stands_at(system_now())) {
       log_lines.push_back("removed the " + describe(*entry));
-      lines.emplace_back(to_json(*entry));
+      lines.emplace_back(to_json(*entry, *set_));
     }
   }
   write(std::move(changes), log_lines, reply);
@@ -88,6 +108,15 @@ std::optional<Error> AdminService::block(const AdminRequest& request) {
   if (entries.empty()) {
     return Error{"bad_attribute",
                  "no enforced policy here reads all these attributes, so no request could match; use fewer"};
+  }
+  // Release 0.1.0 enforces only the entries above, and ignores this one.
+  if (!request.policy) {
+    LiveOverride later = entries.front();
+    later.policy = policy::later_policies;
+    for (const LiveOverride& entry : entries) {
+      later.numbers += (later.numbers.empty() ? "" : ",") + entry.policy;
+    }
+    entries.push_back(std::move(later));
   }
   return put(entries);
 }
@@ -127,7 +156,7 @@ std::optional<Error> AdminService::remove_overrides(const AdminRequest& request)
     return Error{"bad_request", "give either 'id', or 'policy' with 'attributes'"};
   }
   std::vector<std::string> ids;
-  if (request.id && is_word(request.id->substr(0, request.id->find('/')), "_-.") &&
+  if (request.id && is_word(request.id->substr(0, request.id->find('/')), "_-.*") &&
       std::ranges::count(*request.id, '/') >= 2) {
     ids.push_back(*request.id);
   }
@@ -141,32 +170,6 @@ std::optional<Error> AdminService::remove_overrides(const AdminRequest& request)
   }
   remove(ids, {});
   return std::nullopt;
-}
-
-void AdminService::list_overrides(std::string_view target) {
-  const auto parameter = [&](std::string_view name) {
-    const identity::Values values = identity::in_query(target, name);
-    return values.all.empty() ? std::string() : values.all.back();
-  };
-  const std::string policy = parameter("policy");
-  const std::string after = parameter("after");
-  const Instant now = system_now();
-  std::vector<std::pair<std::string, policy::LiveTable::Entry>> found;
-  for (const policy::LiveTable::Entry& entry : context_.policies().live->all()) {
-    if (std::string id = entry->id();
-        id > after && entry->stands_at(now) && (policy.empty() || entry->policy == policy)) {
-      found.emplace_back(std::move(id), entry);
-    }
-  }
-  const std::size_t shown = std::min(found.size(), page_size);
-  std::ranges::partial_sort(found, found.begin() + static_cast<std::ptrdiff_t>(shown));
-  array lines;
-  for (std::size_t i = 0; i < shown; ++i) {
-    lines.emplace_back(to_json(*found[i].second));
-  }
-  answer_(object{
-      {"overrides", std::move(lines)},
-      {"next", shown < found.size() ? boost::json::value(found[shown - 1].first) : boost::json::value()}});
 }
 
 }  // namespace penstock::server::admin

@@ -163,7 +163,7 @@ value to_json(std::optional<Instant> time) {
   return time ? value(format_time(std::chrono::ceil<std::chrono::seconds>(*time))) : value();
 }
 
-boost::json::object to_json(const policy::LiveOverride& entry) {
+boost::json::object to_json(const policy::LiveOverride& entry, const policy::PolicySet& set) {
   const bool is_block = entry.limit.empty();
   return {{"id", entry.id()},
           {"kind", is_block ? "block" : "override"},
@@ -173,7 +173,7 @@ boost::json::object to_json(const policy::LiveOverride& entry) {
           {"numbers", is_block ? value() : value(entry.numbers)},
           {"until", to_json(entry.until)},
           {"note", entry.note},
-          {"in_effect", is_block || entry.limit_values != nullptr}};
+          {"in_effect", entry.has_effect(set)}};
 }
 
 }  // namespace penstock::server::admin

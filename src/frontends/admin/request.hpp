@@ -31,6 +31,6 @@ struct AdminRequest {
 
 // Returns the time in RFC 3339 form, or null.
 boost::json::value to_json(std::optional<Instant> time);
-boost::json::object to_json(const policy::LiveOverride& entry);
+boost::json::object to_json(const policy::LiveOverride& entry, const policy::PolicySet& set);
 
 }  // namespace penstock::server::admin

@@ -34,8 +34,6 @@ class AdminService {
   // Requires serves(path).
   void post(std::string_view path, std::string_view body);
 
-  void list_overrides(std::string_view target);
-
  private:
   struct Endpoint {
     // An action either returns an error or sees to it that `answer_` is called.

@@ -36,6 +36,8 @@ bj::object store_of(const ThreadContext& context) {
           {"open_breakers", stores.open_breakers()},
           {"keys", stores.memory.size()},
           {"max_keys", options.memory.max_keys},
+          {"bytes", stores.memory.budget().bytes()},
+          {"max_bytes", stores.memory.max_memory()},
           {"evictions", stores.memory.evictions()}};
 }
 
@@ -118,7 +120,7 @@ std::string render_status(const ThreadContext& context) {
        {{"allowed", snapshot.checks.front()},
         {"refused", std::accumulate(snapshot.checks.begin() + 1, snapshot.checks.end(), std::int64_t{0})},
         {"degraded", snapshot.degraded_checks},
-        {"bad", snapshot.bad_requests}}},
+        {"bad", context.metrics().bad_requests.count()}}},
       {"policies", std::move(policies)},
       {"limits", limits_of(context.policies())},
       {"live_overrides", context.policies().live->size()},

@@ -19,13 +19,25 @@ struct MetricsSnapshot {
 
   std::array<std::int64_t, engine::reason_count> checks{};
   std::int64_t degraded_checks = 0;
-  std::int64_t bad_requests = 0;
   std::int64_t remembered_refusals = 0;
+  std::int64_t standing_refusals = 0;
   std::map<std::string, Policy> policies;
 };
 
 // Returns the metrics in Prometheus's text format.
 std::string render_metrics(const ThreadContext& context);
+
+struct Readiness {
+  bool is_ready;
+  std::string body;
+};
+
+// Returns the answer of /readyz. A probe needs no token, but then gets no detail, such as the store's
+// address.
+Readiness readiness_of(const ThreadContext& context, bool in_detail);
+
+// Returns the alarms of the stores, the engine and the server.
+std::vector<const Alarm*> alarms_of(const ThreadContext& context);
 
 // Returns the dashboard's data as JSON.
 std::string render_status(const ThreadContext& context);

@@ -15,12 +15,6 @@ bool is_cacheable(const Transaction& transaction) {
 
 }  // namespace
 
-void LastWrites::note(const Key& key, Deadline now) {
-  std::atomic<Deadline>& last = entry(key);
-  for (Deadline seen = last; seen < now && !last.compare_exchange_weak(seen, now);) {
-  }
-}
-
 void DenyCache::submit(Completion completion) {
   const Transaction& transaction = completion.transaction();
   const Deadline now = clock_();

@@ -4,6 +4,7 @@
 #include <boost/unordered/unordered_flat_map.hpp>
 #include <vector>
 
+#include "base/atomic.hpp"
 #include "base/counter.hpp"
 #include "store/store.hpp"
 
@@ -13,7 +14,7 @@ namespace penstock::store {
 // which only causes extra cache misses. Thread-safe.
 class LastWrites {
  public:
-  void note(const Key& key, Deadline now);
+  void note(const Key& key, Deadline now) { raise_to(entry(key), now); }
   [[nodiscard]] Deadline get(const Key& key) { return entry(key).load(std::memory_order_relaxed); }
 
  private:

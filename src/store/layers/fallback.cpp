@@ -25,6 +25,9 @@ void Fallback::submit(Completion completion) {
 
 void Fallback::on_answer(Completion completion, std::int64_t changed_locally) {
   Outcome& outcome = completion.outcome();
+  if (refusals_ != nullptr) {
+    refusals_->learn(completion.transaction(), outcome, Monotonic::now());
+  }
   if (changed_locally != 0) {
     outcome.changed = true;
     if (completion.transaction().is<Settle>()) {
@@ -41,24 +44,28 @@ void Fallback::count_locally(const Completion& completion) {
   Outcome& outcome = completion.outcome();
   std::bitset<max_keys> charged_in_shared;
   std::bitset<max_keys> falls_back;
+  bool denied = false;
   local_.transaction().start_from(transaction);
   for (std::size_t i = 0; i < outcome.limits.size(); ++i) {
-    const FailureMode mode = transaction.limits[i].on_store_error;
-    charged_in_shared[i] = outcome.limits[i].charged && !transaction.charge().dry_run;
-    if (outcome.limits[i].read) {
+    const LimitRequest& limit = transaction.limits[i];
+    LimitResult& result = outcome.limits[i];
+    charged_in_shared[i] = result.charged && !transaction.charge().dry_run;
+    if (result.read ||
+        (refusals_ != nullptr && refusals_->recall(transaction, limit, result, Monotonic::now()))) {
       continue;
     }
-    if (mode == FailureMode::deny) {
-      evaluate(transaction, outcome);
-      return;
-    }
+    denied = denied || (limit.enforced() && limit.on_store_error == FailureMode::deny);
     // Under overload `allow` counts too, or a flood could switch the limit off.
-    if (mode == FailureMode::local || outcome.failure == StoreFailure::overloaded) {
+    if (limit.on_store_error == FailureMode::local || outcome.failure == StoreFailure::overloaded) {
       falls_back[i] = true;
-      add_share(transaction.limits[i]);
+      add_share(limit);
     }
   }
-  // On a cluster, a slot that did answer may have refused.
+  if (denied) {
+    falls_back.reset();
+    local_.transaction().limits.truncate(0);
+  }
+  // A limit that the store did read, or whose refusal stands, may refuse the check.
   if (!evaluate(transaction, outcome)) {
     local_.transaction().charge().dry_run = true;
   }

@@ -1,16 +1,19 @@
 #pragma once
 
+#include "store/layers/standing_refusals.hpp"
 #include "store/memory/memory_store.hpp"
 #include "store/store.hpp"
 
 namespace penstock::store {
 
-// Counts in this process the limits that the shared store failed for, where their failure mode asks for that.
-// Each of the `instances` processes then admits its share of a limit. Not thread-safe.
+// Decides the limits that the shared store failed for. A refusal that is known to be still true stands. The
+// other limits are counted in this process, where their failure mode asks for that, and each of the
+// `instances` processes then admits its share of a limit. Not thread-safe.
 class Fallback final : public Layer {
  public:
-  Fallback(Store& shared, memory::MemoryStore& local, std::int64_t instances)
-      : shared_(shared), local_store_(local), instances_(instances) {}
+  Fallback(Store& shared, memory::MemoryStore& local, std::int64_t instances,
+           StandingRefusals* refusals = nullptr)
+      : shared_(shared), local_store_(local), instances_(instances), refusals_(refusals) {}
 
   void submit(Completion completion) override;
 
@@ -22,6 +25,7 @@ class Fallback final : public Layer {
   Store& shared_;
   memory::MemoryStore& local_store_;
   std::int64_t instances_;
+  StandingRefusals* refusals_;  // May be null.
   Pending local_;
 };
 

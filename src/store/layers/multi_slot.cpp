@@ -63,7 +63,7 @@ class MultiSlot::Saga {
     part.group = limit.shadow_group;
     part.slot = slot_of(limit.key.subject());
     part.pending.borrow_from(whole_.borrowed_from());
-    part.pending.on_complete([this] { on_answer(); });
+    part.pending.on_complete([this] { count_answer(); });
     Transaction& transaction = part.pending.transaction();
     transaction.start_from(whole_.transaction());
     transaction.is_part = true;
@@ -99,10 +99,10 @@ class MultiSlot::Saga {
         --unanswered_;
       }
     }
-    on_answer();
+    count_answer();
   }
 
-  void on_answer() {
+  void count_answer() {
     if (--unanswered_ == 0) {
       (this->*then_)();
     }
@@ -173,6 +173,9 @@ class MultiSlot::Saga {
     for (const Part& part : parts_) {
       whole.failure = std::max(whole.failure, part.pending.outcome().failure);
       whole.changed = whole.changed || part.pending.outcome().changed;
+      for (const auto& [index, owed] : part.pending.outcome().unfinished) {
+        whole.unfinished.emplace_back(part.origins[index], owed);
+      }
     }
     whole.changed = whole.changed && order_.front()->pending.outcome().commit == Commit::none;
     finish();
@@ -194,18 +197,29 @@ class MultiSlot::Saga {
   void (Saga::*then_)() = nullptr;
 };
 
-MultiSlot::MultiSlot(Store& inner, Micros timeout) : inner_(inner), timeout_(timeout) {}
+MultiSlot::MultiSlot(Store& inner, Micros timeout, bool has_slots)
+    : inner_(inner), timeout_(timeout), has_slots_(has_slots) {}
 MultiSlot::~MultiSlot() = default;
 
 void MultiSlot::submit(Completion completion) {
   const Transaction& transaction = completion.transaction();
-  const auto in_other_slots = [](const LimitRequest& a, const LimitRequest& b) {
-    return a.key.subject() != b.key.subject() && slot_of(a.key.subject()) != slot_of(b.key.subject());
-  };
-  if (std::ranges::adjacent_find(transaction.limits, in_other_slots) == transaction.limits.end()) {
-    inner_.submit(std::move(completion));
-  } else {
+  if (!has_slots_ && transaction.limits.size() > 1) {
+    const Deadline deadline = transaction.due(timeout_);
+    forward(inner_, std::move(completion), deadline.time_since_epoch().count());
+  } else if (transaction.spans_slots()) {
     split(std::move(completion), Split::by_slot, transaction.due(timeout_));
+  } else {
+    inner_.submit(std::move(completion));
+  }
+}
+
+void MultiSlot::on_answer(Completion completion, std::int64_t deadline) {
+  if (completion.outcome().spans_slots) {
+    has_slots_ = true;
+    completion.outcome().reset(completion.transaction().limits.size());
+    split(std::move(completion), Split::by_slot, Deadline{Deadline::duration{deadline}});
+  } else {
+    completion.complete();
   }
 }
 

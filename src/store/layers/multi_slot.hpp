@@ -9,7 +9,7 @@ namespace penstock::store {
 // Runs a transaction whose keys cannot go to the inner store together, as a saga. It reads every part first,
 // so that most refusals charge nothing. It then charges the parts one by one, and if one refuses after all,
 // it refunds the others. It never admits more than one atomic call would. Not thread-safe.
-class MultiSlot final : public Store {
+class MultiSlot final : public Layer {
  public:
   // Past this many in progress, a transaction fails as overloaded.
   static constexpr std::size_t max_sagas = 8192;
@@ -17,7 +17,8 @@ class MultiSlot final : public Store {
   // `by_slot` keeps the keys of each Cluster slot together. `by_key` is for a slot that is being migrated.
   enum class Split : std::uint8_t { by_slot, by_key };
 
-  MultiSlot(Store& inner, Micros timeout);
+  // Unless `has_slots`, it splits nothing until the inner store has refused a transaction that spans slots.
+  MultiSlot(Store& inner, Micros timeout, bool has_slots = true);
   ~MultiSlot() override;
 
   // Passes a transaction on whole if it lies in one slot, and otherwise splits it by slot.
@@ -28,8 +29,11 @@ class MultiSlot final : public Store {
  private:
   class Saga;
 
+  void on_answer(Completion completion, std::int64_t deadline) override;
+
   Store& inner_;
   Micros timeout_;
+  bool has_slots_;
   std::list<Saga> sagas_;
 };
 

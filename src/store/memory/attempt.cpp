@@ -37,14 +37,6 @@ class ShardLocks : boost::noncopyable {
   boost::container::static_vector<Shard*, max_keys> shards_;
 };
 
-bool is_rate_counter(const LimitRequest& limit, KeyKind kind) {
-  return kind == KeyKind::counter && of(limit.rule).is_rate();
-}
-
-bool is_pinned(const LimitRequest& limit, KeyKind kind) {
-  return limit.on_store_error == FailureMode::deny || !is_rate_counter(limit, kind);
-}
-
 Hash128 hash_of(const KeyedHasher& hasher, const KeyText& key) {
   if (key.tail.empty()) {
     return hasher(key.head);
@@ -88,18 +80,14 @@ MemoryStore::Attempt::Attempt(MemoryStore& store, const Transaction& transaction
 
 void MemoryStore::Attempt::run() {
   while (!try_once()) {
-    PerKey<Hash128> keys;
-    std::ranges::transform(locations_, std::back_inserter(keys), &KeyLocation::hash);
-    const std::size_t freed =
-        store_.make_room(transaction_.time, {keys.data(), keys.size()},
-                         {pinned_wanting_room_.data(), pinned_wanting_room_.size()}, !pinned_full_);
-    spare_room_ += freed;
-    if (freed == 0 && !skip_optional_keys()) {
+    if (!make_room() && !do_without()) {
       outcome_.fail(StoreFailure::unavailable);
       store_.note_no_room();
       break;
     }
+    const StoreFailure failure = outcome_.failure;
     outcome_.reset(outcome_.limits.size());
+    outcome_.failure = failure;
   }
   if (spare_room_ > 0) {
     store_.size_.fetch_sub(spare_room_, std::memory_order_relaxed);
@@ -115,7 +103,7 @@ bool MemoryStore::Attempt::try_once() {
     location.writes = false;
     // A ticket could name any policy, so only a Charge makes a new table.
     if (charging || location.shard->tables.contains(location.table_id)) {
-      location.table = &location.shard->table(location.table_id);
+      location.table = &location.shard->table(location.table_id, store_.budget_);
       location.shard->update_hint(location.table_id, *location.table, location.hash);
       location.entry = location.table->find(location.hash);
     }
@@ -161,9 +149,26 @@ void MemoryStore::Attempt::read(const KeyLocation& location) {
   }
 }
 
+bool MemoryStore::Attempt::is_written(const KeyLocation& location) const {
+  const auto is_charged = [&](std::size_t i) {
+    return outcome_.limits[i].charged && !transaction_.limits[i].peek;
+  };
+  if (location.kind == KeyKind::block) {
+    return outcome_.limits[location.limit].starts_block;
+  }
+  // The record's first limit may have been left out, and the others still need it.
+  for (std::size_t i = location.limit; location.kind == KeyKind::hold_record && i < outcome_.limits.size();
+       ++i) {
+    if (is_charged(i) && transaction_.record_owner(i) == location.limit) {
+      return true;
+    }
+  }
+  return is_charged(location.limit) && (location.kind == KeyKind::counter || transaction_.hold);
+}
+
 bool MemoryStore::Attempt::charge() {
   for (const KeyLocation& location : locations_) {
-    if (!location.skipped) {
+    if (!left_out_[location.limit]) {
       read(location);
     }
   }
@@ -172,11 +177,7 @@ bool MemoryStore::Attempt::charge() {
     return true;
   }
   for (KeyLocation& location : locations_) {
-    const LimitResult& result = outcome_.limits[location.limit];
-    location.writes = location.kind == KeyKind::block
-                          ? result.starts_block
-                          : result.charged && !limit_of(location).peek &&
-                                (location.kind == KeyKind::counter || transaction_.hold);
+    location.writes = is_written(location) && (!location.has_no_room || location.kind == KeyKind::counter);
   }
   if (!reserve_room()) {
     return false;
@@ -217,7 +218,7 @@ void MemoryStore::Attempt::add_to_counter(KeyLocation& location, const State& be
   const State next = of(rule).add(rule, before, cost);
   update(location, [&](Entry& entry) {
     if (of(rule).storage == Storage::log) {
-      entry.append_to_log(rule, next, cost, store_.options_.max_log_entries);
+      entry.append_to_log(rule, next, cost, location.has_no_room ? 1 : store_.options_.max_log_entries);
     } else {
       entry.write_value(rule, next);
     }
@@ -230,8 +231,7 @@ void MemoryStore::Attempt::update(KeyLocation& location, Write write) {
   Table& table = *location.table;
   store_.change_table(table, [&] {
     Entry& entry = location.entry != nullptr ? *location.entry : table.insert(location.hash);
-    write(entry);
-    table.note_expiry(entry);
+    table.change(entry, write);
     // A shadow limit can share its table with enforced ones, and must not unpin them.
     const bool shadow = !limit.enforced() && is_rate_counter(limit, location.kind);
     table.mark_shadow(entry, shadow);
@@ -276,7 +276,7 @@ bool MemoryStore::Attempt::settle() {
     opened.push_back(opened_at(location));
     location.writes = opened.back() && is_rate_counter(limit, location.kind) && limit.true_cost > limit.cost;
     if (location.writes) {
-      location.table = &location.shard->table(location.table_id);
+      location.table = &location.shard->table(location.table_id, store_.budget_);
     }
   }
   if (!reserve_room()) {
@@ -313,12 +313,15 @@ void MemoryStore::Attempt::give_back(KeyLocation& location, std::int64_t amount,
   }
   const algorithms::Rule& rule = limit_of(location).rule;
   if (algorithms::HoldSet* const holds = location.entry->holds()) {
-    holds->close(hold_key(location, charged_at));
+    store_.change_table(*location.table, [&] {
+      location.table->change(*location.entry,
+                             [&](Entry& /*entry*/) { holds->close(hold_key(location, charged_at)); });
+    });
   } else if (algorithms::LogEntries* const log = location.entry->log()) {
     log->give_back(charged_at, amount, counter_state(location).at);
   } else if (amount > 0) {
-    location.entry->write_value(rule, of(rule).give_back(rule, counter_state(location), amount, charged_at));
-    location.table->note_expiry(*location.entry);
+    const State lowered = of(rule).give_back(rule, counter_state(location), amount, charged_at);
+    location.table->change(*location.entry, [&](Entry& entry) { entry.write_value(rule, lowered); });
   }
 }
 
@@ -340,41 +343,6 @@ void MemoryStore::Attempt::remove(const KeyLocation& location) {
       }
     });
   }
-}
-
-bool MemoryStore::Attempt::reserve_room() {
-  std::size_t wanted = 0;
-  pinned_wanting_room_.clear();
-  for (const KeyLocation& location : locations_) {
-    if (location.writes && location.entry == nullptr) {
-      ++wanted;
-      if (is_pinned(limit_of(location), location.kind)) {
-        pinned_wanting_room_.push_back(location.table_id);
-      }
-    }
-  }
-  const Options& options = store_.options_;
-  pinned_full_ = !pinned_wanting_room_.empty() &&
-                 store_.pinned_size_.load(std::memory_order_relaxed) + pinned_wanting_room_.size() >
-                     options.max_keys - options.reserved_keys();
-  if (pinned_full_ || (wanted > spare_room_ && !store_.reserve(wanted - spare_room_))) {
-    return false;
-  }
-  spare_room_ -= std::min(spare_room_, wanted);
-  return true;
-}
-
-bool MemoryStore::Attempt::skip_optional_keys() {
-  bool any = false;
-  for (KeyLocation& location : locations_) {
-    const bool optional =
-        !limit_of(location).enforced() || (location.kind == KeyKind::block && location.writes);
-    if (transaction_.is<Charge>() && optional && !location.skipped) {
-      location.skipped = true;
-      any = true;
-    }
-  }
-  return any;
 }
 
 }  // namespace penstock::store::memory

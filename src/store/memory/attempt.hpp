@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bitset>
 #include <boost/container/static_vector.hpp>
 
 #include "store/memory/memory_store.hpp"
@@ -9,11 +10,21 @@ namespace penstock::store::memory {
 
 template <typename Change>
 void MemoryStore::change_table(Table& table, Change change) {
-  const std::size_t before = table.pinned_size();
+  const Usage used = table.usage();
+  const Usage pinned = table.pinned_usage();
   change();
-  if (table.pinned_size() != before) {
-    pinned_size_.fetch_add(table.pinned_size() - before, std::memory_order_relaxed);
+  if (table.usage() != used || table.pinned_usage() != pinned) {
+    budget_.record(table.account(), table.usage() - used, table.pinned_usage() - pinned);
   }
+}
+
+inline bool is_rate_counter(const LimitRequest& limit, KeyKind kind) {
+  return kind == KeyKind::counter && of(limit.rule).is_rate();
+}
+
+// Whether the key is safe from eviction.
+inline bool is_pinned(const LimitRequest& limit, KeyKind kind) {
+  return !is_rate_counter(limit, kind) || (limit.enforced() && limit.on_store_error == FailureMode::deny);
 }
 
 // Runs one transaction on the memory store. If its new keys find no room, it makes some and tries again.
@@ -42,8 +53,10 @@ class MemoryStore::Attempt {
     Shard* shard;
     Table* table = nullptr;  // Null if an operation other than a Charge finds no table.
     Entry* entry = nullptr;
-    bool writes = false;   // The operation writes this key, and may need room for it.
-    bool skipped = false;  // An optional key that found no room.
+    bool writes = false;  // The operation writes this key, and may need room for it.
+    Usage needs{};
+    bool has_no_room =
+        false;  // The key is left unwritten, except that a log which cannot grow merges the charge.
   };
 
   // Each returns false, having changed nothing, if new keys need more room.
@@ -52,6 +65,7 @@ class MemoryStore::Attempt {
   bool settle();
   bool reserve_room();
 
+  [[nodiscard]] bool is_written(const KeyLocation& location) const;  // By a Charge that has been evaluated.
   void read(const KeyLocation& location);
   void write_charge(KeyLocation& location);
   void add_to_counter(KeyLocation& location, const algorithms::State& before, std::int64_t cost);
@@ -71,16 +85,22 @@ class MemoryStore::Attempt {
     return transaction_.limits[location.limit];
   }
 
-  // Gives up on the shadow limits and the blocks that would start. Returns whether there were any.
-  bool skip_optional_keys();
+  // These are in attempt_room.cpp, with reserve_room().
+  [[nodiscard]] Usage room_needed(const KeyLocation& location) const;
+  [[nodiscard]] bool is_short_of_room(const KeyLocation& location) const;
+  bool make_room();
+  // Goes on without the key that has the least claim to room. Returns false if the operation cannot.
+  bool do_without();
+  void leave_out(const KeyLocation& lacking);
 
   MemoryStore& store_;
   const Transaction& transaction_;
   Outcome& outcome_;
   Instant now_;
   PerKey<KeyLocation> locations_;
-  PerKey<std::uint64_t> pinned_wanting_room_;
-  bool pinned_full_ = false;
+  std::bitset<max_keys> left_out_;      // The limits that found no room, and so are not counted.
+  KeyLocation* over_budget_ = nullptr;  // A key that its account may not pin.
+  bool lacks_bytes_ = false;
   std::size_t spare_room_ = 0;  // Keys that are counted against the cap, but that no entry holds.
 };
 

@@ -16,6 +16,9 @@ class Entry {
  public:
   static constexpr std::uint32_t full = (1U << 20) - 1;
 
+  // What a small allocation takes at most, such as one open hold.
+  static constexpr std::int64_t allocation_bytes = 64;
+
   // All zeros: an empty slot.
   Entry() = default;
 
@@ -44,6 +47,14 @@ class Entry {
   void append_to_log(const algorithms::Rule& rule, const algorithms::State& next, std::int64_t cost,
                      std::size_t max_entries);
   void open_hold(const algorithms::HoldSet::Key& hold, std::int64_t cost, Instant now);
+
+  // The memory that its log or its holds take, beyond the entry itself.
+  [[nodiscard]] std::int64_t heap_bytes() const {
+    if (kind_ == log_letter) {
+      return log_->bytes() + allocation_bytes;
+    }
+    return kind_ == holds_letter ? (std::ssize(holds_->costs()) + 1) * allocation_bytes : 0;
+  }
 
   // The part of its limit that is in use, from 0 to 1.
   [[nodiscard]] double used_share(Instant now) const;

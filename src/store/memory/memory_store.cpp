@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/log.hpp"
+#include "base/machine.hpp"
 #include "store/memory/attempt.hpp"
 
 namespace penstock::store::memory {
@@ -15,32 +15,23 @@ constexpr std::size_t max_shards = 4096;
 // At the cap, a shard is big enough to be a fair sample, and small enough to rehash quickly.
 constexpr std::size_t least_keys_per_shard = 8192;
 
-// Entries looked at for expiry: by one sweep, and in one table at the cap.
+// Entries looked at for expiry: by one sweep, in one table before an eviction, and where nothing may be
+// evicted.
 constexpr std::size_t expiry_per_sweep = 2048;
-constexpr std::size_t expiry_at_cap = 8192;
+constexpr std::size_t expiry_before_eviction = 2048;
+constexpr std::size_t expiry_without_eviction = 256;
 constexpr std::size_t least_shards_per_sweep = 4;
 constexpr std::size_t sweeps_per_round = 32;
 constexpr std::size_t entries_per_slice = 1024;
 
-// Chooses the table with the most evictable entries. If a pinned table that wants room is at least as large,
-// only its shadow limits are evicted, so that a flood on one policy cannot evict another's keys.
-Table* choose_victim(Shard& shard, std::span<const std::uint64_t> pinned_wanting_room) {
-  Table* victim = nullptr;
-  std::size_t most = 0;
-  for (const std::uint64_t policy : pinned_wanting_room) {
-    Table& table = shard.table(policy);
-    most = std::max(most, table.size());
-    if (table.pinned() && table.size() > table.pinned_size()) {
-      victim = &table;
-    }
-  }
-  for (const auto& [policy, table] : shard.tables) {
-    if (const std::size_t evictable = table->size() - table->pinned_size(); evictable > most) {
-      victim = table.get();
-      most = evictable;
-    }
-  }
-  return victim;
+// One eviction frees a 128th of the cap and at most 128 keys, so that many new keys share the cost of its
+// sample.
+constexpr std::size_t evicted_at_once = 128;
+
+Options with_default_memory(Options options) {
+  options.max_memory =
+      options.max_memory > 0 ? options.max_memory : static_cast<std::int64_t>(usable_memory() / 2);
+  return options;
 }
 
 // Visits one slice's live entries. Returns the key to resume from, if any.
@@ -61,7 +52,8 @@ std::optional<std::uint64_t> visit_slice(std::span<const Entry> slots, Instant n
 }  // namespace
 
 MemoryStore::MemoryStore(Options options)
-    : options_(std::move(options)),
+    : options_(with_default_memory(std::move(options))),
+      budget_({.keys = static_cast<std::int64_t>(options_.max_keys), .bytes = options_.max_memory}),
       shards_(
           std::bit_floor(std::clamp<std::size_t>(options_.max_keys / least_keys_per_shard, 1, max_shards))) {}
 
@@ -88,7 +80,7 @@ void MemoryStore::note_no_room() {
   if (last_without_room_.exchange(now) < now - no_room_memory) {
     log::error(
         "the memory store has no room, since it never drops holds, blocks or a deny policy's keys; new "
-        "subjects follow on_store_error until some expire or store.max_keys is raised");
+        "subjects follow on_store_error until some expire or store.max_keys or store.max_memory is raised");
   }
 }
 
@@ -111,19 +103,27 @@ bool MemoryStore::reserve(std::size_t keys) {
 }
 
 std::size_t MemoryStore::make_room(std::optional<Instant> given_time, std::span<const Hash128> keys,
-                                   std::span<const std::uint64_t> pinned, bool may_evict) {
+                                   const Budget::Account& asking, Victims victims) {
+  const Budget::Account* const victim =
+      victims == Victims::none ? nullptr : budget_.choose_victim(asking, victims == Victims::any);
+  const std::size_t batch = std::clamp<std::size_t>(options_.max_keys / evicted_at_once, 1, evicted_at_once);
   const std::size_t first = next_thinned_.fetch_add(1, std::memory_order_relaxed);
-  for (std::size_t tried = 0; tried < shards_.size(); ++tried) {
+  for (std::size_t tried = 0; tried < (victim != nullptr ? shards_.size() : 0) + 2; ++tried) {
     Shard& shard = shards_[(first + tried) % shards_.size()];
     const std::scoped_lock lock(shard.mutex);
     const Instant time = given_time ? *given_time : now();
     std::size_t freed = 0;
     for (const auto& [policy, table] : shard.tables) {
-      freed += expire(*table, time, expiry_at_cap);
+      freed += expire(*table, time, victim != nullptr ? expiry_before_eviction : expiry_without_eviction);
     }
-    if (Table* const victim = freed == 0 && may_evict ? choose_victim(shard, pinned) : nullptr) {
-      freed = victim->evict(time, keys);
-      evictions_.fetch_add(freed, std::memory_order_relaxed);
+    // With only a few expired keys, the very next new key would pay for another search.
+    if (victim != nullptr && freed <= batch / 8) {
+      Table& table = shard.table(victim->id, budget_);
+      change_table(table, [&] {
+        const std::size_t evicted = table.evict(time, keys, batch);
+        evictions_.fetch_add(evicted, std::memory_order_relaxed);
+        freed += evicted;
+      });
     }
     if (freed > 0) {
       return freed;
@@ -159,7 +159,7 @@ bool MemoryStore::walk(const std::function<void(const Owner&, const Entry&)>& vi
 }
 
 void MemoryStore::expect(const Owner& owner, const Hash128& key) {
-  Table& table = shards_[shard_index(key)].table(owner.policy);
+  Table& table = shards_[shard_index(key)].table(owner.policy, budget_);
   table.expect_one();
   change_table(table, [&] { table.set_pinned(table.pinned() || owner.pinned); });
 }
@@ -169,14 +169,13 @@ void MemoryStore::adopt(const Owner& owner, Entry entry) {
     entry.release();
     return;
   }
-  Table& table = shards_[shard_index(entry.key())].table(owner.policy);
+  Table& table = shards_[shard_index(entry.key())].table(owner.policy, budget_);
   change_table(table, [&] {
     if (!table.erase(entry.key())) {
       size_.fetch_add(1, std::memory_order_relaxed);
     }
     Entry& place = table.insert(entry.key());
-    place = entry;
-    table.note_expiry(place);
+    table.change(place, [&](Entry& added) { added = entry; });
     table.mark_shadow(place, table.pinned() && !owner.pinned);
   });
 }

@@ -5,6 +5,8 @@
 #include <vector>
 
 #include "algorithms/log_entries.hpp"
+#include "base/alarm.hpp"
+#include "store/memory/budget.hpp"
 #include "store/store.hpp"
 
 namespace penstock::store::memory {
@@ -23,14 +25,11 @@ inline constexpr std::size_t default_max_keys = 1'000'000;
 
 struct Options {
   std::size_t max_keys = default_max_keys;
-  // Keeps an eighth of the cap from pinned keys, so that a flood of them leaves other policies room to count.
-  bool reserves_room = false;
+  std::int64_t max_memory = 0;  // In bytes. 0: half of what the process may use.
   std::size_t max_log_entries = algorithms::default_max_log_entries;
   // How long an expired key is kept below the cap, for a clock that steps back as a replayed log's does.
   Micros linger{};
   Clock clock{};  // Default: the system's.
-
-  [[nodiscard]] std::size_t reserved_keys() const { return reserves_room ? max_keys / 8 : 0; }
 };
 
 // Limits counted in this process. Thread-safe and exact: a decision holds the locks of all its keys.
@@ -39,7 +38,7 @@ class MemoryStore final : public Store {
   explicit MemoryStore(Options options);
   ~MemoryStore() override;
 
-  // Always answers before it returns. It fails only when a new key finds no room.
+  // Always answers before it returns. It fails only for the limits whose new keys find no room.
   void submit(Completion completion) override;
 
   // Overlaps the cache misses of several transactions.
@@ -67,13 +66,27 @@ class MemoryStore final : public Store {
   [[nodiscard]] std::size_t size() const { return size_.load(std::memory_order_relaxed); }
   [[nodiscard]] std::uint64_t evictions() const { return evictions_.load(std::memory_order_relaxed); }
 
+  [[nodiscard]] std::int64_t max_memory() const { return options_.max_memory; }
+  [[nodiscard]] Budget& budget() { return budget_; }
+  [[nodiscard]] const Budget& budget() const { return budget_; }
+
+  Alarm skipped_blocks{
+      "memory_skipped_blocks", Alarm::Severity::degraded,
+      "a block did not start, since the memory store has no room; raise store.max_keys or store.max_memory"};
+  Alarm merged_log_entries{"memory_merged_log_entries", Alarm::Severity::warning,
+                           "a sliding log had no room to grow, so a charge joined its newest entry and "
+                           "counts for longer; raise store.max_memory"};
+
  private:
   class Attempt;
+
+  // Whose live keys may be evicted for an account that needs room.
+  enum class Victims : std::uint8_t { none, others, any };
 
   [[nodiscard]] Instant now() const { return options_.clock ? options_.clock() : system_now(); }
   [[nodiscard]] std::size_t shard_index(const Hash128& key) const;
 
-  // Calls `change`, and keeps the count of pinned keys right. It needs the table's lock.
+  // Calls `change`, and keeps the budget right. It needs the table's lock.
   template <typename Change>
   void change_table(Table& table, Change change);
   std::size_t expire(Table& table, Instant time, std::size_t budget);
@@ -86,13 +99,13 @@ class MemoryStore final : public Store {
   // Removes entries for the sake of a transaction on `keys`, and returns how many. They stay counted against
   // the cap, so that no other thread takes their places. Call it with no lock held.
   std::size_t make_room(std::optional<Instant> given_time, std::span<const Hash128> keys,
-                        std::span<const std::uint64_t> pinned, bool may_evict);
+                        const Budget::Account& asking, Victims victims);
 
   Options options_;
   KeyedHasher hasher_;
+  Budget budget_;
   std::vector<Shard> shards_;
   alignas(64) std::atomic<std::size_t> size_ = 0;
-  std::atomic<std::size_t> pinned_size_ = 0;
   std::atomic<std::uint64_t> evictions_ = 0;
   std::atomic<std::size_t> next_swept_ = 0;
   std::atomic<std::size_t> next_thinned_ = 0;

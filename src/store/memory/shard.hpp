@@ -25,11 +25,11 @@ struct alignas(64) Shard {
   alignas(64) std::array<Hint, hint_count> hints;  // Kept off the mutex's contended cache line.
   boost::unordered_flat_map<std::uint64_t, std::unique_ptr<Table>> tables;  // By stable_hash(policy).
 
-  Table& table(std::uint64_t policy) {
+  Table& table(std::uint64_t policy, Budget& budget) {
     if (last_table == nullptr || last_policy != policy) {
       std::unique_ptr<Table>& found = tables[policy];
       if (!found) {
-        found = std::make_unique<Table>();
+        found = std::make_unique<Table>(&budget.account(policy));
       }
       last_policy = policy;
       last_table = found.get();

@@ -16,9 +16,9 @@ constexpr std::size_t usual_percent = 68;
 // early.
 constexpr std::size_t longest_shift = 1024;
 
-// Eviction samples at most this many entries, and removes one in `weighed_per_victim` to amortize the cost.
-constexpr std::size_t max_weighed = 4096;
-constexpr std::size_t weighed_per_victim = 128;
+// Eviction samples this many entries for each that it may remove, and never fewer than `least_sample`.
+constexpr std::size_t sampled_per_victim = 16;
+constexpr std::size_t least_sample = 128;
 
 // No victim has used more of its limit than the least used entry plus this.
 constexpr double victim_margin = 1.0 / 16;
@@ -48,7 +48,7 @@ void PageAllocator<T>::deallocate(T* items, std::size_t count) {
   }
 }
 
-Table::Table() : slots_(1) {}
+Table::Table(Budget::Account* account) : slots_(1), account_(account) {}
 Table::~Table() { std::ranges::for_each(slots_, &Entry::release); }
 
 std::size_t Table::seek(std::uint64_t key_low) const {
@@ -117,6 +117,7 @@ bool Table::erase(const Hash128& key) {
 // Uses backward-shift deletion.
 void Table::remove(std::size_t position) {
   mark_shadow(slots_[position], false);
+  heap_bytes_ -= slots_[position].heap_bytes();
   slots_[position].release();
   for (; !slots_[position + 1].is_empty() && home_of(slots_[position + 1].key().low, homes_) <= position;
        ++position) {
@@ -153,13 +154,15 @@ std::size_t Table::expire(Instant now, std::size_t budget) {
   return before - size_;
 }
 
-std::size_t Table::evict(Instant now, std::span<const Hash128> spared) {
+std::size_t Table::evict(Instant now, std::span<const Hash128> spared, std::size_t most) {
   struct Candidate {
     double share;
     std::uint64_t tie_breaker;  // Breaks ties. Going by position would empty one end of the table.
     std::size_t position;
   };
-  const std::size_t stride = size_ / (max_weighed + 1) + 1;
+  const std::size_t evictable = pinned_ ? shadow_size_ : size_;
+  const std::size_t stride =
+      std::max<std::size_t>(evictable / std::max(most * sampled_per_victim, least_sample), 1);
   std::vector<Candidate> candidates;
   candidates.reserve(slots_.size() / stride + 1);
   for (std::size_t position = evictions_++ % stride; position < slots_.size(); position += stride) {
@@ -173,12 +176,13 @@ std::size_t Table::evict(Instant now, std::span<const Hash128> spared) {
   if (candidates.empty()) {
     return 0;
   }
-  const std::size_t most = std::max<std::size_t>(candidates.size() / weighed_per_victim, 1);
-  std::ranges::partial_sort(
-      candidates, candidates.begin() + static_cast<std::ptrdiff_t>(most), {},
-      [](const Candidate& candidate) { return std::pair(candidate.share, candidate.tie_breaker); });
+  const auto order = [](const Candidate& candidate) {
+    return std::pair(candidate.share, candidate.tie_breaker);
+  };
+  most = std::clamp<std::size_t>(candidates.size() / sampled_per_victim, 1, most);
+  std::ranges::nth_element(candidates, candidates.begin() + static_cast<std::ptrdiff_t>(most - 1), {}, order);
   candidates.resize(most);
-  const double ceiling = candidates.front().share + victim_margin;
+  const double ceiling = std::ranges::min(candidates, {}, order).share + victim_margin;
   std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.share > ceiling; });
 
   // From the back, since a removal moves the entries after it.

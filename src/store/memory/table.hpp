@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "store/memory/budget.hpp"
 #include "store/memory/entry.hpp"
 
 namespace penstock::store::memory {
@@ -37,7 +38,10 @@ struct PageAllocator {
 // miss, growth is one pass, and a key is a stable cursor for a walk. Not thread-safe.
 class Table : boost::noncopyable {
  public:
-  Table();
+  // What a key takes in a table that has just grown.
+  static constexpr std::int64_t key_bytes = 72;
+
+  explicit Table(Budget::Account* account = nullptr);
   ~Table();
 
   // Pointers last until the next insertion or removal.
@@ -51,22 +55,26 @@ class Table : boost::noncopyable {
   // cluster as the table grew.
   void expect_one() { ++expected_; }
 
-  // Call after writing to an entry.
-  void note_expiry(const Entry& entry) {
-    if (entry.expires_at() < earliest_in_pass_) {
-      earliest_in_pass_ = entry.expires_at();
-      earliest_ = std::min(earliest_, earliest_in_pass_);
-    }
+  // Calls `write` to change an entry of this table.
+  template <typename Write>
+  void change(Entry& entry, Write write) {
+    heap_bytes_ -= entry.heap_bytes();
+    write(entry);
+    heap_bytes_ += entry.heap_bytes();
+    note_expiry(entry);
   }
 
   // Looks at up to `budget` entries, carrying on from the last call, and removes those that expired
   // by `now`. Returns how many it removed.
   std::size_t expire(Instant now, std::size_t budget);
 
-  // Removes a few of the entries that have used least of their limit, but none of `spared`. Returns
+  // Removes up to `most` of the entries that have used least of their limit, but none of `spared`. Returns
   // how many it removed.
-  std::size_t evict(Instant now, std::span<const Hash128> spared);
+  std::size_t evict(Instant now, std::span<const Hash128> spared, std::size_t most);
 
+  [[nodiscard]] Budget::Account& account() const { return *account_; }
+  [[nodiscard]] Usage usage() const { return usage_of(size_); }
+  [[nodiscard]] Usage pinned_usage() const { return pinned_ ? usage_of(size_ - shadow_size_) : Usage{}; }
   [[nodiscard]] std::size_t size() const { return size_; }
   [[nodiscard]] std::size_t homes() const { return homes_; }
 
@@ -79,7 +87,6 @@ class Table : boost::noncopyable {
   // A pinned table's live entries are never evicted, except those of shadow limits.
   [[nodiscard]] bool pinned() const { return pinned_; }
   void set_pinned(bool pinned) { pinned_ = pinned; }
-  [[nodiscard]] std::size_t pinned_size() const { return pinned_ ? size_ - shadow_size_ : 0; }
 
   void mark_shadow(Entry& entry, bool shadow) {
     if (entry.is_shadow() != shadow) {
@@ -90,6 +97,16 @@ class Table : boost::noncopyable {
 
  private:
   [[nodiscard]] std::size_t seek(std::uint64_t key_low) const;
+  [[nodiscard]] Usage usage_of(std::size_t entries) const {
+    const auto keys = static_cast<std::int64_t>(entries);
+    return {.keys = keys, .bytes = keys * key_bytes + heap_bytes_};
+  }
+  void note_expiry(const Entry& entry) {
+    if (entry.expires_at() < earliest_in_pass_) {
+      earliest_in_pass_ = entry.expires_at();
+      earliest_ = std::min(earliest_, earliest_in_pass_);
+    }
+  }
   void remove(std::size_t position);
   void rebuild(std::size_t homes);
 
@@ -100,6 +117,8 @@ class Table : boost::noncopyable {
   bool pinned_ = false;
   std::size_t size_ = 0;
   std::size_t shadow_size_ = 0;
+  std::int64_t heap_bytes_ = 0;
+  Budget::Account* account_;
   std::size_t expected_ = 0;
   std::uint64_t cursor_ = 0;  // The low half of a key.
   std::uint32_t evictions_ = 0;

@@ -1,23 +1,41 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 
-#include "net/tls.hpp"
-#include "store/redis/connection/health.hpp"
+#include "base/alarm.hpp"
+#include "base/error.hpp"
+#include "store/redis/connection/secrets.hpp"
 #include "store/redis/metrics.hpp"
-#include "store/redis/options.hpp"
 
 namespace penstock::store::redis {
 
 // What the threads' Redis stores share.
 struct Context {
+  // Fails only if the TLS files cannot be used.
+  static Result<std::unique_ptr<Context>> make(const Options& options) {
+    auto context = std::make_unique<Context>();
+    context->options = options;
+    context->one_slot_a_call = options.location.topology == Topology::cluster;
+    RETURN_IF_ERROR(context->secrets.refresh_tls());
+    return context;
+  }
+
   // A server that owes a reply and sends none for this long is down.
   [[nodiscard]] Micros longest_silence() const { return 8 * options.timeout; }
 
   Options options;
-  std::unique_ptr<net::TlsContext> tls;
   Health health;
+  Secrets secrets{options, health};
+  // This is set on a Cluster, and once a single endpoint has answered CROSSSLOT.
+  std::atomic<bool> one_slot_a_call = false;
+  std::atomic<bool> awaits_overrides = false;
+  Alarm lost_refunds{
+      "redis_lost_refunds", Alarm::Severity::warning,
+      "a refund to a long sliding log was given up, so the whole charge counts until it leaves the window"};
+  Alarm lost_override_tables{
+      "redis_lost_override_tables", Alarm::Severity::degraded,
+      "the table of live overrides has vanished from Redis, as after a flush, an eviction or a restart; its "
+      "overrides and blocks no longer apply, so set them again"};
 };
 
 }  // namespace penstock::store::redis

@@ -17,6 +17,9 @@ enum class Topology : std::uint8_t { single, sentinel, cluster };
 struct Credentials {
   std::string username;
   std::string password;
+  // If these are set, the values above came from them, and they are read again for each connection.
+  std::string username_file{};
+  std::string password_file{};
 };
 
 // What a store's URL says.

@@ -24,6 +24,7 @@ OverrideSync::OverrideSync(net::Loop& loop, Context& context, Router& router, Re
   std::ranges::transform(names, keys_.begin(), [&](std::string_view name) {
     return fmt::format("{}:{{{}}}:{}:v1", context.options.prefix, tag, name);
   });
+  context.awaits_overrides = true;
   timer_.soon();
 }
 
@@ -100,7 +101,7 @@ void OverrideSync::read() {
                                 epoch_ = -1;
                                 read();
                               } else {
-                                has_tried_ = true;
+                                finish_reading();
                               }
                             }));
   server->watch();
@@ -120,6 +121,9 @@ void OverrideSync::on_page(const Reply& reply) {
   // Resynchronize if the table was replaced, lost changes, or pruned removals that we missed.
   if (epoch != epoch_ || seen_ > top || (!unconfirmed_ && seen_ < number(2))) {
     const std::vector<std::string> ids = replica_.ids();
+    if (epoch != epoch_ && (epoch_ > 0 || epoch == 0) && !ids.empty()) {
+      context_.lost_override_tables.raise();
+    }
     unconfirmed_.emplace(ids.begin(), ids.end());
     epoch_ = epoch;
     seen_ = 0;
@@ -130,12 +134,20 @@ void OverrideSync::on_page(const Reply& reply) {
     apply({.id = std::string(reply[i].text()), .value = std::string(reply[i + 1].text())});
   }
   seen_ = number(3);
+  ++pages_read_;
   if (seen_ < top) {
     read();
     return;
   }
   for (const std::string& id : std::exchange(unconfirmed_, std::nullopt).value_or(std::set<std::string>())) {
     replica_.apply({.id = id});
+  }
+  finish_reading();
+}
+
+void OverrideSync::finish_reading() {
+  if (context_.awaits_overrides.exchange(false) && has_tried_) {
+    log::info("the live overrides have been read from Redis");
   }
   has_tried_ = true;
 }

@@ -22,6 +22,9 @@ class OverrideSync {
   // Whether the first read has succeeded or failed.
   [[nodiscard]] bool has_tried() const { return has_tried_; }
 
+  // This rises while a reading makes progress.
+  [[nodiscard]] std::uint64_t pages_read() const { return pages_read_; }
+
  private:
   struct Write {
     std::uint64_t number;
@@ -41,6 +44,7 @@ class OverrideSync {
   void tick();
   void read();
   void apply(const Change& change);
+  void finish_reading();
   void on_page(const Reply& reply);
   void send(Write& write);
   void finish(std::uint64_t number, const std::optional<Error>& error);
@@ -54,6 +58,7 @@ class OverrideSync {
   std::optional<std::set<std::string>> unconfirmed_;  // During a full reading: the ids that it has not met.
   Deadline reading_until_;                            // When a reading that got no reply is given up.
   bool has_tried_ = false;
+  std::uint64_t pages_read_ = 0;
   std::list<Write> writes_;
   std::uint64_t writes_made_ = 0;
   net::Timer timer_;

@@ -1,6 +1,7 @@
 #include "store/redis/redis_store.hpp"
 
 #include "base/error.hpp"
+#include "store/redis/connection/blocking_client.hpp"
 #include "store/redis/override_sync.hpp"
 #include "store/redis/topology/router.hpp"
 
@@ -8,38 +9,23 @@ namespace penstock::store::redis {
 namespace {
 
 // Walks one server's keys, and removes those that match. Returns why it could not.
-std::optional<std::string> remove_matching(net::Loop& loop, const Context& context,
-                                           const net::Endpoint& server) {
-  std::optional<std::string> failure;
-  RedisConnection connection(loop, context.tls.get(),
-                             [&](const net::CloseReason& why) { failure = why.text; });
-  const Location& location = context.options.location;
-  const RedisConnection::OnReply check = [&](const Reply& reply) {
-    if (reply.is_error()) {
-      failure = explain(reply.text()).text;
-    }
-  };
-  connection.open(server, location.credentials, context.options.timeout);
-  if (location.database != 0) {
-    connection.send({"SELECT", std::to_string(location.database)}, check);
-  }
+std::optional<std::string> remove_matching(net::Loop& loop, Context& context, const net::Endpoint& server) {
+  BlockingClient client(loop, context, server);
   std::string cursor = "0";
   do {
-    connection.send({"SCAN", cursor, "MATCH", context.options.prefix + ":*", "COUNT", "1000"},
-                    [&](const Reply& reply) {
-                      check(reply);
-                      cursor = reply[0].text();
-                      // One by one, since a cluster refuses a command that spans slots.
-                      for (std::size_t i = 0; i < reply[1].size(); ++i) {
-                        connection.send({"UNLINK", reply[1][i].text()}, check);
-                      }
-                    });
-    if (!loop.run_until([&] { return failure || connection.silent_since() == Deadline::max(); },
-                        Monotonic::now() + context.options.timeout)) {
-      failure = "no reply";
-    }
-  } while (!failure && cursor != "0");
-  return failure;
+    client.ask({"SCAN", cursor, "MATCH", context.options.prefix + ":*", "COUNT", "1000"},
+               [&](const Reply& reply) {
+                 if (reply.is_error()) {
+                   client.failure = explain(reply.text()).text;
+                 }
+                 cursor = reply[0].text();
+                 // The keys go one by one, since a cluster refuses a command that spans slots.
+                 for (std::size_t i = 0; i < reply[1].size(); ++i) {
+                   client.send({"UNLINK", reply[1][i].text()});
+                 }
+               });
+  } while (!client.failure && cursor != "0");
+  return client.failure;
 }
 
 }  // namespace
@@ -68,10 +54,22 @@ void RedisStore::write(std::vector<Change> changes,
 }
 
 void RedisStore::await_connection(Micros timeout) {
-  loop_.run_until(
-      [this] { return router_->first_attempt_done() && (!override_sync_ || override_sync_->has_tried()); },
-      Monotonic::now() + timeout);
+  const auto pages_read = [this] { return override_sync_ ? override_sync_->pages_read() : 0; };
+  const auto is_over = [this] {
+    return router_->first_attempt_done() && (!override_sync_ || override_sync_->has_tried());
+  };
+  for (std::uint64_t pages = 0;
+       !loop_.run_until(is_over, Monotonic::now() + timeout) && pages_read() > pages;) {
+    pages = pages_read();
+  }
+  if (override_sync_ && context_.awaits_overrides) {
+    log::warn(
+        "the live overrides and operators' blocks have not been read from Redis, and do not apply until they "
+        "are");
+  }
 }
+
+std::vector<net::Endpoint> RedisStore::masters() const { return router_->masters(); }
 
 std::optional<Error> RedisStore::remove_all_keys() {
   for (const net::Endpoint& server : router_->masters()) {

@@ -29,8 +29,12 @@ class RedisStore final : public Store {
   // Requires follow(). Calls back once, within a few seconds.
   void write(std::vector<Change> changes, std::function<void(const std::optional<Error>&)> on_written);
 
-  // Runs the loop until the first connection attempt ends, or `timeout` passes.
+  // Runs the loop until the first connection attempt ends, and any live overrides have been read. It gives up
+  // after `timeout` without progress.
   void await_connection(Micros timeout);
+
+  // The servers that hold keys, as far as they are known.
+  [[nodiscard]] std::vector<net::Endpoint> masters() const;
 
   // Runs the loop until every key under the prefix has been removed.
   std::optional<Error> remove_all_keys();

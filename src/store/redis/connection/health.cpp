@@ -12,10 +12,33 @@ namespace {
 // A nearly full Redis takes some writes and refuses others, which counts as one incident.
 constexpr Micros quiet_after_refusal = std::chrono::seconds{1};
 constexpr Micros refusal_stands = std::chrono::seconds{10};  // With no check since, nothing more is known.
-constexpr Micros overload_stands = std::chrono::seconds{1};
+constexpr Micros overload_stands = std::chrono::seconds{2};  // This outlasts the pause between two probes.
+constexpr Micros slow_reply_memory = std::chrono::seconds{1};
 constexpr Micros between_warnings = std::chrono::minutes{1};
 
 }  // namespace
+
+void Latency::note(Deadline sent, Deadline received) {
+  const auto took = std::chrono::floor<Micros>(received - sent);
+  last_.store(took, std::memory_order_relaxed);
+  if (took > slow_) {
+    last_slow_.store(received, std::memory_order_relaxed);
+  }
+}
+
+bool Latency::is_slow(Deadline now) const {
+  return last() > slow_ || now - last_slow_.load(std::memory_order_relaxed) < slow_reply_memory;
+}
+
+std::shared_ptr<Latency> Health::latency_of(const std::string& server, Micros timeout) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(latencies_, [](const auto& known) { return known.second.expired(); });
+  std::shared_ptr<Latency> latency = latencies_[server].lock();
+  if (!latency) {
+    latencies_[server] = latency = std::make_shared<Latency>(timeout);
+  }
+  return latency;
+}
 
 void Health::down(const std::string& server, const std::string& why) {
   const std::scoped_lock lock(mutex_);

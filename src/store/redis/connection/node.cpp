@@ -14,7 +14,6 @@ using namespace std::chrono_literals;
 
 constexpr std::uint8_t max_retries = 8;
 constexpr std::size_t max_spare_batches = 64;
-constexpr Micros slow_reply_memory = 1s;  // How long one slow reply marks a server as busy, not gone.
 constexpr Micros expiry_grain = 1ms;
 
 bool starts_with_any(std::string_view error, std::initializer_list<std::string_view> words) {
@@ -28,7 +27,9 @@ Node::Node(net::Loop& loop, Context& context, RedisMetrics* metrics, Owner& owne
       metrics_(metrics),
       owner_(owner),
       session_(loop, context, std::move(name),
-               {.on_ready = [this] { flush(); }, .on_lost = [this] { on_lost(); }}),
+               {.on_ready = [this] { flush(); },
+                .on_lost = [this] { on_lost(); },
+                .hash_tag = [this] { return owner_.hash_tag_for(*this); }}),
       flush_timer_(loop, [this] { flush_soon_.soon(); }),
       flush_soon_(loop, [this] { flush(); }),
       // A reply that has arrived beats its deadline. Two turns of the loop read it.
@@ -78,7 +79,7 @@ void Node::flush() {
     return;
   }
   const std::size_t count = std::min(queue_.size(), max_in_flight - in_flight_);
-  if (context_.options.location.topology == Topology::cluster) {
+  if (context_.one_slot_a_call) {
     std::stable_sort(queue_.begin(), queue_.begin() + static_cast<std::ptrdiff_t>(count),
                      [](const Task& a, const Task& b) { return a.slot < b.slot; });
   }
@@ -128,10 +129,6 @@ void Node::on_reply(const Reply& reply) {
   std::unique_ptr<ScriptBatch> batch = std::move(batches_.front());
   batches_.pop_front();
   in_flight_ -= batch->tasks().size();
-  const Deadline received = session_.connection().last_reply();
-  if (received - batch->sent_at > context_.options.timeout / 2) {
-    last_slow_reply_ = received;
-  }
   // Redis works on the next batch while this one's callers are answered.
   if (batches_.empty() && !reply.is_error()) {
     flush();
@@ -162,7 +159,29 @@ void Node::note_refusal(const ScriptBatch& batch, const std::string& why) {
   }
 }
 
+// One endpoint can hide a whole cluster, as Redis Cloud's and Azure's do. Nothing of the batch has run.
+void Node::on_cross_slot(ScriptBatch& batch) {
+  if (!context_.one_slot_a_call.exchange(true)) {
+    log::info(fmt::format("Redis at {} refuses calls that span slots, so from now on each call keeps to one",
+                          session_.name()));
+  }
+  for (Task& task : batch.tasks()) {
+    if (task.completion && task.completion.transaction().spans_slots()) {
+      task.completion.outcome().failure = StoreFailure::unavailable;
+      task.completion.outcome().spans_slots = true;
+      task.completion.complete();
+    } else if (task.completion) {
+      task.slot = slot_of(task.completion.transaction().limits[0].key.subject());
+      retry(std::move(task));
+    }
+  }
+}
+
 void Node::on_error(ScriptBatch& batch, std::string_view error) {
+  if (starts_with_any(error, {"CROSSSLOT", "ERR CROSSSLOT"})) {
+    on_cross_slot(batch);
+    return;
+  }
   const bool clustered = context_.options.location.topology == Topology::cluster;
   const bool redirected = clustered && starts_with_any(error, {"MOVED ", "ASK ", "TRYAGAIN"});
   const bool script_missing = error.starts_with("NOSCRIPT");
@@ -288,10 +307,10 @@ void Node::expire() {
   expiry_timer_.start_by(std::max(next, now + expiry_grain));
 
   // Overload must not pass for an outage, or a flood would switch limiting off. It is an outage only if
-  // Redis itself has kept us waiting, and was not merely slow a moment ago.
+  // Redis itself has kept us waiting, and is not known to be merely slow.
   const bool ready = session_.state() == Session::State::ready;
   const Deadline silent_since =
-      now - last_slow_reply_ < slow_reply_memory ? Deadline::max() : session_.connection().silent_since();
+      session_.latency().is_slow(now) ? Deadline::max() : session_.connection().silent_since();
   for (Task& task : late) {
     const Micros allowed = context_.options.timeout / (task.completion.transaction().is_part ? 2 : 1);
     const bool outage = !ready || silent_since <= now - allowed * 3 / 4;

@@ -23,6 +23,8 @@ class Node {
     virtual void redirect(Task task, std::string_view error, const Node& from) = 0;
     // The server is gone, or no longer serves what it did.
     virtual void refresh() = 0;
+    // A hash tag whose slot the node serves, if it serves any.
+    virtual std::optional<std::string> hash_tag_for(const Node& node) = 0;
 
    protected:
     ~Owner() = default;
@@ -46,6 +48,7 @@ class Node {
   void on_reply(const Reply& reply);
   void note_refusal(const ScriptBatch& batch, const std::string& why);
   void on_error(ScriptBatch& batch, std::string_view error);
+  void on_cross_slot(ScriptBatch& batch);
   void on_steps(ScriptBatch& batch, const Reply& reply, Instant redis_now);
   void on_decided(Task& task, Instant redis_now);
   void retry(Task task);
@@ -60,7 +63,6 @@ class Node {
   std::deque<std::unique_ptr<ScriptBatch>> batches_;  // In flight, oldest first.
   std::vector<std::unique_ptr<ScriptBatch>> spare_batches_;
   std::size_t in_flight_ = 0;
-  Deadline last_slow_reply_;
   Deadline scripts_loaded_;
   net::Timer flush_timer_;
   net::Timer flush_soon_;

@@ -35,6 +35,16 @@ Reply Reply::operator[](std::size_t index) const {
   return Reply(index < size() ? reply_->element[index] : nullptr);
 }
 
+std::string_view info_field(std::string_view info, std::string_view name) {
+  while (!info.empty()) {
+    std::string_view line = take_until(info, '\n');
+    if (take_until(line, ':') == name) {
+      return trim(line);
+    }
+  }
+  return {};
+}
+
 net::CloseReason explain(std::string_view error) {
   std::string text(error.substr(0, max_logged_error));
   std::ranges::replace_if(text, [](char c) { return c < ' ' || c > '~'; }, '?');
@@ -50,22 +60,25 @@ net::CloseReason explain(std::string_view error) {
   if (mentions("OOM ")) {
     return {"it is out of memory; raise maxmemory (" + text + ")"};
   }
-  if (error.starts_with("MOVED") || error.starts_with("CROSSSLOT")) {
+  if (error.starts_with("MOVED")) {
     return {"it is part of a cluster; start the URL with redis+cluster://"};
   }
   return {"it answered: " + text};
 }
 
-RedisConnection::RedisConnection(net::Loop& loop, const net::TlsContext* tls,
+RedisConnection::RedisConnection(net::Loop& loop, Secrets* secrets,
                                  std::function<void(const net::CloseReason&)> on_lost)
-    : loop_(loop), tls_(tls), on_lost_(std::move(on_lost)), reader_(nullptr, redisReaderFree) {}
+    : loop_(loop), secrets_(secrets), on_lost_(std::move(on_lost)), reader_(nullptr, redisReaderFree) {}
 
 RedisConnection::~RedisConnection() = default;
 
-void RedisConnection::open(const net::Endpoint& to, const Credentials& credentials, Micros timeout) {
+void RedisConnection::open(const net::Endpoint& to, const Credentials& configured, Micros timeout) {
   close();
+  tls_ = secrets_ != nullptr ? secrets_->tls() : std::nullopt;
+  const Credentials credentials = secrets_ != nullptr ? secrets_->current(configured) : configured;
   reader_.reset(redisReaderCreate());
-  stream_ = std::make_unique<net::Stream>(loop_, static_cast<Events&>(*this), to, timeout, tls_, input_limit);
+  stream_ = std::make_unique<net::Stream>(loop_, static_cast<Events&>(*this), to, timeout,
+                                          tls_ ? &*tls_ : nullptr, input_limit);
   if (credentials.username.empty() && credentials.password.empty()) {
     return;
   }
@@ -145,8 +158,8 @@ std::string RedisConnection::hint() const {
   if (!connected_ || has_replied_) {
     return "";
   }
-  return tls_ != nullptr ? " (if that port has no TLS, start the URL with redis)"
-                         : " (if that port wants TLS, start the URL with rediss)";
+  return tls_ ? " (if that port has no TLS, start the URL with redis)"
+              : " (if that port wants TLS, start the URL with rediss)";
 }
 
 void RedisConnection::on_close(const net::CloseReason& why) {

@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "net/stream.hpp"
-#include "store/redis/options.hpp"
+#include "store/redis/connection/secrets.hpp"
 
 struct redisReader;
 struct redisReply;
@@ -31,6 +31,9 @@ class Reply {
   const redisReply* reply_;
 };
 
+// The value of one field in the reply to INFO, or nothing.
+std::string_view info_field(std::string_view info, std::string_view name);
+
 // An error from Redis for a log line, with advice where its cause is a common one.
 net::CloseReason explain(std::string_view error);
 
@@ -40,13 +43,14 @@ class RedisConnection final : private net::Stream::Events {
  public:
   using OnReply = std::function<void(const Reply&)>;
 
-  // The callbacks may close and reopen the connection, but not destroy it. `on_lost` finds it closed.
-  RedisConnection(net::Loop& loop, const net::TlsContext* tls,
+  // The callbacks may close and reopen the connection, but not destroy it. `on_lost` finds it closed. Without
+  // `secrets`, there is no TLS.
+  RedisConnection(net::Loop& loop, Secrets* secrets,
                   std::function<void(const net::CloseReason& why)> on_lost);
   ~RedisConnection();
 
   // Commands may be sent at once.
-  void open(const net::Endpoint& to, const Credentials& credentials, Micros timeout);
+  void open(const net::Endpoint& to, const Credentials& configured, Micros timeout);
   void close();
 
   void send(const std::vector<std::string_view>& words, OnReply on_reply);
@@ -73,7 +77,8 @@ class RedisConnection final : private net::Stream::Events {
   void on_close(const net::CloseReason& why) override;
 
   net::Loop& loop_;
-  const net::TlsContext* tls_;
+  Secrets* secrets_;
+  std::optional<net::TlsContext> tls_;
   std::function<void(const net::CloseReason&)> on_lost_;
   std::unique_ptr<net::Stream> stream_;
   bool connected_ = false;

@@ -16,18 +16,10 @@ using namespace std::chrono_literals;
 constexpr Micros min_timeout = 1s;       // For a connection and its handshake.
 constexpr Micros longest_attempt = 10s;  // Resolving and trying several addresses included.
 constexpr Micros heartbeat = 1s;
+constexpr Micros most_silence_when_slow = 4s;
+constexpr int probes_to_confirm = 3;  // One slow probe may be this process's own stall.
 constexpr Micros least_backoff = 50ms;
 constexpr Micros greatest_backoff = 400ms;
-
-std::string_view info_field(std::string_view info, std::string_view name) {
-  while (!info.empty()) {
-    std::string_view line = take_until(info, '\n');
-    if (take_until(line, ':') == name) {
-      return trim(line);
-    }
-  }
-  return {};
-}
 
 }  // namespace
 
@@ -35,7 +27,8 @@ Session::Session(net::Loop& loop, Context& context, std::string name, Events eve
     : context_(context),
       name_(std::move(name)),
       events_(std::move(events)),
-      connection_(loop, context.tls.get(), [this](const net::CloseReason& why) { lost(why); }),
+      latency_(context.health.latency_of(name_, context.options.timeout)),
+      connection_(loop, &context.secrets, [this](const net::CloseReason& why) { lost(why); }),
       since_(Monotonic::now()),
       // If this process was the one that stalled, the replies are waiting. Two turns of the loop read them.
       timer_(loop, [this] { recheck_timer_.soon(); }),
@@ -48,7 +41,13 @@ Session::~Session() {
   }
 }
 
-Micros Session::timeout() const { return std::max(min_timeout, context_.longest_silence()); }
+Micros Session::timeout() const { return std::max(min_timeout, longest_silence()); }
+
+// A server that is known to answer late gets more time, or the breaker would turn its slowness into an
+// outage.
+Micros Session::longest_silence() const {
+  return std::max(context_.longest_silence(), std::min(2 * latency_->last(), most_silence_when_slow));
+}
 
 void Session::point_at(const net::Endpoint& address) {
   if (address_ == address) {
@@ -71,7 +70,7 @@ void Session::connect() {
     since_ = Monotonic::now();
     connection_.open(*address_, context_.options.location.credentials, timeout());
     shake_hands();
-    timer_.start_by(since_ + context_.longest_silence());
+    timer_.start_by(since_ + longest_silence());
   }
 }
 
@@ -106,7 +105,7 @@ void Session::shake_hands() {
       send_required({"SELECT", std::to_string(database)});
     }
     load_scripts();
-    ask_time();
+    probe();
   });
 }
 
@@ -121,30 +120,68 @@ void Session::check_memory_policy(std::string_view info) {
   }
 }
 
-// Runs an empty batch, since a server in failover may answer TIME but hold scripts back.
-void Session::ask_time() {
-  connection_.send({"EVALSHA", decide_script.sha1, "0", ScriptBatch::empty_request},
-                   [this, sent = Monotonic::now()](const Reply& reply) {
-                     if (reply.text().starts_with("NOSCRIPT") && state_ == State::ready) {
-                       load_scripts();
-                       return;
-                     }
-                     const Instant redis_now = from_unix_micros(reply[0].integer().value_or(-1));
-                     if (redis_now < Instant{} || redis_now > latest_instant) {
-                       fail(explain(reply.text()));
-                       return;
-                     }
-                     note_time(redis_now, sent);
-                     timer_.start_by(last_run_ + heartbeat);
-                     const State before = std::exchange(state_, State::ready);
-                     if (before == State::down) {
-                       context_.health.up(name_, "answers again");
-                     }
-                     if (before != State::ready) {
-                       since_ = connection_.last_reply();
-                       events_.on_ready();
-                     }
-                   });
+// Runs an empty batch, since a server in failover may answer TIME but hold scripts back. It declares a key
+// that it never touches, since some services refuse a script without one.
+void Session::probe() {
+  const std::optional<std::string> tag = events_.hash_tag();
+  send_probe(tag ? fmt::format("{}:{{{}}}:probe", context_.options.prefix, *tag) : "", "");
+}
+
+void Session::send_probe(const std::string& key, std::string earlier_error) {
+  std::vector<std::string_view> words{"EVALSHA", decide_script.sha1, "0", ScriptBatch::empty_request};
+  if (!key.empty()) {
+    words = {"EVALSHA", decide_script.sha1, "1", key, ScriptBatch::empty_request};
+  }
+  connection_.send(words, [this, sent = Monotonic::now(), keyed = !key.empty(),
+                           earlier = std::move(earlier_error)](const Reply& reply) {
+    const Instant redis_now = from_unix_micros(reply[0].integer().value_or(-1));
+    if (reply.text().starts_with("NOSCRIPT") && state_ == State::ready) {
+      load_scripts();
+    } else if (redis_now >= Instant{} && redis_now <= latest_instant) {
+      on_probe(redis_now, sent);
+    } else if (keyed) {
+      // The key's slot may have moved, which says nothing against the server.
+      send_probe("", std::string(reply.text()));
+    } else if ((!earlier.starts_with("MOVED") && !earlier.starts_with("ASK")) || state_ != State::ready) {
+      fail(explain(earlier.empty() ? reply.text() : earlier));
+    }
+  });
+}
+
+void Session::on_probe(Instant redis_now, Deadline sent) {
+  note_time(redis_now, sent);
+  timer_.start_by(last_run_ + heartbeat);
+  check_round_trip();
+  const State before = std::exchange(state_, State::ready);
+  if (before == State::down) {
+    context_.health.up(name_, "answers again");
+  }
+  if (before != State::ready) {
+    since_ = connection_.last_reply();
+    events_.on_ready();
+  }
+}
+
+// Says so if checks cannot be answered in time, before any has failed.
+void Session::check_round_trip() {
+  const Micros allowed = context_.options.timeout;
+  const Micros round_trip = latency_->last();
+  const int round_trips = context_.one_slot_a_call ? 3 : 1;
+  slow_probes_ = round_trips * round_trip > allowed ? std::min(slow_probes_ + 1, probes_to_confirm) : 0;
+  if (slow_probes_ == probes_to_confirm) {
+    context_.health.warn(
+        "round trip " + name_,
+        fmt::format("a round trip to Redis at {} takes {} ms, so {} cannot fit store.timeout of {} ms, and "
+                    "will be counted in this process; set store.timeout to {}ms or more",
+                    name_, ceil_millis(round_trip),
+                    round_trip > allowed ? "a check" : "a check over two slots, which needs three,",
+                    ceil_millis(allowed), ceil_millis(2 * round_trips * round_trip)));
+    if (round_trip > allowed) {
+      context_.health.overloaded(name_);
+    }
+  } else if (slow_probes_ > 0) {
+    probe();
+  }
 }
 
 void Session::note_time(Instant redis_now, Deadline sent) {
@@ -152,6 +189,7 @@ void Session::note_time(Instant redis_now, Deadline sent) {
     return redis_now.time_since_epoch() - std::chrono::floor<Micros>(when.time_since_epoch());
   };
   last_run_ = connection_.last_reply();
+  latency_->note(sent, last_run_);
   const Micros least = offset_if_read_at(connection_.last_reply());
   clock_offset_ = std::clamp(clock_offset_, least, std::max(least, offset_if_read_at(sent)));
 }
@@ -188,10 +226,10 @@ void Session::lost(const net::CloseReason& why) {
 
 void Session::tick() {
   const Deadline now = Monotonic::now();
-  const Micros longest_silence = context_.longest_silence();
+  const Micros allowed_silence = longest_silence();
   const auto silent_for = [&](Micros span) { return connection_.silent_since() <= now - span; };
   const auto silence = [&] {
-    return fmt::format("no reply for {} ms{}", ceil_millis(longest_silence), connection_.hint());
+    return fmt::format("no reply for {} ms{}", ceil_millis(allowed_silence), connection_.hint());
   };
   if (!connection_.is_open()) {
     if (now >= since_ + backoff_) {
@@ -200,25 +238,25 @@ void Session::tick() {
       timer_.start_by(since_ + backoff_);
     }
   } else if (state_ == State::ready) {
-    if (silent_for(longest_silence)) {
+    if (silent_for(allowed_silence)) {
       backoff_ = {};
       fail({silence()});
       return;
     }
     if (now >= last_run_ + heartbeat) {
       last_run_ = now;
-      ask_time();
+      probe();
     }
     timer_.start_by(last_run_ + heartbeat);
     watch();
   } else if (silent_for(connection_.is_connected() ? timeout() : longest_attempt + timeout())) {
     fail({silence()});
   } else {
-    if (state_ == State::connecting && silent_for(longest_silence)) {
+    if (state_ == State::connecting && silent_for(allowed_silence)) {
       mark_down({silence()});
       events_.on_lost();
     }
-    timer_.start_by(now + std::min(longest_silence / 8, least_backoff));
+    timer_.start_by(now + std::min(allowed_silence / 8, least_backoff));
   }
 }
 

@@ -22,6 +22,7 @@ class Session {
   struct Events {
     std::function<void()> on_ready;
     std::function<void()> on_lost;  // No reply will come for what was sent. The state may be `down`.
+    std::function<std::optional<std::string>()> hash_tag;  // One whose slot this server has, if there is any.
   };
 
   // `name` stands for the server in logs.
@@ -40,7 +41,7 @@ class Session {
   // Call after sending, so that silence is noticed.
   void watch() {
     if (connection_.silent_since() != Deadline::max()) {
-      timer_.start_by(connection_.silent_since() + context_.longest_silence());
+      timer_.start_by(connection_.silent_since() + longest_silence());
     }
   }
 
@@ -57,6 +58,7 @@ class Session {
     return Deadline{when.time_since_epoch() - clock_offset_};
   }
 
+  [[nodiscard]] const Latency& latency() const { return *latency_; }
   [[nodiscard]] State state() const { return state_; }
   [[nodiscard]] RedisConnection& connection() { return connection_; }
   [[nodiscard]] const RedisConnection& connection() const { return connection_; }
@@ -68,15 +70,21 @@ class Session {
   void send_required(const std::vector<std::string_view>& words);  // An error fails the session.
   void shake_hands();
   void check_memory_policy(std::string_view info);
-  void ask_time();
+  void probe();
+  void send_probe(const std::string& key, std::string earlier_error);
+  void on_probe(Instant redis_now, Deadline sent);
+  void check_round_trip();
   void lost(const net::CloseReason& why);
   void mark_down(const net::CloseReason& why);
   void tick();
   [[nodiscard]] Micros timeout() const;
+  [[nodiscard]] Micros longest_silence() const;
 
   Context& context_;
   std::string name_;
   Events events_;
+  std::shared_ptr<Latency> latency_;
+  int slow_probes_ = 0;  // In a row.
   RedisConnection connection_;
   std::optional<net::Endpoint> address_;
   State state_ = State::connecting;

@@ -1,5 +1,6 @@
 -- Exact arithmetic for the scripts. The build puts this file first in each of them.
 -- Every number is a whole one below 2^53, which doubles hold exactly. Times are Unix microseconds.
+-- Redis has Lua 5.1 and Dragonfly 5.4, whose integers wrap. So a large product starts from a float.
 
 local call, pcall_redis = redis.call, redis.pcall
 local pack, unpack_from = struct.pack, struct.unpack
@@ -12,7 +13,7 @@ local LATEST_US, LARGEST_COUNT = 7258118400000000, 2 ^ 42
 ---@param b number
 ---@return number, number
 local function exact_product(a, b)
-  local a_split, b_split = a * 134217729, b * 134217729
+  local a_split, b_split = a * 134217729.0, b * 134217729.0
   local a_high, b_high = a_split - (a_split - a), b_split - (b_split - b)
   local a_low, b_low = a - a_high, b - b_high
   local product = a * b
@@ -25,6 +26,7 @@ end
 ---@param divisor integer
 ---@return integer, integer
 local function multiply_divide(a, b, divisor)
+  a = a + 0.0
   local product = a * b
   if product < 2 ^ 52 then
     local remainder = product % divisor
@@ -35,7 +37,7 @@ local function multiply_divide(a, b, divisor)
     return quotient, 0
   end
   local high, low = exact_product(a, b)
-  local taken_high, taken_low = exact_product(quotient, divisor)
+  local taken_high, taken_low = exact_product(quotient + 0.0, divisor)
   local remainder = (high - taken_high) + (low - taken_low)
   if remainder < 0 then
     return quotient - 1, remainder + divisor
@@ -66,7 +68,7 @@ local function ttl_text(span_us)
   seconds = seconds + (seconds < 600 and -seconds % 1 or -seconds % 60) + 1
   local text = ttl_texts[seconds]
   if not text then
-    text = string.format('%d', seconds + 0.5)
+    text = string.format('%.0f', seconds)
     ttl_texts[seconds] = text
   end
   return text

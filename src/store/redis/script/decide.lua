@@ -3,8 +3,9 @@
 -- KEYS     the string keys, then the others
 -- ARGV[1]  a header; the shapes, each a set of limits with their numbers; then the steps, each a shape,
 --          a repeat count and one key index for each of its limits
--- Reply    Redis's time; for each step, how many repeats it admitted and the states that it read first;
---          and the last error, if any. Past the deadline, the time alone.
+-- Reply    Redis's time; for each step, how many repeats it admitted and the states that it read first, or a
+--          failure, which for DAMAGED is followed by the key's place in the shape; and the last error, if any.
+--          Past the deadline, the time alone.
 --
 -- The script only decides and writes. The caller works out every wait from the states.
 
@@ -43,7 +44,7 @@ while position <= request_size do
   local limit_count, mode = #shape, shape.mode
   repeats = repeats_left or repeats
   local admitted = (mode == PEEKS or (mode == FOLLOWS and not leader_charged)) and 0 or repeats
-  local status_at, failure = size + 1, nil
+  local status_at, failure, damaged_key = size + 1, nil, nil
   size = status_at
 
   for limit_index = 1, limit_count do
@@ -55,7 +56,7 @@ while position <= request_size do
     if not room then
       failure = state
       if state == DAMAGED then
-        last_error = KEYS[index]
+        last_error, damaged_key = KEYS[index], limit_index
       end
       break
     end
@@ -92,6 +93,9 @@ while position <= request_size do
     size, admitted = status_at, 0
   end
   out[status_at] = statuses[failure or admitted] or string.char(failure or admitted)
+  if damaged_key then
+    out[status_at] = string.char(DAMAGED, damaged_key)
+  end
   if mode ~= FOLLOWS then
     leader_charged = admitted > 0
   end

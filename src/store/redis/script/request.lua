@@ -64,6 +64,7 @@ end
 ---@field charge? fun(limit: Limit, cost: integer): string, number The next value, and its expiry less `ttl_base`.
 ---@field write? fun(limit: Limit, key: string, cost: integer): any Writes a charge, and returns Redis's reply.
 ---@field give_back? fun(limit: Limit, amount: integer, charged_at: integer) Lowers the state that was examined.
+---@field resume? fun(limit: Limit, refunds: table[]) Goes on with refunds that were left in `limit.owed`.
 ---@field credit? fun(limit: Limit) Replaces `give_back` for a credit.
 ---@field refund? fun(limit: Limit) Replaces `give_back` for a refund.
 ---@field release? fun(limit: Limit) Removes an open hold.

@@ -81,6 +81,17 @@ void append_key(std::string& out, const Transaction& transaction, const LimitReq
   }
 }
 
+// The index of the limit that has the key at this place, from 1, among the enforced limits' keys.
+std::optional<std::size_t> limit_with_key(const Transaction& transaction, std::int64_t place) {
+  std::optional<std::size_t> found;
+  transaction.for_each_key([&](std::size_t index, KeyKind /*kind*/) {
+    if ((transaction.limits[index].enforced() || !transaction.is<Charge>()) && --place == 0) {
+      found = index;
+    }
+  });
+  return found;
+}
+
 // A byte of the reply is a count, or one of the failures that request.lua lists.
 Status status_of(std::int64_t code) {
   return code <= max_repeats ? Status::decided : static_cast<Status>(std::min<std::int64_t>(code, 254));
@@ -272,6 +283,12 @@ void ScriptBatch::write_update(Instant now) {
     algorithm.encode(before, limit.before_charge);
     append_sized(request_, before, 1);
   });
+  if (const auto* const resumed = std::get_if<ResumeRefunds>(&transaction.operation)) {
+    for (const LogRefund& refund : resumed->refunds) {
+      append_instant(request_, refund.at);
+      append_big_endian(request_, refund.amount, 6);
+    }
+  }
 }
 
 // Returns false if a value makes no sense, after which nothing more of the reply can be placed.
@@ -334,6 +351,7 @@ void ScriptBatch::read_step(const Step& step, Instant now, ByteReader& bytes) {
   for (std::int64_t left = step.repeats; left > 0;) {
     const std::int64_t admitted = bytes.big_endian(1);
     Status status = status_of(admitted);
+    const std::int64_t damaged_key = status == Status::damaged ? bytes.big_endian(1) : 0;
     if (status == Status::decided && !read_values(step.key_count, bytes)) {
       bytes.take(bytes.rest().size() + 1);
     }
@@ -352,9 +370,28 @@ void ScriptBatch::read_step(const Step& step, Instant now, ByteReader& bytes) {
       // A shadow group that fails is only left unread.
       if (step.group == 0) {
         statuses_[task] = agrees ? status : Status::garbled;
+        if (completion && status == Status::damaged) {
+          tasks_[task].damaged = limit_with_key(completion.transaction(), damaged_key);
+        }
       }
     }
     left -= covered;
+  }
+}
+
+void ScriptBatch::read_update(ByteReader& bytes) {
+  const std::int64_t code = bytes.big_endian(1);
+  statuses_.front() = status_of(code);
+  const Completion& completion = tasks_.front().completion;
+  if (!completion) {
+    return;
+  }
+  Outcome& outcome = completion.outcome();
+  outcome.changed = code == 1;
+  outcome.commit = code == 2 || code == 3 ? static_cast<Commit>(code - 1) : Commit::none;
+  while (const std::optional<std::size_t> limit =
+             limit_with_key(completion.transaction(), bytes.big_endian(1))) {
+    outcome.unfinished.emplace_back(*limit, LogRefund{bytes.instant(), bytes.big_endian(6)});
   }
 }
 
@@ -365,12 +402,7 @@ std::span<const Status> ScriptBatch::read(Instant redis_now, std::string_view st
     read_step(step, time_.value_or(redis_now), bytes);
   }
   if (!charges_) {
-    const std::int64_t code = bytes.big_endian(1);
-    statuses_.front() = status_of(code);
-    if (const Completion& completion = tasks_.front().completion) {
-      completion.outcome().changed = code == 1;
-      completion.outcome().commit = code == 2 || code == 3 ? static_cast<Commit>(code - 1) : Commit::none;
-    }
+    read_update(bytes);
   }
   return statuses_;
 }

@@ -28,10 +28,16 @@ struct Task {
   bool alone = false;   // It must not share a batch.
   bool asking = false;  // Its slot is moving to this server, so ASKING goes first.
 
+  std::optional<std::size_t> damaged{};  // The limit whose key was found to hold a foreign value.
+
   // Does nothing if the task has been answered.
   void fail(StoreFailure why) {
     if (completion) {
-      completion.fail(why);
+      completion.outcome().fail(why);
+      if (damaged) {
+        completion.outcome().limits[*damaged].damaged = true;
+      }
+      completion.complete();
     }
   }
 };
@@ -112,6 +118,7 @@ class ScriptBatch {
   void add_steps(const Transaction& transaction, std::span<const std::uint8_t> keys, bool shareable);
   void write_steps(Instant now);
   void write_update(Instant now);
+  void read_update(ByteReader& bytes);
   void read_step(const Step& step, Instant now, ByteReader& bytes);
   bool read_values(std::size_t count, ByteReader& bytes);
   [[nodiscard]] std::optional<bool> fill_in(const Completion& completion, std::uint8_t group, Instant now,

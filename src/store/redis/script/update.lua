@@ -3,12 +3,14 @@
 -- ARGV[1]  the header, with the operation in place of the number of shapes; then for each key its numbers, its
 --          place in KEYS, the place of its hold's record, the true cost, the load at which debt stops (for a
 --          record, the commit token), and for a refund the time of the charge and the value before it
--- Reply    Redis's time; a status, or a failure; and the last error, if any
+--          To resume refunds to a log, its one key is followed by each refund's time and amount.
+-- Reply    Redis's time; a status or a failure, and each refund that is still owed with the place of its key; and the
+--          last error, if any
 --
 -- A hold that spans cluster slots is settled on one of them first. Its record there stays, with a commit token
 -- that stands for the costs, so that only a settle with the same costs goes on to the other slots.
 
-local SETTLE, REFUND, CREDIT, RESET = 1, 2, 3, 4 -- As in Operation, in transaction.hpp.
+local SETTLE, REFUND, CREDIT, RESET, RESUME = 1, 2, 3, 4, 5 -- As in Operation, in transaction.hpp.
 local UNCHANGED, CHANGED, SAME_COMMIT, OTHER_COMMIT = '\0', '\1', '\2', '\3'
 local operation, status = shape_count, UNCHANGED
 
@@ -18,26 +20,52 @@ end
 
 local hold_record = require_module('hold_record')
 local limits = {}
-while position <= #request do
+while position <= #request and (operation ~= RESUME or #limits == 0) do
   local limit = read_limit(limits)
   limit.index, limit.record_index, limit.true_cost, limit.ceiling, limit.charged_at, limit.before, position =
     unpack_from('>BBI5I6I7Bc0', request, position)
   limits[#limits + 1] = limit
 end
 
+---@return table
+local function reply()
+  local parts = {status}
+  for place, limit in ipairs(limits) do
+    for _, refund in ipairs(limit.owed or {}) do
+      parts[#parts + 1] = pack('>BI7I6', place, refund.at, refund.amount)
+    end
+  end
+  return {clock_us, table.concat(parts)}
+end
+
+if operation == RESUME then
+  local log, refunds = limits[1], {}
+  while position <= #request do
+    local refund = {}
+    refund.at, refund.amount, position = unpack_from('>I7I6', request, position)
+    refunds[#refunds + 1] = refund
+  end
+  local room, failure = log.examine(log, log.index)
+  if not room then
+    return {clock_us, string.char(failure), last_error}
+  end
+  log.module.resume(log, refunds)
+  return reply()
+end
+
 ---@param limit Limit
 ---@param cost integer
 local function write(limit, cost)
   local key = KEYS[limit.index]
-  local reply
+  local result
   if limit.charge then
     local value, span_us = limit.charge(limit, cost)
-    reply = call('SETEX', key, ttl_text(span_us), value)
+    result = call('SETEX', key, ttl_text(span_us), value)
   else
-    reply = limit.write(limit, key, cost)
+    result = limit.write(limit, key, cost)
   end
-  if type(reply) == 'table' and reply.err then
-    error(reply)
+  if type(result) == 'table' and result.err then
+    error(result)
   end
 end
 
@@ -107,4 +135,4 @@ for _, limit in ipairs(limits) do
   end
 end
 
-return {clock_us, status}
+return reply()

@@ -130,6 +130,13 @@ class ClusterRouter final : public Router, private Node::Owner {
 
   void refresh() override { poller_.poll_soon(); }
 
+  std::optional<std::string> hash_tag_for(const Node& node) override {
+    const auto served = std::ranges::find(slots_, &node);
+    return served != slots_.end()
+               ? std::optional{hash_tag_in(static_cast<std::uint16_t>(served - slots_.begin()))}
+               : std::nullopt;
+  }
+
   Node* node_at(const net::Endpoint& address) {
     const std::string name = address.to_string();
     if (const auto found = nodes_.find(name); found != nodes_.end()) {

@@ -19,8 +19,7 @@ Poller::Poller(net::Loop& loop, Context& context, Plan plan)
     : plan_(std::move(plan)),
       seeds_(plan_.servers.size()),
       timeout_(std::clamp(context.longest_silence(), min_timeout, max_timeout)),
-      connection_(loop, context.tls.get(),
-                  [this](const net::CloseReason& why) { try_next_server(why.text); }),
+      connection_(loop, &context.secrets, [this](const net::CloseReason& why) { try_next_server(why.text); }),
       timer_(loop, [this] { on_timer(); }) {
   timer_.soon();
 }

@@ -32,7 +32,13 @@ class SingleRouter final : public Router, private Node::Owner {
         });
   }
 
-  void send(Task task) override { node_.enqueue(std::move(task)); }
+  void send(Task task) override {
+    if (context_.one_slot_a_call.load(std::memory_order_relaxed)) {
+      task.slot = slot_of(task.completion.transaction().limits[0].key.subject());
+    }
+    node_.enqueue(std::move(task));
+  }
+
   std::vector<net::Endpoint> masters() override {
     const std::optional<net::Endpoint>& address = node_.session().address();
     return address ? std::vector{*address} : std::vector<net::Endpoint>();
@@ -63,6 +69,8 @@ class SingleRouter final : public Router, private Node::Owner {
   void redirect(Task task, std::string_view /*error*/, const Node& /*from*/) override {
     task.fail(StoreFailure::unavailable);
   }
+
+  std::optional<std::string> hash_tag_for(const Node& /*node*/) override { return "0"; }
 
   void refresh() override {
     if (sentinels_) {

@@ -1,6 +1,7 @@
-#include "base/cpus.hpp"
+#include "base/machine.hpp"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -30,14 +31,13 @@ std::optional<std::size_t> quota_in(const std::string& folder, bool version_2) {
   return static_cast<std::size_t>((quota - 1) / period + 1);
 }
 
-}  // namespace
-
-std::size_t usable_cores() {
-  cpu_set_t cores;
-  return ::sched_getaffinity(0, sizeof cores, &cores) == 0 ? static_cast<std::size_t>(CPU_COUNT(&cores)) : 1;
+// No limit reads "max", or in version 1 a huge number.
+std::optional<std::size_t> memory_limit_in(const std::string& folder, bool version_2) {
+  return parse_digits(read_kernel_file(folder + (version_2 ? "/memory.max" : "/memory.limit_in_bytes")));
 }
 
-std::optional<std::size_t> cpu_quota(const std::string& root) {
+std::optional<std::size_t> lowest_in_cgroups(const std::string& root, const std::string& controller,
+                                             decltype(quota_in)* limit_in) {
   std::optional<std::size_t> lowest;
   const std::string memberships = read_kernel_file(root + "/proc/self/cgroup");
   for (std::string_view lines = memberships; !lines.empty();) {
@@ -46,19 +46,35 @@ std::optional<std::size_t> cpu_quota(const std::string& root) {
     take_until(line, ':');
     const std::string controllers(take_until(line, ':'));
     const bool version_2 = controllers.empty();
-    if (!version_2 && ("," + controllers + ",").find(",cpu,") == std::string::npos) {
+    if (!version_2 && ("," + controllers + ",").find("," + controller + ",") == std::string::npos) {
       continue;
     }
     // The walk ends at the mount itself, which is where a container sees its own group.
-    const std::string mount = root + (version_2 ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu");
+    const std::string mount = root + (version_2 ? "/sys/fs/cgroup" : "/sys/fs/cgroup/" + controller);
     for (std::string path = mount + std::string(line); path.size() >= mount.size();
          path.resize(path.rfind('/'))) {
-      if (const std::optional<std::size_t> quota = quota_in(path, version_2)) {
-        lowest = std::min(*quota, lowest.value_or(*quota));
+      if (const std::optional<std::size_t> limit = limit_in(path, version_2)) {
+        lowest = std::min(*limit, lowest.value_or(*limit));
       }
     }
   }
   return lowest;
+}
+
+}  // namespace
+
+std::size_t usable_cores() {
+  cpu_set_t cores;
+  return ::sched_getaffinity(0, sizeof cores, &cores) == 0 ? static_cast<std::size_t>(CPU_COUNT(&cores)) : 1;
+}
+
+std::optional<std::size_t> cpu_quota(const std::string& root) {
+  return lowest_in_cgroups(root, "cpu", quota_in);
+}
+
+std::size_t usable_memory(const std::string& root) {
+  const auto physical = static_cast<std::size_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE));
+  return std::min(physical, lowest_in_cgroups(root, "memory", memory_limit_in).value_or(physical));
 }
 
 }  // namespace penstock

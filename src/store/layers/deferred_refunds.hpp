@@ -1,0 +1,48 @@
+#pragma once
+
+#include <list>
+#include <map>
+
+#include "base/alarm.hpp"
+#include "store/store.hpp"
+
+namespace penstock::store {
+
+// Finishes in the background the refunds that lie too deep in a sliding log for one short call. A log stores
+// running totals, so a refund changes every later entry. Each call moves the refund a stretch towards the
+// log's end, and takes along all others that it passes. Until it arrives the charge still counts, so stopping
+// halfway never admits too much. One call is in flight at a time. Not thread-safe.
+class DeferredRefunds final : public Layer {
+ public:
+  static constexpr std::size_t max_refunds = 1 << 18;
+  static constexpr std::size_t refunds_per_call = 64;
+
+  // `lost` is raised for each refund that is given up.
+  DeferredRefunds(Store& inner, Alarm& lost);
+  ~DeferredRefunds() override;
+
+  void submit(Completion completion) override;
+
+ private:
+  struct Log {
+    LimitRequest limit;
+    std::map<Instant, std::int64_t> owed{};
+    Instant cursor{};  // The pass goes on from here, and starts again once nothing later is owed.
+  };
+
+  void on_answer(Completion completion, std::int64_t user_data) override;
+  void owe(Log& log, const LogRefund& refund);
+  void send_calls();
+  void finish_call();
+
+  Store& inner_;
+  Alarm& lost_;
+  std::list<Log> logs_;  // They take turns. The first has the call in flight.
+  std::size_t owed_count_ = 0;
+  std::vector<LogRefund> sent_;      // Empty unless a call is in flight.
+  std::optional<Instant> time_;      // The latest time of a transaction that brought its own.
+  std::vector<Completion> waiting_;  // Such transactions are answered once nothing is owed.
+  Pending call_;
+};
+
+}  // namespace penstock::store
