@@ -85,7 +85,7 @@ CLI::App& add_replay_command(CLI::App& app, Arguments& arguments, LogArguments& 
   add_option(command, "--against", "FILE", logs.against,
              "An older policy file, to see who is newly refused or freed");
   command.add_flag("--compare-algorithms", logs.replay_options.compare_algorithms,
-                   "Also run each limit under all five algorithms");
+                   "Also run each limit under every algorithm");
   add_option(command, "--top", "N", logs.replay_options.most_subjects,
              "How many subjects to list; default 20")
       ->check(CLI::Range(0, 200'000).description(""));

@@ -28,7 +28,8 @@ std::optional<Error> Job::resolve(policy::Resolver& resolver, const policy::Poli
 }
 
 std::optional<Error> Job::set_hold(std::optional<Micros> length) {
-  return length ? policy::open_hold(transaction(), *length, ticket_) : policy::forgo_hold(transaction());
+  return length ? policy::open_hold(transaction(), *length, ticket_)
+                : policy::prepare_without_hold(transaction());
 }
 
 Error update_failure() {

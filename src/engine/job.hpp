@@ -43,8 +43,8 @@ class Job {
 
   Verdict verdict;  // Only a Charge has one.
   std::function<void()> on_done;
-  bool terse = false;     // An ordinary admission may omit its limits and its delay.
-  bool is_query = false;  // The caller only reads the limits, so the metrics skip this job.
+  bool brief_if_allowed = false;  // An ordinary admission may omit its limits and its delay.
+  bool is_query = false;          // The caller only reads the limits, so the metrics skip this job.
 
  private:
   friend class Worker;

@@ -21,31 +21,33 @@ namespace engine {
 namespace {
 
 // The limit with the highest value binds. Limits that admit have no wait.
-auto tightness(const LimitVerdict& own) {
-  const Micros wait = own.wait.value_or(Micros::max());
-  return std::tuple(wait, wait == Micros::zero() ? -own.remaining.count : 0, own.remaining.reset_after);
+auto tightness(const LimitVerdict& verdict) {
+  const Micros wait = verdict.wait.value_or(Micros::max());
+  return std::tuple(wait, wait == Micros::zero() ? -verdict.remaining.count : 0,
+                    verdict.remaining.reset_after);
 }
 
 LimitVerdict verdict_of(const store::Transaction& transaction, const store::LimitRequest& limit,
                         const store::LimitResult& result, Micros blocked) {
   const algorithms::Rule& rule = result.rule(limit);
-  LimitVerdict own{.request = &limit,
-                   .result = &result,
-                   .remaining = of(rule).remaining(rule, result.after(limit)),
-                   .wait = result.allowed
-                               ? Micros::zero()
-                               : of(rule).retry_after(rule, result.before, transaction.demand(limit))};
+  LimitVerdict verdict{.request = &limit,
+                       .result = &result,
+                       .remaining = of(rule).remaining(rule, result.after(limit)),
+                       .wait = result.allowed
+                                   ? Micros::zero()
+                                   : of(rule).retry_after(rule, result.before, transaction.demand(limit))};
   // A cost that is too high only for this instance's share fits again once the store is back.
-  if (!own.wait && limit.cost <= limit.rule.capacity) {
-    own.wait = wait_for_store;
+  if (!verdict.wait && limit.cost <= limit.rule.capacity) {
+    verdict.wait = wait_for_store;
   }
   if (blocked > Micros::zero()) {
-    own.wait = own.wait ? std::optional{std::max(*own.wait, blocked)} : std::nullopt;
-    own.remaining = {
-        .count = 0,
-        .reset_after = own.remaining.count > 0 ? blocked : std::max(blocked, own.remaining.reset_after)};
+    verdict.wait = verdict.wait ? std::optional{std::max(*verdict.wait, blocked)} : std::nullopt;
+    verdict.remaining = {.count = 0,
+                         .reset_after = verdict.remaining.count > 0
+                                            ? blocked
+                                            : std::max(blocked, verdict.remaining.reset_after)};
   }
-  return own;
+  return verdict;
 }
 
 }  // namespace
@@ -54,12 +56,13 @@ bool LimitVerdict::binds_harder_than(const LimitVerdict& other) const {
   return tightness(*this) > tightness(other);
 }
 
-void Verdict::derive(const store::Transaction& transaction, const store::Outcome& outcome, bool terse) {
+void Verdict::derive(const store::Transaction& transaction, const store::Outcome& outcome,
+                     bool brief_if_allowed) {
   limits.clear();
   delay = {};
   degraded = outcome.failure != store::StoreFailure::none;
   binding = nullptr;
-  if (terse && std::ranges::all_of(outcome.limits, &store::LimitResult::charged)) {
+  if (brief_if_allowed && std::ranges::all_of(outcome.limits, &store::LimitResult::charged)) {
     reason = Reason::ok;
     retry_after = Micros::zero();
     return;
@@ -79,9 +82,9 @@ void Verdict::derive(const store::Transaction& transaction, const store::Outcome
       delay = std::max(delay, of(limit.rule).delay(result.rule(limit), result.before));
     }
   }
-  for (const LimitVerdict& own : limits) {
-    if (own.request->enforced() && (binding == nullptr || own.binds_harder_than(*binding))) {
-      binding = &own;
+  for (const LimitVerdict& verdict : limits) {
+    if (verdict.request->enforced() && (binding == nullptr || verdict.binds_harder_than(*binding))) {
+      binding = &verdict;
     }
   }
   retry_after = binding != nullptr ? binding->wait : Micros::zero();

@@ -31,8 +31,9 @@ struct Verdict {
 
   [[nodiscard]] bool allowed() const { return reason == Reason::ok; }
 
-  // If `terse`, a check that charged every limit gets only its reason.
-  void derive(const store::Transaction& transaction, const store::Outcome& outcome, bool terse = false);
+  // If `brief_if_allowed`, a check that charged every limit gets only its reason.
+  void derive(const store::Transaction& transaction, const store::Outcome& outcome,
+              bool brief_if_allowed = false);
 };
 
 // The advised wait for a refusal that a store outage caused.

@@ -10,7 +10,7 @@ namespace {
 // Every admission passes through here, so none goes uncounted without a sign.
 void derive_verdict(Engine& engine, Job& job) {
   const store::Transaction& transaction = job.transaction();
-  job.verdict.derive(transaction, job.outcome(), job.terse);
+  job.verdict.derive(transaction, job.outcome(), job.brief_if_allowed);
   if (!job.verdict.degraded || !job.verdict.allowed() || job.is_query) {
     return;
   }

@@ -53,7 +53,8 @@ class Collector {
     const std::string variable = variable_of(name);
     // PHP drops the fields after its first thousand.
     seen_by_all_ = seen_by_all_ || (++fields_ <= 1000 && name == name_);
-    values.unclear = values.unclear || (variable.starts_with(wanted_) && variable[wanted_.size()] == '[');
+    values.may_have_others =
+        values.may_have_others || (variable.starts_with(wanted_) && variable[wanted_.size()] == '[');
     return variable == wanted_;
   }
 
@@ -68,7 +69,7 @@ class Collector {
   }
 
   Values finish() {
-    values.disputed = !values.all.empty() && !seen_by_all_;
+    values.may_be_absent = !values.all.empty() && !seen_by_all_;
     return std::move(values);
   }
 
@@ -215,7 +216,7 @@ bool read_multipart(std::string_view content_type, std::string_view body, Collec
 }  // namespace
 
 bool Values::agree() const {
-  return !unclear && !disputed &&
+  return !may_have_others && !may_be_absent &&
          std::ranges::all_of(all, [&](const std::string& value) { return value == all.front(); });
 }
 
@@ -245,7 +246,7 @@ Values in_query(std::string_view target, std::string_view name) {
 
 Values in_cookies(const http::Head& head, std::string_view name) {
   Collector collector(name);
-  collector.values.unclear = head.lists("Connection", "Cookie");
+  collector.values.may_have_others = head.lists("Connection", "Cookie");
   for (const http::Header& header : head.headers) {
     for (std::string_view rest = equal_ignoring_case(header.name, "Cookie") ? header.value : "";
          !rest.empty();) {
@@ -260,7 +261,7 @@ Values in_cookies(const http::Head& head, std::string_view name) {
 
 Values in_bearer(const http::Head& head) {
   constexpr std::string_view scheme = "bearer";
-  Values values{.all = {}, .unclear = head.lists("Connection", "Authorization")};
+  Values values{.all = {}, .may_have_others = head.lists("Connection", "Authorization")};
   for (const http::Header& header : head.headers) {
     if (equal_ignoring_case(header.name, "Authorization")) {
       // Laravel finds the scheme anywhere in the header, takes its last one, and stops at a comma.
@@ -271,7 +272,7 @@ Values in_bearer(const http::Head& head) {
       }
       const std::string_view token =
           at == std::string::npos ? "" : trim(header.value.substr(at + scheme.size()));
-      values.unclear = values.unclear || (at != std::string::npos && at != 0);
+      values.may_have_others = values.may_have_others || (at != std::string::npos && at != 0);
       values.all.emplace_back(token.substr(0, token.find_first_of(", \t")));
     }
   }
@@ -282,13 +283,13 @@ Values in_form(const http::Head& head, const Body& body, std::string_view name) 
   const Media media = media_of(head);
   Collector collector(name);
   if (media == Media::form || media == Media::multipart) {
-    collector.values.unclear = !is_plain(head, body) || mentions_json(head.value("Content-Type"));
+    collector.values.may_have_others = !is_plain(head, body) || mentions_json(head.value("Content-Type"));
   }
   if (media == Media::form) {
     collector.read_pairs(body.bytes);
   } else if (media == Media::multipart &&
              !read_multipart(head.value("Content-Type"), body.bytes, collector)) {
-    collector.values.unclear = true;
+    collector.values.may_have_others = true;
   }
   return collector.finish();
 }
@@ -299,13 +300,13 @@ Values in_json(const http::Head& head, const Body& body, std::string_view path) 
   const bool wide = body.bytes.substr(0, 4).find('\0') != std::string_view::npos;
   if (!start.starts_with('{')) {
     const bool encoded = (wide || !is_plain(head, {})) && media_of(head) == Media::json;
-    return {.all = {}, .unclear = encoded || (start.empty() && !body.whole)};
+    return {.all = {}, .may_have_others = encoded || (start.empty() && !body.whole)};
   }
   JsonField found = find_json_field(body.bytes, path, true);
-  const bool disputed = !found.values.empty() && find_json_field(body.bytes, path, false).values.empty();
+  const bool may_be_absent = !found.values.empty() && find_json_field(body.bytes, path, false).values.empty();
   return {.all = std::move(found.values),
-          .unclear = !found.readable || found.not_scalar || !is_plain(head, body),
-          .disputed = disputed};
+          .may_have_others = !found.readable || found.not_scalar || !is_plain(head, body),
+          .may_be_absent = may_be_absent};
 }
 
 }  // namespace penstock::identity

@@ -9,8 +9,8 @@ namespace penstock::identity {
 // The values that apps could read for one name in a request.
 struct Values {
   std::vector<std::string> all;
-  bool unclear = false;   // An app could read a value that is not listed.
-  bool disputed = false;  // An app could read none of those that are.
+  bool may_have_others = false;  // An app could read a value that is not listed.
+  bool may_be_absent = false;    // An app could read none of those that are.
 
   // Whether every app would read the same.
   [[nodiscard]] bool agree() const;

@@ -170,7 +170,7 @@ bool may_hide_method(const Request& request) {
 }
 
 // The other methods that the request names. Sets `unclear` if its body could hide more.
-std::vector<std::string> other_methods(const Request& request, bool& unclear) {
+std::vector<std::string> other_methods(const Request& request, bool& may_have_others) {
   std::vector<std::string> methods = in_query(request.target, "_method").all;
   for (const http::Header& header : request.head.headers) {
     const auto matches = [&](std::string_view name) { return same_variable(header.name, name); };
@@ -185,7 +185,7 @@ std::vector<std::string> other_methods(const Request& request, bool& unclear) {
                              ? in_json(request.head, *request.body, "_method")
                              : in_form(request.head, *request.body, "_method");
     methods.insert(methods.end(), named.all.begin(), named.all.end());
-    unclear = named.unclear;
+    may_have_others = named.may_have_others;
   }
   for (std::string& method : methods) {
     method = std::string(trim(method));
@@ -223,8 +223,8 @@ bool needs_body(const Request& request, const policy::PolicySet& set, policy::Re
       (may_hide_method(request) && std::ranges::any_of(set.routes.distinct_methods(), leads_elsewhere))) {
     return true;
   }
-  bool unclear = false;
-  return set.reads_bodies && std::ranges::any_of(other_methods(request, unclear), leads_elsewhere);
+  bool may_have_others = false;
+  return set.reads_bodies && std::ranges::any_of(other_methods(request, may_have_others), leads_elsewhere);
 }
 
 std::optional<RequestError> resolve_request(const Request& request, const policy::PolicySet& set,
@@ -242,8 +242,8 @@ std::optional<RequestError> resolve_request(const Request& request, const policy
   start_resolver(request, set, resolver);
   std::optional<RequestError> first_error = add_limits(MethodSource::named);
   const policy::Matches own_routes = resolver.routes();
-  bool unclear = false;
-  const std::vector<std::string> methods = other_methods(request, unclear);
+  bool may_have_others = false;
+  const std::vector<std::string> methods = other_methods(request, may_have_others);
   if (methods.size() > max_named_methods) {
     return RequestError{400, {"conflicting_field", "the request names too many methods; name one"}};
   }
@@ -257,7 +257,7 @@ std::optional<RequestError> resolve_request(const Request& request, const policy
   for (const std::string& method : methods) {
     add_method(method, MethodSource::named);
   }
-  for (std::size_t i = 0; unclear && i < set.routes.distinct_methods().size(); ++i) {
+  for (std::size_t i = 0; may_have_others && i < set.routes.distinct_methods().size(); ++i) {
     add_method(set.routes.distinct_methods()[i], MethodSource::guessed);
   }
   return first_error;

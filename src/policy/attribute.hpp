@@ -39,7 +39,7 @@ inline constexpr std::array<std::string_view, 8> source_names{"header", "bearer"
 struct Attribute {
   std::string name;
   std::vector<Source> sources{};  // The first that has a value supplies it.
-  bool declared = false;          // The policy file lists the attribute, which is optional.
+  bool declared = false;          // It is listed under `attributes`, which it need not be.
   bool trusted = false;
   bool secret = false;
   bool fold_case = false;

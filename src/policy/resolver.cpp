@@ -324,7 +324,7 @@ std::optional<Error> Resolver::resolve(const PolicySet& set, std::string_view po
   }
   cost_ = cost;
   RETURN_IF_ERROR(add_to(transaction));
-  return forgo_hold(transaction);
+  return prepare_without_hold(transaction);
 }
 
 }  // namespace penstock::policy

@@ -77,7 +77,7 @@ bool attach_hold(Transaction& transaction, std::string_view ticket_bytes, Micros
 
 }  // namespace
 
-std::optional<Error> forgo_hold(Transaction& transaction) {
+std::optional<Error> prepare_without_hold(Transaction& transaction) {
   for (std::size_t i = 0; i < transaction.limits.size();) {
     const LimitRequest& limit = transaction.limits[i];
     if (of(limit.rule).is_rate()) {

@@ -14,7 +14,7 @@ namespace penstock::policy {
 std::optional<Error> open_hold(store::Transaction& transaction, Micros length, std::string& ticket);
 
 // For a Charge without a hold: fails if an enforced concurrency limit applies, and removes those in shadow.
-std::optional<Error> forgo_hold(store::Transaction& transaction);
+std::optional<Error> prepare_without_hold(store::Transaction& transaction);
 
 // Makes an empty transaction settle a ticket at `cost`, or at what was charged. A cost of 0 cancels
 // everything. Any other cost leaves a limit that has a cost of its own as it was.

@@ -9,7 +9,7 @@
 
 namespace penstock::replay {
 
-// Runs each limit by itself under all five algorithms, at its own rate.
+// Runs each limit by itself under every algorithm, at its own rate.
 class Comparison {
  public:
   // Takes a Charge that has a time, whatever its verdict.

@@ -148,8 +148,8 @@ std::optional<Error> Simulator::prepare_request(const Record& record) {
   return std::nullopt;
 }
 
-std::optional<Error> Simulator::decide(bool terse) {
-  job_.terse = terse;
+std::optional<Error> Simulator::decide(bool brief_if_allowed) {
+  job_.brief_if_allowed = brief_if_allowed;
   decided_ = worker_.run(job_);
   if (!decided_) {
     loop_.run_until([this] { return decided_; });

@@ -20,8 +20,8 @@ class Simulator {
   std::optional<Error> prepare(const Record& record);
 
   // Fails only if Redis does. A full memory store is part of what a replay shows.
-  // If `terse`, a plain admission gets no more than its reason.
-  std::optional<Error> decide(bool terse = true);
+  // If `brief_if_allowed`, a plain admission gets no more than its reason.
+  std::optional<Error> decide(bool brief_if_allowed = true);
 
   // Removes its keys from Redis.
   std::optional<Error> close() { return worker_.remove_all_keys(); }

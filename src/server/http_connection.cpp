@@ -52,7 +52,7 @@ bool HttpConnection::read_head(std::string_view& input) {
   }
   const http::Step step = parser_.read_head(input);
   if (step == http::Step::failed) {
-    refuse(parser_.error());
+    reject_and_close(parser_.error());
   } else if (step == http::Step::done && over_capacity()) {
     last_response_ = true;
     respond_with(429, {"too_many_connections", std::string(too_many_connections)}, "Retry-After: 1\r\n");
@@ -71,7 +71,7 @@ bool HttpConnection::read_request(std::string_view& input) {
       return true;
     }
     if (parser_.head().content_length > max_body_bytes) {
-      refuse(body_too_large());
+      reject_and_close(body_too_large());
       return false;
     }
     if (parser_.head().expects_continue && input.empty()) {
@@ -81,7 +81,7 @@ bool HttpConnection::read_request(std::string_view& input) {
   }
   const http::Step step = parser_.read_body(input, body_);
   if (step == http::Step::failed || body_.size() > max_body_bytes) {
-    refuse(step == http::Step::failed ? parser_.error() : body_too_large());
+    reject_and_close(step == http::Step::failed ? parser_.error() : body_too_large());
     return false;
   }
   return step == http::Step::done;
@@ -95,7 +95,7 @@ http::Step HttpConnection::read_body(std::string& out) {
   return step;
 }
 
-void HttpConnection::refuse(const http::RequestError& error) {
+void HttpConnection::reject_and_close(const http::RequestError& error) {
   last_response_ = true;
   reject(error);
 }
@@ -115,7 +115,7 @@ void HttpConnection::respond_with(int status, const Error& error, std::string_vi
   finish_response(json);
 }
 
-void HttpConnection::append_persistence(std::string& out, bool must_close) {
+void HttpConnection::append_connection_header(std::string& out, bool must_close) {
   const http::Head& head = parser_.head();
   // With part of a body unread, the next request could not be found.
   last_response_ = last_response_ || must_close || !head.keep_alive || !parser_.is_done() ||
@@ -130,7 +130,7 @@ void HttpConnection::append_persistence(std::string& out, bool must_close) {
 void HttpConnection::finish_response(std::string_view body, std::string_view type) {
   if (client() != nullptr) {
     std::string& out = client()->output();
-    append_persistence(out, false);
+    append_connection_header(out, false);
     if (body.empty()) {
       out += "Content-Length: 0\r\n\r\n";
     } else {
@@ -168,7 +168,8 @@ void HttpConnection::end_exchange() {
 }
 
 void HttpConnection::on_late() {
-  refuse({408, {"timeout", "the request did not arrive within server.request_timeout; send it faster"}});
+  reject_and_close(
+      {408, {"timeout", "the request did not arrive within server.request_timeout; send it faster"}});
 }
 
 }  // namespace penstock::server

@@ -27,7 +27,7 @@ class HttpConnection : public ClientConnection {
   virtual void reject(const http::RequestError& error) { respond_with(error.status, error.error); }
 
   // Like reject(), and then closes the connection.
-  void refuse(const http::RequestError& error);
+  void reject_and_close(const http::RequestError& error);
 
   // A response is started, given header lines through the buffer that this returns, and finished.
   std::string& start_response(int status);
@@ -36,9 +36,9 @@ class HttpConnection : public ClientConnection {
 
   void respond_with(int status, const Error& error, std::string_view header_lines = {});
 
-  // For a response that is written straight to the client: append_persistence() adds the Connection
+  // For a response that is written straight to the client: append_connection_header() adds the Connection
   // header that it needs, and end_exchange() follows its last byte.
-  void append_persistence(std::string& out, bool must_close);
+  void append_connection_header(std::string& out, bool must_close);
   void end_exchange();
 
   // Appends what has arrived of the request's body.

@@ -299,7 +299,8 @@ def test_a_stalled_event_loop_is_overload_and_no_outage(server, running, serve):
         return len(late) == 2
 
     wait_for(stalled_twice, "two checks to meet a stall", 120)
-    assert late == ["ok", "limited"]  # One local share, and no more.
+    assert late == ["limited", "limited"]  # The refusal stands.
+    assert "answers, but not within store.timeout" in penstock.log()
     assert "store unavailable" not in penstock.log()
 
 

@@ -80,6 +80,52 @@ TEST_F(Memory, ADenyPolicysKeysAreNeverDropped) {
   EXPECT_TRUE(charge("login", "new", 1, FailureMode::deny).limits[0].charged);
 }
 
+TEST_F(Memory, APolicyWithinItsShareIsNeverEvictedForAnother) {
+  open(1600);
+  store->budget().set_shares(4);
+  flood("small", 100);
+  flood("login", 2000, FailureMode::deny);
+  flood("api", 2000);
+  EXPECT_EQ(store->budget().account(stable_hash("login")).pinned.get().keys, 1300);
+  for (int i = 0; i < 100; ++i) {
+    EXPECT_EQ(used("small", "flood" + std::to_string(i)), 1);
+  }
+  EXPECT_TRUE(charge("api", "new").limits[0].charged);
+}
+
+TEST_F(Memory, ACheckWithoutRoomLosesOnlyTheLimitsThatLackIt) {
+  open(10);
+  charge("login", "known", 1, FailureMode::deny);
+  flood("login", 9, FailureMode::deny);
+  store::Transaction transaction;
+  add_limit(transaction, "api", "new", rule);
+  add_limit(transaction, "login", "known", rule).on_store_error = FailureMode::deny;
+  const store::Outcome outcome = run_now(*store, transaction);
+  EXPECT_EQ(outcome.failure, store::StoreFailure::unavailable);
+  EXPECT_FALSE(outcome.limits[0].read);
+  EXPECT_EQ(used("login", "known"), 2);
+}
+
+TEST_F(Memory, LogsStayWithinTheBytesAndStillHoldTheirLimits) {
+  constexpr std::int64_t max_memory = 100'000;
+  store = std::make_unique<MemoryStore>(
+      store::memory::Options{.max_memory = max_memory, .clock = [this] { return now; }});
+  rule = rule_of("3000/h", Algorithm::sliding_log);
+  int admitted = 0;
+  for (int i = 0; i < 40'000; ++i) {
+    now += 1ms;
+    admitted += charge("api", std::to_string(i % 10)).limits[0].charged ? 1 : 0;
+    ASSERT_LE(store->budget().bytes(), max_memory);
+  }
+  EXPECT_EQ(admitted, 30'000);
+  EXPECT_GT(store->merged_log_entries.count(), 0);
+  now += 2h;
+  for (int i = 0; i < 64; ++i) {
+    store->sweep();
+  }
+  EXPECT_EQ(store->budget().bytes(), 0);
+}
+
 TEST_F(Memory, SweepsReturnExpiredKeysASliceAtATime) {
   open(1'000'000);
   flood("api", 5000);

@@ -49,6 +49,22 @@ TEST(CpuQuota, IsFoundAtTheMountInAVersion1Container) {
             2);
 }
 
+TEST(UsableMemory, IsTheLowestLimitOfEitherVersion) {
+  const TempFolder root;
+  std::filesystem::create_directories(root / "proc/self");
+  std::filesystem::create_directories(root / "sys/fs/cgroup/memory");
+  std::filesystem::create_directories(root / "sys/fs/cgroup/pod/app");
+  const std::size_t machine = usable_memory(root / "");
+  std::ignore = root.write("proc/self/cgroup", "0::/pod/app");
+  std::ignore = root.write("sys/fs/cgroup/pod/app/memory.max", "max\n");
+  EXPECT_EQ(usable_memory(root / ""), machine);
+  std::ignore = root.write("sys/fs/cgroup/pod/memory.max", "67108864\n");
+  EXPECT_EQ(usable_memory(root / ""), 67'108'864);
+  std::ignore = root.write("proc/self/cgroup", "7:memory:/docker/abc");
+  std::ignore = root.write("sys/fs/cgroup/memory/memory.limit_in_bytes", "33554432\n");
+  EXPECT_EQ(usable_memory(root / ""), 33'554'432);
+}
+
 TEST(CpuQuota, IsEmptyWithoutOne) {
   EXPECT_EQ(quota_with("0::/", {{"cpu.max", "max 100000"}}), std::nullopt);
   EXPECT_EQ(quota_with("1:cpu:/", {{"cpu/cpu.cfs_quota_us", "-1"}, {"cpu/cpu.cfs_period_us", "100000"}}),

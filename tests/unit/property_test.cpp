@@ -121,7 +121,7 @@ class Story {
       }
     }
     const Micros hold{between(1000, sample.window.count())};
-    if (holds_ && (chance(2) || policy::forgo_hold(transaction))) {
+    if (holds_ && (chance(2) || policy::prepare_without_hold(transaction))) {
       EXPECT_FALSE(policy::open_hold(transaction, hold, asked.ticket));
     }
     transaction.charge().dry_run = chance(10);

@@ -13,7 +13,7 @@
 namespace penstock::server::envoy {
 namespace {
 
-using Line = engine::LimitVerdict;
+using engine::LimitVerdict;
 
 constexpr std::size_t max_reused_request_bytes = 16 << 10;
 
@@ -31,7 +31,7 @@ Unit unit_of(const algorithms::Rule& rule) {
 }
 
 // Envoy shows this as the time to wait, so a refusal gives its own wait.
-Micros until_reset(const Line& line) {
+Micros until_reset(const LimitVerdict& line) {
   Micros until = line.remaining.reset_after;
   if (line.rule().algorithm == Algorithm::fixed_window) {
     until = line.result->before.as<algorithms::FixedWindow::State>().ends_at - line.result->before.at;
@@ -43,8 +43,8 @@ Micros until_reset(const Line& line) {
 void write_status(const DescriptorPlan& planned, const engine::Job& job,
                   RateLimitResponse::DescriptorStatus& status) {
   const store::LimitList& limits = job.transaction().limits;
-  const Line* binding = nullptr;
-  for (const Line& line : job.verdict.limits) {
+  const LimitVerdict* binding = nullptr;
+  for (const LimitVerdict& line : job.verdict.limits) {
     if (planned.limits[static_cast<std::size_t>(line.request - limits.begin())] &&
         (binding == nullptr || line.binds_harder_than(*binding))) {
       binding = &line;

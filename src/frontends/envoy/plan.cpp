@@ -129,7 +129,7 @@ class Planner {
       }
     }
     RETURN_IF_ERROR(resolver.add_to(draft_));
-    return policy::forgo_hold(draft_);
+    return policy::prepare_without_hold(draft_);
   }
 
   std::optional<Error> set_missing_attributes(const RateLimitDescriptor& descriptor,

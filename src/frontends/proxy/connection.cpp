@@ -64,14 +64,14 @@ class ProxyConnection final : public Relay::Client {
                           context().scratch().header_values);
     }
     if (error) {
-      refuse(*error);
+      reject_and_close(*error);
       return;
     }
     exchange_.client = origin.client;
     exchange_.via_trusted = origin.via_trusted;
     // Body bytes that came with the head are read now, so a refusal can keep the connection.
     if (!parser().is_done() && read_body(body_) == Step::failed) {
-      refuse(parser().error());
+      reject_and_close(parser().error());
     } else if ((!parser().is_done() || !body_.empty()) &&
                needs_body(origin, context().policies(), context().scratch().resolver)) {
       send_continue();
@@ -90,7 +90,7 @@ class ProxyConnection final : public Relay::Client {
 
   void collect_body() {
     if (read_body(body_) == Step::failed) {
-      refuse(parser().error());
+      reject_and_close(parser().error());
     } else if (parser().is_done() || body_.size() > identity::max_searched_body) {
       decide(true);
     } else if (client()->ended()) {
@@ -203,7 +203,7 @@ class ProxyConnection final : public Relay::Client {
     } else if (stage == Stage::collecting) {
       exchange_.collecting_since = exchange_.collecting_since.value_or(now);
       if (now - *exchange_.collecting_since >= settings().client_timeout) {
-        refuse(body_timeout());
+        reject_and_close(body_timeout());
       }
     }
   }

@@ -132,7 +132,7 @@ bool Relay::relay_request() {
   const Step step = client_.read_body(piece);
   if (step == Step::failed && exchange_.stage == Stage::requesting) {
     upstream_.reset();
-    client_.refuse(parser().error());
+    client_.reject_and_close(parser().error());
     return false;
   }
   if (step == Step::failed || (step == Step::need_more && downstream().ended())) {
@@ -222,7 +222,7 @@ void Relay::start_relaying(const http::Head& response) {
     } else if (response.content_length && response.status != 204) {
       append_content_length(out, *response.content_length);
     }
-    client_.append_persistence(out, open_ended && !exchange_.chunk_response);
+    client_.append_connection_header(out, open_ended && !exchange_.chunk_response);
     enter(Stage::relaying);
   }
   out += "\r\n";
@@ -321,7 +321,7 @@ void Relay::tick(Deadline now) {
   if (waits_for_body) {
     if (stalled >= settings().client_timeout) {
       upstream_.reset();
-      client_.refuse(body_timeout());
+      client_.reject_and_close(body_timeout());
     }
   } else if (stage == Stage::requesting) {
     // The connect timeout is doubled, since a name may have two addresses and each gets all of it.

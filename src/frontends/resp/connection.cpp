@@ -224,7 +224,7 @@ class RespConnection final : public ClientConnection {
   void start(TaskKind kind, std::string_view key, const Throttle& throttle) {
     if (spare_.empty()) {
       Task& added = spare_.emplace_back();
-      added.job.terse = true;
+      added.job.brief_if_allowed = true;
       added.job.on_done = [this, &added] {
         added.done = true;
         serve_timer_.soon();

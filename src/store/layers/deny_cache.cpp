@@ -118,7 +118,7 @@ bool DenyCache::answer(const Transaction& transaction, Outcome& outcome, Deadlin
     return false;
   }
   for (std::size_t i = 0; i < transaction.limits.size(); ++i) {
-    // A write that was answered after the refusal was sent may have come after it in the store.
+    // A write that finished after the refused check was sent may have made the refusal stale.
     const LimitRequest& limit = transaction.limits[i];
     if (limit.enforced() && (!refusal.results[i].allowed || limit.block) &&
         writes_.get(limit.key) >= refusal.sent) {

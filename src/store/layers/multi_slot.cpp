@@ -112,8 +112,8 @@ class MultiSlot::Saga {
   void gather() {
     Outcome& whole = whole_.outcome();
     whole.reset(whole.limits.size());
-    // A limit whose keys are read apart cannot tell what its open holds cost. They are taken to cost the
-    // most, which explains any refusal, so no block starts.
+    // When keys are read one by one, the open holds' cost is unknown. It is taken as the most, so no block
+    // starts.
     std::ranges::fill(whole.limits, LimitResult{.read = true, .held_cost = algorithms::max_debt});
     for (const Part& part : parts_) {
       for (std::size_t i = 0; i < part.origins.size(); ++i) {

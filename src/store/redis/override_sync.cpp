@@ -90,7 +90,7 @@ void OverrideSync::read() {
       }
     };
   };
-  if (epoch_ != 0 || unconfirmed_) {
+  if (epoch_ != no_table || unconfirmed_) {
     run_script(*server, {"read", std::to_string(seen_)},
                guarded([this](const Reply& reply) { on_page(reply); }));
     return;
@@ -98,7 +98,7 @@ void OverrideSync::read() {
   // Until there is a table, this needs no grant beyond those of a check.
   server->connection().send({"EXISTS", keys_[0]}, guarded([this](const Reply& reply) {
                               if (reply.integer() == 1) {
-                                epoch_ = -1;
+                                epoch_ = unknown_epoch;
                                 read();
                               } else {
                                 finish_reading();
@@ -121,7 +121,7 @@ void OverrideSync::on_page(const Reply& reply) {
   // Resynchronize if the table was replaced, lost changes, or pruned removals that we missed.
   if (epoch != epoch_ || seen_ > top || (!unconfirmed_ && seen_ < number(2))) {
     const std::vector<std::string> ids = replica_.ids();
-    if (epoch != epoch_ && (epoch_ > 0 || epoch == 0) && !ids.empty()) {
+    if (epoch != epoch_ && (epoch_ > no_table || epoch == no_table) && !ids.empty()) {
       context_.lost_override_tables.raise();
     }
     unconfirmed_.emplace(ids.begin(), ids.end());
@@ -176,7 +176,7 @@ void OverrideSync::send(Write& write) {
     }
     if (!reply.is_error()) {
       std::ranges::for_each(found->changes, [this](const Change& change) { apply(change); });
-      epoch_ = epoch_ == 0 ? -1 : epoch_;
+      epoch_ = epoch_ == no_table ? unknown_epoch : epoch_;
       finish(number, std::nullopt);
     } else if (on_error(*server, reply.text())) {
       found->sent = false;

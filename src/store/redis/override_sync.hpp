@@ -26,6 +26,9 @@ class OverrideSync {
   [[nodiscard]] std::uint64_t pages_read() const { return pages_read_; }
 
  private:
+  static constexpr std::int64_t no_table = 0;
+  static constexpr std::int64_t unknown_epoch = -1;
+
   struct Write {
     std::uint64_t number;
     std::vector<Change> changes;
@@ -53,7 +56,7 @@ class OverrideSync {
   Router& router_;
   Replica replica_;
   std::array<std::string, 3> keys_;
-  std::int64_t epoch_ = 0;  // 0: there is no table.
+  std::int64_t epoch_ = no_table;  // When the table was made, which tells it from one that replaced it.
   std::int64_t seen_ = 0;
   std::optional<std::set<std::string>> unconfirmed_;  // During a full reading: the ids that it has not met.
   Deadline reading_until_;                            // When a reading that got no reply is given up.

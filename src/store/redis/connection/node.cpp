@@ -38,15 +38,18 @@ Node::Node(net::Loop& loop, Context& context, RedisMetrics* metrics, Owner& owne
       expire_soon_(loop, [this] { expire(); }) {}
 
 void Node::enqueue(Task task) {
+  if (session_.state() == Session::State::ready && queue_.size() >= max_queued) {
+    fail_as_overloaded(task);
+    return;
+  }
   if (session_.state() == Session::State::down || queue_.size() >= max_queued) {
-    task.fail(session_.state() == Session::State::ready ? StoreFailure::overloaded
-                                                        : StoreFailure::unavailable);
+    task.fail(StoreFailure::unavailable);
     return;
   }
   expiry_timer_.start_by(task.deadline);
   queue_.push_back(std::move(task));
-  // A refund leaves before the refusal that caused it is answered. Otherwise the caller's next check could
-  // overtake it on another thread, and find the charge still there.
+  // If it can, a refund leaves before the refusal that caused it is answered. Otherwise the caller's next
+  // check could overtake it on another thread, and find the charge still there.
   if (queue_.back().completion.transaction().is<Refund>()) {
     flush();
   } else if (const Deadline due = flush_due(); due == Deadline::min()) {
@@ -54,6 +57,11 @@ void Node::enqueue(Task task) {
   } else {
     flush_timer_.start_by(due);
   }
+}
+
+void Node::fail_as_overloaded(Task& task) const {
+  context_.health.overloaded(session_.name());
+  task.fail(StoreFailure::overloaded);
 }
 
 bool Node::is_suspect() const {
@@ -268,7 +276,7 @@ void Node::retry(Task task) {
     return;
   }
   if (++task.tries > max_retries || Monotonic::now() >= task.deadline) {
-    task.fail(StoreFailure::overloaded);
+    fail_as_overloaded(task);
   } else {
     task.completion.outcome().reset(task.completion.transaction().limits.size());
     enqueue(std::move(task));
@@ -313,13 +321,12 @@ void Node::expire() {
       session_.latency().is_slow(now) ? Deadline::max() : session_.connection().silent_since();
   for (Task& task : late) {
     const Micros allowed = context_.options.timeout / (task.completion.transaction().is_part ? 2 : 1);
-    const bool outage = !ready || silent_since <= now - allowed * 3 / 4;
-    if (outage) {
+    if (!ready || silent_since <= now - allowed * 3 / 4) {
       owner_.refresh();
+      task.fail(StoreFailure::unavailable);
     } else {
-      context_.health.overloaded(session_.name());
+      fail_as_overloaded(task);
     }
-    task.fail(outage ? StoreFailure::unavailable : StoreFailure::overloaded);
   }
 }
 

@@ -35,6 +35,9 @@ class Node {
   // Fails the task at once if the server is down or the queue is full.
   void enqueue(Task task);
 
+  // Fails a task that ran out of time or tries although the server answers, and tells the log and /readyz.
+  void fail_as_overloaded(Task& task) const;
+
   [[nodiscard]] bool idle() const { return queue_.empty() && batches_.empty(); }
   // Whether the server is down or a reply is overdue. With a long timeout the breaker opens much later.
   [[nodiscard]] bool is_suspect() const;

@@ -21,6 +21,9 @@ constexpr std::int64_t max_repeats = 250;
 // These numbers are the same in decide.lua.
 enum class Mode : std::uint8_t { charges, peeks, follows };
 
+// update.lua knows each operation by its index in this variant.
+static_assert(std::is_same_v<Operation, std::variant<Charge, Settle, Refund, Credit, Reset, ResumeRefunds>>);
+
 bool is_string(const LimitRequest& limit, KeyKind kind) {
   return kind == KeyKind::counter ? of(limit.rule).storage == algorithms::Storage::value
                                   : kind != KeyKind::open_holds;
@@ -225,7 +228,6 @@ void ScriptBatch::write(std::string& out, const Options& options, const Times& t
   append_instant(request_, times.deadline.value_or(Instant{}));
   append_big_endian(request_, time_ ? unix_micros(*time_) + 1 : 0, 7);
   request_ += static_cast<char>(std::ranges::count(keys_, true, &BatchKey::is_string));
-  // update.lua numbers the operations in the order of the variant.
   request_ += charges_ ? static_cast<char>(shapes_.size())
                        : static_cast<char>(tasks_.front().completion.transaction().operation.index());
   append_big_endian(request_, static_cast<std::int64_t>(options.max_log_entries), 4);

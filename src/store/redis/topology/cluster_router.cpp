@@ -96,7 +96,7 @@ class ClusterRouter final : public Router, private Node::Owner {
 
   void redirect(Task task, std::string_view error, const Node& from) override {
     if (++task.tries > max_redirects || Monotonic::now() >= task.deadline) {
-      task.fail(StoreFailure::overloaded);
+      from.fail_as_overloaded(task);
       return;
     }
     const std::string_view verb = take_until(error, ' ');
