@@ -220,7 +220,7 @@ std::string report(const std::string& command, const object& answer) {
   std::vector<Row> rows{{"POLICY", "LIMIT", "SUBJECT", "SET TO", "UNTIL", "NOTE"}};
   for (const value& entry : items_at(answer, "overrides")) {
     const auto at = [&](std::string_view pointer) { return text_at(entry, pointer); };
-    rows.push_back({at("/policy"), at("/limit"), at("/subject"),
+    rows.push_back({at("/policy") == "*" ? "(later ones)" : at("/policy"), at("/limit"), at("/subject"),
                     (at("/kind") == "block" ? "blocked" : at("/numbers")) +
                         (at("/in_effect") == "false" ? " (no effect)" : ""),
                     at("/until"), at("/note")});

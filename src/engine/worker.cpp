@@ -69,7 +69,9 @@ void Worker::conclude(Job& job) {
 
 void Worker::follow_overrides() {
   if (stack_.redis() != nullptr) {
-    stack_.redis()->follow(engine_.registry().replica());
+    store::Replica replica = engine_.registry().replica();
+    replica.on_table_lost = [this] { engine_.stores().lost_override_tables.raise(); };
+    stack_.redis()->follow(std::move(replica));
   }
 }
 

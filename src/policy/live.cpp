@@ -40,6 +40,10 @@ bool LiveOverride::leaves_out(std::string_view policy_name) const {
   return false;
 }
 
+bool LiveOverride::covers(const PolicySet& set, const Policy& later) const {
+  return !later.shadow && !leaves_out(later.name) && can_match(set, &later, names_in(subject));
+}
+
 bool LiveOverride::has_effect(const PolicySet& set) const {
   const std::vector<std::string> names = names_in(subject);
   if (policy == later_policies) {
@@ -103,6 +107,9 @@ void LiveTable::set(const std::string& id, Entry entry) {
       };
       found = sets.insert(std::ranges::find_if(sets, later), {.names = names});
     }
+    if (changed.policy == later_policies) {
+      later_blocks_ = was_there ? later_blocks_ - 1 : later_blocks_ + 1;
+    }
     found->entries = was_there ? found->entries - 1 : found->entries + 1;
     if (found->entries == 0) {
       sets.erase(found);
@@ -142,6 +149,11 @@ const LiveTable::Entry* LiveTable::look_up(std::string_view id) const {
   const Index& index = indexes_[hash_of(id) % indexes_.size()];
   const auto found = index.find(id);
   return found != index.end() ? found->second : nullptr;
+}
+
+std::size_t LiveTable::shown_size() const {
+  const std::shared_lock lock(mutex_);
+  return entries_.size() - later_blocks_;
 }
 
 LiveTable::Entry LiveTable::get(std::string_view id) const {
@@ -211,16 +223,16 @@ LiveTable::Entry LiveTable::find_block(const PolicySet& set, const Policy& polic
                                        const AttributeValues& attribute_values, Instant now,
                                        std::string& id) const {
   Entry best;
-  const auto consider = [&](const Entry& entry, const auto& names) {
-    const bool covers = entry->policy != later_policies ||
-                        (!policy.shadow && !entry->leaves_out(policy.name) && can_match(set, &policy, names));
-    if (covers && (!best || best->until < entry->until)) {
+  const auto consider = [&](const Entry& entry, const auto& /*names*/) {
+    if ((entry->policy != later_policies || entry->covers(set, policy)) && (!best || best->until < entry->until)) {
       best = entry;
     }
   };
   const std::shared_lock lock(mutex_);
   for_each_match(set, policy.name, {}, attribute_values, now, id, consider);
-  for_each_match(set, later_policies, {}, attribute_values, now, id, consider);
+  if (later_blocks_ > 0) {
+    for_each_match(set, later_policies, {}, attribute_values, now, id, consider);
+  }
   return best;
 }
 

@@ -40,6 +40,9 @@ struct LiveOverride {
   // For `later_policies`: whether it leaves this policy to an entry of its own.
   [[nodiscard]] bool leaves_out(std::string_view policy_name) const;
 
+  // For `later_policies`: whether it is the entry that blocks this policy.
+  [[nodiscard]] bool covers(const PolicySet& set, const Policy& later) const;
+
   // Whether a check under these policies could meet it.
   [[nodiscard]] bool has_effect(const PolicySet& set) const;
 
@@ -65,6 +68,8 @@ class LiveTable {
   void replace(const Entry& old, Entry entry);
 
   [[nodiscard]] std::size_t size() const { return size_.load(std::memory_order_relaxed); }
+  // This leaves out the entries for `later_policies`, which only extend other blocks.
+  [[nodiscard]] std::size_t shown_size() const;
   [[nodiscard]] Entry get(std::string_view id) const;
   // Returns up to `most` entries in the order of their ids, from the first after `after`.
   [[nodiscard]] std::vector<Entry> page(std::string_view after, std::size_t most) const;
@@ -97,10 +102,11 @@ class LiveTable {
 
   mutable std::shared_mutex mutex_;
   std::map<std::string, Entry, std::less<>> entries_;
-  std::array<Index, 256>
-      indexes_;  // A check's way into `entries_`. There are many, so that none takes long to grow.
+  // A check finds its entries through these. There are many, so that none takes long to grow.
+  std::array<Index, 256> indexes_;
   StringMap<std::vector<Names>> names_;  // By `<policy>/<limit>/`, longest first.
   std::atomic<std::size_t> size_ = 0;
+  std::size_t later_blocks_ = 0;
 };
 
 }  // namespace penstock::policy

@@ -20,6 +20,7 @@ struct Change {
 struct Replica {
   std::function<void(const Change&)> apply;
   std::function<std::vector<std::string>()> ids;
+  std::function<void()> on_table_lost{};  // The store no longer has the table that this was copied from.
 };
 
 }  // namespace penstock::store

@@ -23,8 +23,8 @@ struct LimitResult {
   // A store fills in these.
   bool read = false;     // If false, the store failed for this limit and the rest means nothing.
   bool damaged = false;  // It was not read because one of its keys holds a foreign value.
-  bool remembered =
-      false;  // The store failed, and the state is that of an earlier refusal which still stands.
+  // The store failed, and the state is that of an earlier refusal which still stands.
+  bool remembered = false;
   algorithms::State before{};  // The state at the time of the decision, before this charge.
   std::optional<algorithms::BlockState> block{};
   std::int64_t held_cost = 0;                    // What the open holds have cost, for a limit with a block.

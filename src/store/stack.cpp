@@ -17,7 +17,7 @@ Result<std::unique_ptr<SharedStores>> SharedStores::open(Options options) {
   auto shared = std::make_unique<SharedStores>(std::move(options));
   if (const std::optional<redis::Options>& settings = shared->options.redis) {
     ASSIGN_OR_RETURN(shared->redis, redis::Context::make(*settings));
-    shared->standing_refusals = std::make_unique<StandingRefusals>();
+    shared->standing_refusals = std::make_unique<StandingRefusals>(shared->forgotten_refusals);
     shared->last_writes = std::make_unique<LastWrites>();
   }
   return shared;
@@ -31,12 +31,7 @@ std::optional<StoreProblem> SharedStores::problem() const {
 }
 
 std::vector<Alarm*> SharedStores::alarms() {
-  std::vector<Alarm*> all{&memory.skipped_blocks, &memory.merged_log_entries};
-  if (redis) {
-    all.insert(all.end(),
-               {&standing_refusals->forgotten, &redis->lost_refunds, &redis->lost_override_tables});
-  }
-  return all;
+  return {&memory.skipped_blocks, &memory.merged_log_entries, &forgotten_refusals, &lost_refunds, &lost_override_tables};
 }
 
 bool SharedStores::awaits_overrides() const { return redis && redis->awaits_overrides; }
@@ -59,7 +54,7 @@ Stack::Stack(SharedStores& shared, net::Loop& loop, redis::RedisMetrics* metrics
       push<DenyCache>(top(), *shared.last_writes,
                       metrics != nullptr ? &metrics->remembered_refusals : nullptr);
     }
-    push<DeferredRefunds>(top(), shared.redis->lost_refunds);
+    push<DeferredRefunds>(top(), shared.lost_refunds);
     push<MultiSlot>(top(), options.timeout, options.location.topology == redis::Topology::cluster);
     push<Fallback>(top(), shared.memory, shared.options.instances,
                    options.replay ? nullptr : shared.standing_refusals.get());

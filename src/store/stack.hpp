@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/alarm.hpp"
 #include "net/loop.hpp"
 #include "penstock/result.hpp"
 #include "store/options.hpp"
@@ -32,6 +33,17 @@ struct SharedStores {
 
   // Whether the live overrides have yet to be read from Redis for the first time.
   [[nodiscard]] bool awaits_overrides() const;
+
+  Alarm forgotten_refusals{
+      "redis_forgotten_refusals", Alarm::Severity::warning,
+      "so many subjects are being refused that some refusals would not stand through an outage of Redis"};
+  Alarm lost_refunds{
+      "redis_lost_refunds", Alarm::Severity::warning,
+      "a refund to a long sliding log was given up, so the whole charge counts until it leaves the window"};
+  Alarm lost_override_tables{
+      "redis_lost_override_tables", Alarm::Severity::degraded,
+      "the table of live overrides has vanished from Redis, as after a flush, an eviction or a restart; its "
+      "overrides and blocks no longer apply, so set them again"};
 
   Options options;
   memory::MemoryStore memory;  // With Redis, it holds the limits that fall back to this process.

@@ -32,7 +32,8 @@ class Standing : public testing::Test {
   }
 
   Rule rule = rule_of("10/10s");
-  store::StandingRefusals refusals;
+  Alarm forgotten{"forgotten", Alarm::Severity::warning, "a refusal was forgotten"};
+  store::StandingRefusals refusals{forgotten};
 
  private:
   Deadline start_ = Monotonic::now();
@@ -89,7 +90,7 @@ TEST_F(Standing, TheTableIsBoundedAndSaysWhenItForgets) {
   for (int i = 0; i < capacity + 1000; ++i) {
     refusals.learn(check_of(1, std::to_string(i)), refused, now);
   }
-  EXPECT_GE(refusals.forgotten.count(), 1000);
+  EXPECT_GE(forgotten.count(), 1000);
 }
 
 }  // namespace

@@ -139,7 +139,7 @@ std::string render_metrics(const ThreadContext& context) {
   page.family("last_reload_ok", "0 while the files on disk are not the policies in force.")
       .add(reloads.last_error.empty() ? 1 : 0);
   page.family("live_overrides", "Overrides and blocks set through the admin API.")
-      .add(context.policies().live->size());
+      .add(context.policies().live->shown_size());
   page.family("live_overrides_loaded", "0 until they have been read from Redis.")
       .add(context.engine().stores().awaits_overrides() ? 0 : 1);
   page.family("connections", "Open connections of clients.").add(metrics.open_connections.load());

@@ -20,6 +20,12 @@ std::string describe(const LiveOverride& entry) {
                                            quote(entry.subject), quote(entry.numbers));
 }
 
+// A block's entry for later policies is left out of answers and the log while it adds nothing to the others.
+bool adds_nothing(const LiveOverride& entry, const policy::PolicySet& set) {
+  return entry.policy == policy::later_policies &&
+         std::ranges::none_of(set.policies, [&](const policy::Policy& policy) { return entry.covers(set, policy); });
+}
+
 // Lifting a block from one policy must also take that policy out of the subject's block of later policies.
 // Returns that block as it then is, unless it leaves the policy out already or is itself among the `removed`.
 std::optional<LiveOverride> without_policy_of(std::string_view id, const std::vector<std::string>& removed,
@@ -60,6 +66,10 @@ std::optional<Error> AdminService::put(const std::vector<LiveOverride>& entries)
       return Error{"too_many_overrides", "there are 1,000,000 live overrides; remove some"};
     }
     changes.push_back(entry.to_change());
+    if (adds_nothing(entry, *set_)) {
+      log_lines.back() += "; it also covers policies that are added later";
+      continue;
+    }
     const boost::json::value until = to_json(entry.until);
     log_lines.push_back(fmt::format("set the {}{}{}", describe(entry),
                                     until.is_null() ? "" : " until " + std::string(until.get_string()),
@@ -84,7 +94,7 @@ void AdminService::remove(const std::vector<std::string>& ids, object reply) {
       lifted.policy = id.substr(0, id.find('/'));
       entry = entry ? entry : std::make_shared<const LiveOverride>(lifted);
     }
-    if (entry && entry->stands_at(system_now())) {
+    if (entry && entry->stands_at(system_now()) && (lines.empty() || !adds_nothing(*entry, *set_))) {
       log_lines.push_back("removed the " + describe(*entry));
       lines.emplace_back(to_json(*entry, *set_));
     }

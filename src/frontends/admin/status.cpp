@@ -123,7 +123,7 @@ std::string render_status(const ThreadContext& context) {
         {"bad", context.metrics().bad_requests.count()}}},
       {"policies", std::move(policies)},
       {"limits", limits_of(context.policies())},
-      {"live_overrides", context.policies().live->size()},
+      {"live_overrides", context.policies().live->shown_size()},
       {"most_refused", most_refused(context.metrics(), now)},
       {"reloads",
        {{"ok", reloads.succeeded},

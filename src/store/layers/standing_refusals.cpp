@@ -72,7 +72,7 @@ void StandingRefusals::remember(std::vector<Refusal>& set, const Refusal& refusa
     return std::pair(known.limit != refusal.limit || known.cost == 0, known.seen);
   });
   oldest = refusal;
-  forgotten.raise();
+  forgotten_.raise();
 }
 
 bool StandingRefusals::recall(const Transaction& transaction, const LimitRequest& limit, LimitResult& result,

@@ -16,15 +16,14 @@ class StandingRefusals {
   static constexpr std::size_t set_count = 8192;
   static constexpr std::size_t set_size = 16;
 
+  // `forgotten` is raised for each refusal that has to give way.
+  explicit StandingRefusals(Alarm& forgotten) : forgotten_(forgotten) {}
+
   // Remembers the refusals in the store's answer, and forgets those that the answer has disproved or undone.
   void learn(const Transaction& transaction, const Outcome& outcome, Deadline now);
 
   // If the limit is known to refuse this check, fills in `result` as the store would have, and returns true.
   bool recall(const Transaction& transaction, const LimitRequest& limit, LimitResult& result, Deadline now);
-
-  Alarm forgotten{
-      "redis_forgotten_refusals", Alarm::Severity::warning,
-      "so many subjects are being refused that some refusals would not stand through an outage of Redis"};
 
  private:
   struct Refusal {
@@ -38,6 +37,7 @@ class StandingRefusals {
 
   void remember(std::vector<Refusal>& set, const Refusal& refusal);
 
+  Alarm& forgotten_;
   KeyedHasher hasher_;
   std::atomic<Deadline> last_end_{};  // No refusal stands after this, so most checks need no look-up.
   std::array<std::mutex, 64> locks_;

@@ -55,8 +55,8 @@ class MemoryStore::Attempt {
     Entry* entry = nullptr;
     bool writes = false;  // The operation writes this key, and may need room for it.
     Usage needs{};
-    bool has_no_room =
-        false;  // The key is left unwritten, except that a log which cannot grow merges the charge.
+    // The key is left unwritten, except that a log which cannot grow merges the charge.
+    bool has_no_room = false;
   };
 
   // Each returns false, having changed nothing, if new keys need more room.

@@ -2,7 +2,6 @@
 
 #include <memory>
 
-#include "base/alarm.hpp"
 #include "base/error.hpp"
 #include "store/redis/connection/secrets.hpp"
 #include "store/redis/metrics.hpp"
@@ -29,13 +28,6 @@ struct Context {
   // This is set on a Cluster, and once a single endpoint has answered CROSSSLOT.
   std::atomic<bool> one_slot_a_call = false;
   std::atomic<bool> awaits_overrides = false;
-  Alarm lost_refunds{
-      "redis_lost_refunds", Alarm::Severity::warning,
-      "a refund to a long sliding log was given up, so the whole charge counts until it leaves the window"};
-  Alarm lost_override_tables{
-      "redis_lost_override_tables", Alarm::Severity::degraded,
-      "the table of live overrides has vanished from Redis, as after a flush, an eviction or a restart; its "
-      "overrides and blocks no longer apply, so set them again"};
 };
 
 }  // namespace penstock::store::redis

@@ -122,7 +122,7 @@ void OverrideSync::on_page(const Reply& reply) {
   if (epoch != epoch_ || seen_ > top || (!unconfirmed_ && seen_ < number(2))) {
     const std::vector<std::string> ids = replica_.ids();
     if (epoch != epoch_ && (epoch_ > no_table || epoch == no_table) && !ids.empty()) {
-      context_.lost_override_tables.raise();
+      replica_.on_table_lost();
     }
     unconfirmed_.emplace(ids.begin(), ids.end());
     epoch_ = epoch;

@@ -26,7 +26,8 @@ if ARGV[1] == 'read' then
     reply[#reply + 1] = redis.call('HGET', values, page[index]) or ''
   end
   if #page == 2 * tonumber(PAGE) then
-    reply[4] = tonumber(page[#page])
+    -- Dragonfly gives a score as a float, and would reply with one too.
+    reply[4] = math.floor(tonumber(page[#page]))
   end
   return reply
 end
