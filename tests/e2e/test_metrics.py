@@ -11,6 +11,7 @@ import pytest
 import redis
 
 from parts import envoy
+from parts.metrics import Scrape
 from parts.penstock import Client
 from parts.process import ROOT, Process, accepts, free_port, program
 from parts.redis_server import RedisServer
@@ -42,32 +43,6 @@ def promtool(*words, stdin=None):
     done = subprocess.run([program("promtool"), *words], input=stdin, cwd=EXAMPLE, capture_output=True, text=True,
                           timeout=120, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
-
-
-class Scrape:
-    """One reading. `scrape("checks_total", reason="ok")` sums the samples with these labels; one must exist."""
-
-    def __init__(self, server):
-        self.text = send(server, "admin", "GET", "/metrics")[2].decode()
-        self.samples = [(name, dict(re.findall(r'(\w+)="([^"]*)"', labels)), float(value))
-                        for name, labels, value in re.findall(r"^penstock_(\w+)(\S*) (\S+)$", self.text, re.MULTILINE)]
-
-    def matching(self, name, wanted):
-        found = [(labels, value) for each, labels, value in self.samples
-                 if each == name and wanted.items() <= labels.items()]
-        assert found, (name, wanted)
-        return found
-
-    def __call__(self, name, **wanted):
-        return sum(value for _, value in self.matching(name, wanted))
-
-    def by(self, label, name, **wanted):
-        """The sums that are not zero, by one label."""
-        return {labels[label]: self(name, **wanted, **{label: labels[label]})
-                for labels, value in self.matching(name, wanted) if value}
-
-    def outcomes(self, policy, limit="all"):
-        return self.by("outcome", "decisions_total", policy=policy, limit=limit)
 
 
 @pytest.fixture

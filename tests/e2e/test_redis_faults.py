@@ -215,7 +215,7 @@ def test_a_foreign_value_fails_only_its_own_checks(server, serve, running, algor
 
 def test_a_charge_whose_reply_is_lost_is_not_sent_again(server, running, serve):
     relay = running(Relay(server.port))
-    penstock = serve(config(f"redis://127.0.0.1:{relay.port}"))
+    penstock = serve(config(relay.url))
     load = running(Load(penstock))
     load.await_exact()
 
@@ -234,7 +234,7 @@ def test_a_charge_whose_reply_is_lost_is_not_sent_again(server, running, serve):
 
 def test_a_flood_does_not_switch_limiting_off(server, running, serve):
     relay = running(Relay(server.port))
-    penstock = serve(config(f"redis://127.0.0.1:{relay.port}", timeout="1s"), "--threads", "1")
+    penstock = serve(config(relay.url, timeout="1s"), "--threads", "1")
     load = running(Load(penstock))
     load.await_exact()
 
@@ -284,7 +284,7 @@ def check_in_a_stall(penstock, seconds, body):
 
 def test_a_stalled_event_loop_is_overload_and_no_outage(server, running, serve):
     relay = running(Relay(server.port))
-    penstock = serve(config(f"redis://127.0.0.1:{relay.port}", timeout="1s"), "--threads", "1")
+    penstock = serve(config(relay.url, timeout="1s"), "--threads", "1")
     wait_for(lambda: outcome(check(penstock, "allow", tenant="acme", cost=QUOTA)) == ("limited", False),
              "the quota to be used up")
     relay.delay_seconds = 0.05  # No reply comes in the very turn that sends its call.

@@ -1,25 +1,49 @@
-"""A TCP relay on loopback that can delay or lose a server's replies."""
+"""A TCP relay on loopback that can delay or lose a server's replies, and can rewrite the commands for a Redis."""
 import asyncio
 import contextlib
 import socket
 import threading
 import time
+from collections.abc import Callable
+
+Command = list[bytes]
+
+
+async def _read_command(requests: asyncio.StreamReader) -> Command:
+    """The next RESP command, which is empty once the client has gone."""
+    try:
+        command = []
+        for _ in range(int((await requests.readuntil(b"\r\n"))[1:])):
+            length = int((await requests.readuntil(b"\r\n"))[1:])
+            command.append((await requests.readexactly(length + 2))[:-2])
+        return command
+    except asyncio.IncompleteReadError:
+        return []
 
 
 class Relay:
     """Requests always pass at once. Leaving a `with` block stops it."""
 
-    def __init__(self, server_port: int) -> None:
+    def __init__(self, server_port: int, rewrite: Callable[[Command], Command] | None = None) -> None:
         self.delay_seconds = 0.0
         self.lose_replies_from: bytes | None = None  # Once a request holds this, its connection gets no reply.
-        self._server_port = server_port
+        self._server_port, self._rewrite = server_port, rewrite
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port: int = self._listener.getsockname()[1]
+        self.url = f"redis://127.0.0.1:{self.port}"
         self._writers: list[asyncio.StreamWriter] = []
         self._loop = asyncio.new_event_loop()
         self._server = self._loop.run_until_complete(asyncio.start_server(self._carry, sock=self._listener))
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
+
+    async def _next_bytes(self, requests: asyncio.StreamReader) -> bytes:
+        if self._rewrite is None:
+            return await requests.read(1 << 16)
+        if not (command := await _read_command(requests)):
+            return b""
+        command = self._rewrite(command)
+        return b"*%d\r\n" % len(command) + b"".join(b"$%d\r\n%s\r\n" % (len(word), word) for word in command)
 
     async def _carry(self, requests: asyncio.StreamReader, client: asyncio.StreamWriter) -> None:
         replies, server = await asyncio.open_connection("127.0.0.1", self._server_port)
@@ -30,7 +54,7 @@ class Relay:
         async def pass_requests() -> None:
             nonlocal losing
             with contextlib.suppress(ConnectionError), contextlib.closing(server):
-                while data := await requests.read(1 << 16):
+                while data := await self._next_bytes(requests):
                     losing = losing or (self.lose_replies_from is not None and self.lose_replies_from in data)
                     server.write(data)
 
