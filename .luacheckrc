@@ -16,3 +16,4 @@ files[folder .. 'request.lua'] = {read_globals = arithmetic, ignore = {'211', '2
 for _, path in ipairs({'src/algorithms', folder .. 'modules', folder .. 'decide.lua', folder .. 'update.lua'}) do
   files[path] = script
 end
+files['tests/lua54'] = {std = 'lua54'}

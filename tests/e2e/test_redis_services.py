@@ -1,4 +1,5 @@
 """The rules of rented Redis services: scripts need keys, one endpoint enforces slots, and credentials rotate."""
+import json
 import shutil
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ from parts.penstock import run
 from parts.process import free_port
 from parts.redis_admin import LEAST_GRANTS, USER, add_user, ask, errors
 from parts.redis_server import RedisServer
-from parts.redis_services import OneNodeCluster, hide_the_cluster, refuse_keyless_scripts
+from parts.redis_services import Lua54Server, OneNodeCluster, hide_the_cluster, refuse_keyless_scripts
 from parts.relay import Relay
 from parts.store_certificates import Authority
 from parts.store_load import QUOTA, assert_exact, await_store, check, config, limit, outcome, readiness, remaining
@@ -82,6 +83,22 @@ def test_operators_orders_work_where_slots_are_enforced(endpoint, serve):
     operate(first, "block user=eve")
     second.wait_until(lambda: check(second, "spread", dry_run=True, tenant="acme", user="eve")["reason"] == "blocked",
                       "the block to reach the other instance")
+
+
+def test_live_overrides_and_the_doctor_work_on_lua_54(running, serve, tmp_path):
+    """The unit tests run the decision scripts' cases on this server."""
+    url = running(Lua54Server(tmp_path)).url
+    first = serve(config(url))
+    with closing(first.client("admin")) as client:
+        for number in range(100):  # The entries fill more than one page of the table.
+            body = json.dumps({"attributes": {"tenant": f"rogue-{number}"}})
+            assert client.request("POST", "/v1/block", body)[0] == 200
+    operate(first, "unblock tenant=rogue-0")
+    second = serve(config(url))
+    assert check(second, "allow", tenant="rogue-99")["reason"] == "blocked"
+    assert_exact(second, "rogue-0")
+    done = run("doctor", "--store", url)
+    assert done.stdout.count(" works") == 7, done.stdout + done.stderr
 
 
 def drop_connections(server, penstock):

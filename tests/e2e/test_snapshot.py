@@ -3,9 +3,10 @@ import json
 
 import pytest
 
+from parts.metrics import Scrape
 from parts.penstock import run
 from parts.process import wait_for
-from parts.store_load import ALGORITHMS, PLENTY, QUOTA, Load, assert_exact, check, config, remaining
+from parts.store_load import ALGORITHMS, PLENTY, QUOTA, Load, assert_exact, check, config, readiness, remaining
 
 
 @pytest.fixture
@@ -126,10 +127,13 @@ def test_a_place_that_becomes_unwritable_is_logged_and_decisions_go_on(start, pa
     last_good = path.read_bytes()
     assert_exact(penstock, "acme")
     assert path.read_bytes() == last_good
+    assert readiness(penstock)["problems"] == ["snapshot_failing"]
+    assert (Scrape(penstock)("last_snapshot_ok"), Scrape(penstock)("snapshot_failures_total") > 0) == (0, True)
 
     obstacle.rmdir()
     penstock.wait_until(lambda: "being written again" in penstock.log(), "the recovery to be logged")
     assert penstock.log().count("cannot write the snapshot") == 1
+    assert (readiness(penstock)["status"], Scrape(penstock)("last_snapshot_ok")) == ("ok", 1)
 
 
 def test_a_failed_last_snapshot_fails_the_shutdown(start, path):

@@ -2,7 +2,7 @@
 from pathlib import Path
 
 from .cluster import SLOTS
-from .process import free_port
+from .process import ROOT, Process, free_port
 from .redis_admin import ask
 from .redis_server import RedisServer
 from .relay import Command
@@ -32,3 +32,14 @@ class OneNodeCluster(RedisServer):
         super().__init__(folder, "--cluster-enabled", "yes", "--cluster-port", str(free_port()))
         ask(self.port, "CLUSTER", "ADDSLOTSRANGE", 0, SLOTS - 1)
         self.wait_until(lambda: b"cluster_state:ok" in ask(self.port, "CLUSTER", "INFO"), "the cluster to form")
+
+
+class Lua54Server(Process):
+    """A Redis whose scripts run on Lua 5.4, as Dragonfly's do."""
+
+    def __init__(self, folder: Path) -> None:
+        socket, settings = folder / "lua54", folder / "lua54.conf"
+        self.url = f"unix://{socket}"
+        settings.write_text(f'port 0\nsave ""\ndir {folder}\nunixsocket {socket}\n')
+        super().__init__([ROOT / "tests/lua54/server", settings], folder / "lua54.log")
+        self.wait_until(socket.exists, "the server to listen")
