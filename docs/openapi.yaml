@@ -129,7 +129,7 @@ paths:
           description: Also while degraded. Only a caller with access gets `detail`.
           content: {application/json: {schema: {$ref: "#/components/schemas/Readiness"}}}
         "503":
-          description: From SIGTERM or SIGINT until the exit. The status is `draining`.
+          description: Until every listener serves, as `starting`; from SIGTERM or SIGINT until the exit, as `draining`.
           content: {application/json: {schema: {$ref: "#/components/schemas/Readiness"}}}
         default: *other
   /metrics:
@@ -408,8 +408,13 @@ components:
       additionalProperties: false
       required: [status, store]
       properties:
-        status: {enum: [ok, degraded, draining]}
+        status: {enum: [ok, degraded, starting, draining]}
         store: {enum: [available, unavailable, overloaded]}
+        problems:
+          type: array
+          items:
+            enum: [overrides_not_loaded, snapshot_failing, uncounted_admissions, refused_connections,
+                   memory_skipped_blocks, redis_lost_override_tables]
         detail: *text
     Status:
       type: object
@@ -424,7 +429,7 @@ components:
         store:
           type: object
           additionalProperties: false
-          required: [kind, state, location, detail, open_breakers, keys, max_keys, evictions]
+          required: [kind, state, location, detail, open_breakers, keys, max_keys, bytes, max_bytes, evictions]
           properties:
             kind: {enum: [memory, redis]}
             state: {enum: [available, unavailable, overloaded]}
@@ -433,6 +438,8 @@ components:
             open_breakers: *count
             keys: *count
             max_keys: *count
+            bytes: *count
+            max_bytes: *count
             evictions: *count
         checks:
           type: object
@@ -589,7 +596,8 @@ components:
             properties: {policy: *text, name: *text, subject: *text, had_state: *flag}
     Entry:
       type: object
-      description: A live override, or an operator's block, which has null for `limit` and `numbers`.
+      description: A live override, or an operator's block, which has null for `limit` and `numbers`. A block
+        whose `policy` is `*` covers the policies that are added later.
       additionalProperties: false
       required: [id, kind, policy, limit, subject, numbers, until, note, in_effect]
       properties:

@@ -11,16 +11,19 @@ attributes:
 policies:
   demo:
     per: tenant
+    on_store_error: local                        # While Redis is down, each instance counts by itself.
     limits:
       minute: {rate: 5/min, algorithm: sliding_log}
 
   perimeter:
+    on_store_error: local
     limits:
       minute: 1000/min                           # A token bucket for each address.
 
   api:
     per: tenant
     fallback: ip                                 # Who is counted when there is no tenant.
+    on_store_error: local
     limits:
       minute: 100/min
       day: {rate: 5000/day, algorithm: fixed_window, timezone: Europe/Berlin}
@@ -33,6 +36,7 @@ policies:
   export:
     per: tenant
     fallback: ip
+    on_store_error: local
     limits:
       hour: {rate: 10/hour, algorithm: sliding_log}
 

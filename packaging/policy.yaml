@@ -13,6 +13,7 @@ store:
 policies:
   default:
     per: ip
+    on_store_error: local        # While Redis is down, each host counts by itself.
     limits:
       minute: 600/min
 

@@ -9,6 +9,7 @@ policies:
   api:
     per: tenant
     fallback: ip
+    on_store_error: local
     limits:
       hour: {rate: 20/hour, algorithm: sliding_log}
     overrides:

@@ -48,3 +48,12 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} still serves its old policies; see its log."}
+      - alert: PenstockSnapshotFailing
+        expr: penstock_last_snapshot_ok == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} cannot save its snapshot; see its log."}
+      - alert: PenstockOverridesLost
+        expr: sum by (job) (rate(penstock_redis_lost_override_tables_total[10m])) > 0
+        labels: {severity: critical}
+        annotations: {summary: "The live overrides and operators' blocks have vanished from Redis."}

@@ -107,3 +107,25 @@ tests:
         exp_alerts:
           - exp_labels: {job: penstock, instance: a, severity: warning}
             exp_annotations: {summary: "a still serves its old policies; see its log."}
+  - interval: 1m
+    input_series:
+      - series: 'penstock_last_snapshot_ok{job="penstock", instance="a"}'
+        values: 1x20 0x20
+    alert_rule_test:
+      - {alertname: PenstockSnapshotFailing, eval_time: 20m, exp_alerts: []}
+      - alertname: PenstockSnapshotFailing
+        eval_time: 27m
+        exp_alerts:
+          - exp_labels: {job: penstock, instance: a, severity: warning}
+            exp_annotations: {summary: "a cannot save its snapshot; see its log."}
+  - interval: 1m
+    input_series:
+      - series: 'penstock_redis_lost_override_tables_total{job="penstock", instance="a"}'
+        values: 0x20 1x20
+    alert_rule_test:
+      - {alertname: PenstockOverridesLost, eval_time: 20m, exp_alerts: []}
+      - alertname: PenstockOverridesLost
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {job: penstock, severity: critical}
+            exp_annotations: {summary: "The live overrides and operators' blocks have vanished from Redis."}

@@ -224,7 +224,8 @@ LiveTable::Entry LiveTable::find_block(const PolicySet& set, const Policy& polic
                                        std::string& id) const {
   Entry best;
   const auto consider = [&](const Entry& entry, const auto& /*names*/) {
-    if ((entry->policy != later_policies || entry->covers(set, policy)) && (!best || best->until < entry->until)) {
+    if ((entry->policy != later_policies || entry->covers(set, policy)) &&
+        (!best || best->until < entry->until)) {
       best = entry;
     }
   };

@@ -31,7 +31,8 @@ std::optional<StoreProblem> SharedStores::problem() const {
 }
 
 std::vector<Alarm*> SharedStores::alarms() {
-  return {&memory.skipped_blocks, &memory.merged_log_entries, &forgotten_refusals, &lost_refunds, &lost_override_tables};
+  return {&memory.skipped_blocks, &memory.merged_log_entries, &forgotten_refusals, &lost_refunds,
+          &lost_override_tables};
 }
 
 bool SharedStores::awaits_overrides() const { return redis && redis->awaits_overrides; }

@@ -23,7 +23,8 @@ std::string describe(const LiveOverride& entry) {
 // A block's entry for later policies is left out of answers and the log while it adds nothing to the others.
 bool adds_nothing(const LiveOverride& entry, const policy::PolicySet& set) {
   return entry.policy == policy::later_policies &&
-         std::ranges::none_of(set.policies, [&](const policy::Policy& policy) { return entry.covers(set, policy); });
+         std::ranges::none_of(set.policies,
+                              [&](const policy::Policy& policy) { return entry.covers(set, policy); });
 }
 
 // Lifting a block from one policy must also take that policy out of the subject's block of later policies.

@@ -7,6 +7,8 @@
 
 #include "base/text.hpp"
 
+#include "base/log.hpp"
+
 namespace penstock::store::redis {
 namespace {
 
