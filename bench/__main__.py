@@ -7,8 +7,8 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from . import (auth, chart, grpc, latency, library, machine, outage, overrides, php, proxy, redis_cost, refused, replay,
-               resp, sliding_log)
+from . import (auth, cap, chart, grpc, latency, library, listing, machine, outage, overrides, php, proxy, redis_cost,
+               refused, replay, resp, settle, sliding_log)
 from .method import Plan, WrongAnswer
 from .report import GOALS
 
@@ -16,9 +16,11 @@ BENCHMARKS: dict[str, Callable[[Plan], None]] = {
     "auth": auth.run,
     "proxy": proxy.run,
     "overrides": overrides.run,
+    "listing": listing.run,
     "redis": redis_cost.run,
     "latency": latency.run,
     "log": sliding_log.run,
+    "settle": settle.run,
     "outage": outage.run,
     "refused": refused.run,
     "php": php.run,
@@ -27,6 +29,7 @@ BENCHMARKS: dict[str, Callable[[Plan], None]] = {
     "replay": replay.run,
     "library": library.calls,
     "memory": library.memory,
+    "cap": cap.run,
 }
 
 

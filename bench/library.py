@@ -12,7 +12,7 @@ from .method import Plan, alternate, require
 from .report import evaluate, median_range, ratios, table, target
 
 LOAD = Path(PROGRAM).with_name("library_load")
-HELD, MAX_BYTES, MAX_PAUSE_MS = 10_000_000, 80, 5
+MAX_BYTES, MAX_PAUSE_MS = 80, 5
 
 
 def numbers(threads: int, *arguments: object) -> list[float]:
@@ -38,21 +38,27 @@ def calls(plan: Plan) -> None:
            *evaluate("Library speed, two threads / one", ratios(both, admit), 1.7)])
 
 
-def memory(plan: Plan) -> None:
+def measure_memory(plan: Plan, held: int) -> None:
     def measure(_seconds: int) -> list[float]:
         # A folder of its own, or the store would load the last run's snapshot.
         with tempfile.TemporaryDirectory(dir=plan.folder) as folder:
-            size, *pauses = numbers(2, "memory", HELD, folder)
+            size, *pauses = numbers(2, "memory", held, folder)
         return [size, *(microseconds / 1000 for microseconds in pauses)]
 
     def row(name: str, label: str, values: tuple[float, ...], most: int) -> list[str]:
-        evaluate(f"{label} / {most} {'bytes' if most == MAX_BYTES else 'ms'}", [one / most for one in values], 1, True)
+        unit = "bytes" if most == MAX_BYTES else "ms"
+        evaluate(f"{label} / {most} {unit}, {held:,} keys", [one / most for one in values], 1, True)
         return [name, median_range(values, 2), target(f"at most {most}", median(values) <= most)]
 
     plan = plan.capped(3)
     size, *pauses, idle = zip(*alternate(plan, measure)[0])
-    table(f"The memory store with {HELD:,} buckets, runs: {plan.runs}", ["Measure", "Result", "Target"],
+    table(f"The memory store with {held:,} buckets, runs: {plan.runs}", ["Measure", "Result", "Target"],
           row("Resident bytes a subject", "Memory a subject", size, MAX_BYTES),
           *(row(f"Longest call while it {phase}, ms", f"Longest pause while it {phase}", own, MAX_PAUSE_MS)
             for phase, own in zip(("grows", "is saved", "expires"), pauses, strict=True)),
           ["Longest pause of a loop that does nothing, ms", median_range(idle, 2)])
+
+
+def memory(plan: Plan) -> None:
+    for held in (1_000_000, 10_000_000):
+        measure_memory(plan, held)

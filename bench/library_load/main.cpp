@@ -4,6 +4,7 @@
 //   library_load memory SUBJECTS FOLDER                  bytes a subject; the longest call in microseconds
 //                                                        while the store grows, is saved and expires; and
 //                                                        the longest pause of a loop that does nothing
+//   library_load flood MAX_KEYS allow|deny               nanoseconds a new subject below the cap, and at it
 
 #include <unistd.h>
 
@@ -72,9 +73,8 @@ class MapLimiter {
   std::unordered_map<std::string, Bucket> buckets_;
 };
 
-penstock::Limiter open(const std::string& store, const penstock::LimiterOptions& options) {
-  penstock::Result<penstock::Limiter> limiter =
-      penstock::Limiter::from_yaml(std::string(policy) + store, options);
+penstock::Limiter open(const std::string& yaml, const penstock::LimiterOptions& options) {
+  penstock::Result<penstock::Limiter> limiter = penstock::Limiter::from_yaml(yaml, options);
   require(limiter.has_value(), limiter ? "" : limiter.error().message);
   return *std::move(limiter);
 }
@@ -152,7 +152,7 @@ void measure_memory(std::int64_t count, const std::filesystem::path& folder) {
   std::atomic<std::chrono::hours> skipped{};
   const std::int64_t empty = resident_bytes();
   const penstock::Limiter limiter = open(
-      "store: {snapshot_interval: 8s, snapshot: '" + snapshot.string() + "'}",
+      std::string(policy) + "store: {snapshot_interval: 8s, snapshot: '" + snapshot.string() + "'}",
       {.clock = [&] { return std::chrono::system_clock::now() + skipped.load(); }, .max_keys = 2 * count});
   Namer name;
   std::uint64_t next = 0;
@@ -172,14 +172,39 @@ void measure_memory(std::int64_t count, const std::filesystem::path& folder) {
             << saving << ' ' << expiring << ' ' << idle << '\n';
 }
 
+// The store fills to nine tenths of its cap, and later takes as many new subjects again while it is full.
+void measure_flood(std::size_t max_keys, const std::string& on_store_error) {
+  const penstock::Limiter limiter =
+      open("policies: {api: {per: tenant, on_store_error: " + on_store_error + ", limits: {day: 48/day}}}",
+           {.max_keys = max_keys});
+  Namer name;
+  std::uint64_t next = 0;
+  const auto nanoseconds_each = [&](std::size_t count, std::optional<std::int64_t> expected) {
+    const Monotonic::time_point began = Monotonic::now();
+    for (std::size_t i = 0; i < count; ++i) {
+      const std::int64_t remaining = admit(limiter, name(next++));
+      require(remaining == expected.value_or(remaining), "a new subject got the wrong answer");
+    }
+    return (Monotonic::now() - began) / 1.0ns / static_cast<double>(count);
+  };
+  const double below = nanoseconds_each(max_keys / 10 * 9, 47);
+  nanoseconds_each(max_keys / 5, std::nullopt);
+  const double at_cap = nanoseconds_each(max_keys / 10 * 9, on_store_error == "deny" ? -1 : 47);
+  std::cout << below << ' ' << at_cap << '\n';
+}
+
 void run(const std::vector<std::string>& words) {
   if (words.at(0) == "memory") {
     measure_memory(std::stoll(words.at(1)), words.at(2));
     return;
   }
+  if (words.at(0) == "flood") {
+    measure_flood(std::stoull(words.at(1)), words.at(2));
+    return;
+  }
   const auto threads = static_cast<unsigned>(std::stoul(words.at(2)));
   const std::chrono::seconds length{std::stoi(words.at(3))};
-  const penstock::Limiter limiter = open("", {.max_keys = 2 * subjects});
+  const penstock::Limiter limiter = open(std::string(policy), {.max_keys = 2 * subjects});
   if (MapLimiter map; words.at(1) == "map") {
     count_calls([&](const std::string& name) { return map.take(name); }, threads, length);
   } else if (words.at(1) == "admit") {

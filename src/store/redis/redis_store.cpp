@@ -5,6 +5,8 @@
 #include "store/redis/override_sync.hpp"
 #include "store/redis/topology/router.hpp"
 
+#include "base/log.hpp"
+
 namespace penstock::store::redis {
 namespace {
 
