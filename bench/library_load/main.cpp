@@ -185,7 +185,8 @@ void measure_flood(std::size_t max_keys, const std::string& on_store_error) {
       const std::int64_t remaining = admit(limiter, name(next++));
       require(remaining == expected.value_or(remaining), "a new subject got the wrong answer");
     }
-    return (Monotonic::now() - began) / 1.0ns / static_cast<double>(count);
+    return std::chrono::duration<double, std::nano>(Monotonic::now() - began).count() /
+           static_cast<double>(count);
   };
   const double below = nanoseconds_each(max_keys / 10 * 9, 47);
   nanoseconds_each(max_keys / 5, std::nullopt);
