@@ -56,6 +56,11 @@ class Doctor {
     stack_.redis()->await_connection(trial_timeout);
     if (const std::optional<store::StoreProblem> problem = stores_.problem()) {
       report(Grade::problem, "connection", problem->why);
+      if (problem->why.find("ACL") != std::string::npos) {
+        report(Grade::problem, "ACL",
+               fmt::format("to connect, grant +evalsha +script|load +time, and the keys ~{}:*",
+                           context_.options.prefix));
+      }
       return;
     }
     for (const net::Endpoint& server : stack_.redis()->masters()) {
@@ -71,6 +76,11 @@ class Doctor {
     }
     if (servers_.empty()) {
       report(Grade::problem, "connection", "no master answered; check the URL and the network");
+      return;
+    }
+    if (context_.options.location.topology != Topology::cluster && servers_.front().cluster_masters > 1) {
+      report(Grade::problem, "topology",
+             "this is one node of a Cluster; start the URL with redis+cluster://");
       return;
     }
     check_grants();
@@ -195,11 +205,6 @@ class Doctor {
     const Topology topology = context_.options.location.topology;
     if (topology == Topology::cluster) {
       report(Grade::ok, "topology", fmt::format("a Cluster; masters: {}", servers_.size()));
-      return;
-    }
-    if (servers_.front().cluster_masters > 1) {
-      report(Grade::problem, "topology",
-             "this is one node of a Cluster; start the URL with redis+cluster://");
       return;
     }
     // A check on several subjects shows whether the endpoint enforces slots.

@@ -63,8 +63,8 @@ def test_the_memory_store_has_nothing_to_try():
 
 def test_an_absent_server_and_a_wrong_password_are_named(server, doctor):
     add_user(server, "+@all", password="another")
-    for url, cause in [(f"redis://127.0.0.1:{free_port()}", "refused"),
-                       (f"redis://{USER}:{PASSWORD}@127.0.0.1:{server.port}", "WRONGPASS")]:
+    for url, cause in [(f"redis://127.0.0.1:{free_port()}", "Connection refused"),
+                       (f"redis://{USER}:{PASSWORD}@127.0.0.1:{server.port}", "refused the user name or the password")]:
         status, rows = doctor(url)
         [(topic, text)] = problems(rows)
         assert (status, topic, cause in text) == (1, "connection", True), rows

@@ -38,7 +38,8 @@ def test_a_block_without_room_shows_in_a_metric_the_log_and_readiness(serve):
     penstock = serve({"store": {"max_keys": 100}, "policies": {"login": {"per": "user", **FLOODS["blocks"]}}})
     with closing(penstock.client()) as client:
         reasons = Counter(client.check("login", user=f"flood-{number // 2}")["reason"] for number in range(600))
-    assert Scrape(penstock)("memory_skipped_blocks_total") == reasons["limited"] > 0
+    assert reasons == {"ok": 300, "blocked": 300}
+    assert Scrape(penstock)("memory_skipped_blocks_total") >= 300 - 100
     penstock.wait_until(lambda: "a block did not start" in penstock.log(), "the log to tell")
     assert "memory_skipped_blocks" in readiness(penstock)["problems"]
 

@@ -115,22 +115,19 @@ def test_a_damaged_key_leaves_the_other_limits_of_its_check_counted(server, serv
     assert_exact(penstock, "bystander")
 
 
-def commands_run(server):
-    return sum(calls(server, command) for command in ("lrange", "lindex", "lset", "ltrim", "rpush", "zrange", "zrem"))
-
-
 def test_settling_lower_on_a_long_log_takes_many_short_calls_and_ends_exact(server, serve):
     entries = 5000
     penstock = serve(config(server.url, {"log": {"per": "tenant", "limits": {"all": limit("sliding_log", 10 ** 6)}}}))
     hold = {"policies": ["log"], "attributes": {"tenant": "acme"}, "cost": 1000, "hold": "1h"}
-    ticket = post(penstock, "/v1/check", hold)["ticket"]
     with closing(penstock.client()) as client:
-        for _ in range(entries):
+        for number in range(entries):
+            if number == entries // 2:
+                ticket = post(penstock, "/v1/check", hold)["ticket"]
             client.check("log", tenant="acme")
 
     ask(server.port, "CONFIG", "RESETSTAT")
     post(penstock, "/v1/settle", {"ticket": ticket, "cost": 10})
-    penstock.wait_until(lambda: remaining(check(penstock, "log", dry_run=True, tenant="acme"))
-                        == [10 ** 6 - entries - 10 - 1], "the refund to be whole")
-    assert calls(server, "evalsha") >= entries / 1000
+    penstock.wait_until(lambda: calls(server, "ltrim") > 0, "the refund to reach the log's end")
+    assert calls(server, "evalsha") >= (entries / 2 - 1000) / 100
+    assert remaining(check(penstock, "log", tenant="acme")) == [10 ** 6 - entries - 10 - 1]
     assert Scrape(penstock)("redis_lost_refunds_total") == 0

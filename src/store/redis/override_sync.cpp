@@ -84,6 +84,7 @@ void OverrideSync::read() {
     return [this, server, then](const Reply& reply) {
       reading_until_ = {};
       if (!reply.is_error()) {
+        ++replies_read_;
         then(reply);
       } else if (!on_error(*server, reply.text())) {
         has_tried_ = true;
@@ -136,7 +137,6 @@ void OverrideSync::on_page(const Reply& reply) {
     apply({.id = std::string(reply[i].text()), .value = std::string(reply[i + 1].text())});
   }
   seen_ = number(3);
-  ++pages_read_;
   if (seen_ < top) {
     read();
     return;

@@ -23,7 +23,7 @@ class OverrideSync {
   [[nodiscard]] bool has_tried() const { return has_tried_; }
 
   // This rises while a reading makes progress.
-  [[nodiscard]] std::uint64_t pages_read() const { return pages_read_; }
+  [[nodiscard]] std::uint64_t replies_read() const { return replies_read_; }
 
  private:
   static constexpr std::int64_t no_table = 0;
@@ -61,7 +61,7 @@ class OverrideSync {
   std::optional<std::set<std::string>> unconfirmed_;  // During a full reading: the ids that it has not met.
   Deadline reading_until_;                            // When a reading that got no reply is given up.
   bool has_tried_ = false;
-  std::uint64_t pages_read_ = 0;
+  std::uint64_t replies_read_ = 0;
   std::list<Write> writes_;
   std::uint64_t writes_made_ = 0;
   net::Timer timer_;

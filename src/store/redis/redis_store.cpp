@@ -56,13 +56,13 @@ void RedisStore::write(std::vector<Change> changes,
 }
 
 void RedisStore::await_connection(Micros timeout) {
-  const auto pages_read = [this] { return override_sync_ ? override_sync_->pages_read() : 0; };
+  const auto replies_read = [this] { return override_sync_ ? override_sync_->replies_read() : 0; };
   const auto is_over = [this] {
     return router_->first_attempt_done() && (!override_sync_ || override_sync_->has_tried());
   };
-  for (std::uint64_t pages = 0;
-       !loop_.run_until(is_over, Monotonic::now() + timeout) && pages_read() > pages;) {
-    pages = pages_read();
+  for (std::uint64_t replies = 0;
+       !loop_.run_until(is_over, Monotonic::now() + timeout) && replies_read() > replies;) {
+    replies = replies_read();
   }
   if (override_sync_ && context_.awaits_overrides) {
     log::warn(
