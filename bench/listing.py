@@ -1,4 +1,5 @@
 """How long listing the live overrides takes, and how long it delays a check on the same thread."""
+import gc
 import json
 import re
 import select
@@ -58,16 +59,28 @@ def list_all(penstock: Penstock, size: int) -> tuple[float, float, float]:
     return time.monotonic() - began, quantiles(delays, n=100)[-1], max(delays)
 
 
+def longest_check_at_rest(penstock: Penstock, seconds: float) -> float:
+    """Shows the machine's own pauses."""
+    longest, end = 0.0, time.monotonic() + seconds
+    with closing(penstock.client()) as api:
+        while time.monotonic() < end:
+            longest = max(longest, check_ms(api))
+    return longest
+
+
 def run(plan: Plan) -> None:
     plan = plan.capped(3)
     rows, seconds = [], []
+    gc.freeze()  # A full collection in this process would pass for a delay of the server's.
     with start_penstock(plan.folder, SERVER_CORE, LIMITS) as penstock:
         for before, size in zip((0, *SIZES), SIZES):
             add_overrides(penstock, range(before, size))
             took, slow, longest = zip(*(list_all(penstock, size) for _ in range(plan.runs)))
             seconds.append(took)
-            rows.append([f"{size:,}", median_range(slow, 2), median_range(longest, 2),
+            at_rest = [longest_check_at_rest(penstock, length) for length in took]
+            rows.append([f"{size:,}", median_range(at_rest, 2), median_range(slow, 2), median_range(longest, 2),
                          target(f"at most {MAX_DELAY_MS}", median(longest) <= MAX_DELAY_MS), median_range(took, 2)])
     rows[-1] += evaluate("Listing time, 10× the overrides", ratios(seconds[1], seconds[0]), 12, at_most=True)
     table(f"Checks while the live overrides are listed, on one thread, runs: {plan.runs}",
-          ["Overrides", "p99 check, ms", "Longest check, ms", "Target", "Listing, seconds", "Ratio", "Target"], *rows)
+          ["Overrides", "Longest at rest, ms", "p99, ms", "Longest, ms", "Target", "Listing, s", "Ratio", "Target"],
+          *rows)
