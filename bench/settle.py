@@ -38,7 +38,7 @@ def settle(client: Client, ticket: str) -> None:
 def await_use(client: Client, tenant: str, used: int) -> None:
     def has_arrived() -> bool:
         return bool(client.check("api", dry_run=True, tenant=tenant)["limits"][0]["remaining"] == CAPACITY - used - 1)
-    wait_for(has_arrived, "the refunds to arrive", 300)
+    wait_for(has_arrived, "the refunds to arrive", 600)
 
 
 def bury(port: int, tenant: str, length: int) -> None:

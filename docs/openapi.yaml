@@ -414,7 +414,7 @@ components:
           type: array
           items:
             enum: [overrides_not_loaded, snapshot_failing, uncounted_admissions, refused_connections,
-                   memory_skipped_blocks, redis_lost_override_tables]
+                   memory_skipped_blocks, memory_unrecorded_holds, redis_lost_override_tables]
         detail: *text
     Status:
       type: object

@@ -3,9 +3,8 @@
 -- no longer counts; and `joins`, which says that the next charge is added to the newest entry.
 
 local ENTRY_FORMAT, ENTRY_SIZE, TOTAL_WRAP = '>I7I6', 13, 2 ^ 48
--- One call rewrites at most this many entries at a log's end, which takes about a millisecond. An entry that is
--- changed in place costs as much as IN_PLACE of those.
-local work_left, IN_PLACE = 1000, 10
+local IN_PLACE = 10 -- An entry that is changed in place costs as much as this many that are rewritten at a log's end.
+local work_left = 1000 -- This call may rewrite so many more entries at a log's end. They take about a millisecond.
 local log = {}
 local damaged = false
 

@@ -76,9 +76,9 @@ void PolicyRegistry::drop_ended(Instant now) const {
 }
 
 store::Replica PolicyRegistry::replica() {
-  const auto ids = [this] {
+  const auto ids = [this](std::string_view after, std::size_t most) {
     std::vector<std::string> found;
-    for (const policy::LiveTable::Entry& entry : policies()->live->all()) {
+    for (const policy::LiveTable::Entry& entry : policies()->live->page(after, most)) {
       found.push_back(entry->id());
     }
     return found;

@@ -31,6 +31,14 @@ bool can_match(const PolicySet& set, const Policy* policy, std::span<const std::
 
 }  // namespace
 
+std::vector<std::string> LiveOverride::policies_left_out() const {
+  std::vector<std::string> names;
+  for (std::string_view rest = numbers; !rest.empty();) {
+    names.emplace_back(take_until(rest, ','));
+  }
+  return names;
+}
+
 bool LiveOverride::leaves_out(std::string_view policy_name) const {
   for (std::string_view rest = numbers; !rest.empty();) {
     if (take_until(rest, ',') == policy_name) {

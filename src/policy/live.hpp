@@ -37,7 +37,8 @@ struct LiveOverride {
   [[nodiscard]] std::string id() const { return policy + '/' + limit + '/' + subject; }
   [[nodiscard]] bool stands_at(Instant now) const { return !until || now < *until; }
 
-  // For `later_policies`: whether it leaves this policy to an entry of its own.
+  // For `later_policies`: the policies that it leaves to entries of their own, and whether this is one.
+  [[nodiscard]] std::vector<std::string> policies_left_out() const;
   [[nodiscard]] bool leaves_out(std::string_view policy_name) const;
 
   // For `later_policies`: whether it is the entry that blocks this policy.

@@ -19,7 +19,7 @@ struct Change {
 // This process's copy of that table.
 struct Replica {
   std::function<void(const Change&)> apply;
-  std::function<std::vector<std::string>()> ids;
+  std::function<std::vector<std::string>(std::string_view after, std::size_t most)> ids;  // In their order.
   std::function<void()> on_table_lost{};  // The store no longer has the table that this was copied from.
 };
 

@@ -42,7 +42,7 @@ void Outcome::reset(std::size_t limit_count) {
   failure = StoreFailure::none;
   changed = false;
   commit = Commit::none;
-  spans_slots = false;
+  refused_as_cross_slot = false;
   unfinished.clear();
   decided_at.reset();
 }

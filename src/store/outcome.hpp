@@ -59,7 +59,7 @@ struct Outcome {
   StoreFailure failure = StoreFailure::none;
   bool changed = false;  // A Settle found its hold open, or a Reset found a key.
   Commit commit = Commit::none;
-  bool spans_slots = false;  // It failed, having changed nothing, because the server wants one slot a call.
+  bool refused_as_cross_slot = false;  // Nothing changed, because the server wants one slot a call.
   // What a store has not yet given back, since that would have stalled it, by the index of the limit.
   std::vector<std::pair<std::size_t, LogRefund>> unfinished;
   std::optional<Deadline> decided_at;  // Set by a store whose answer takes time to arrive.

@@ -31,8 +31,8 @@ std::optional<StoreProblem> SharedStores::problem() const {
 }
 
 std::vector<Alarm*> SharedStores::alarms() {
-  return {&memory.skipped_blocks, &memory.merged_log_entries, &forgotten_refusals, &lost_refunds,
-          &lost_override_tables};
+  return {&memory.skipped_blocks, &memory.unrecorded_holds, &memory.merged_log_entries, &forgotten_refusals,
+          &lost_refunds,          &lost_override_tables};
 }
 
 bool SharedStores::awaits_overrides() const { return redis && redis->awaits_overrides; }
@@ -55,7 +55,7 @@ Stack::Stack(SharedStores& shared, net::Loop& loop, redis::RedisMetrics* metrics
       push<DenyCache>(top(), *shared.last_writes,
                       metrics != nullptr ? &metrics->remembered_refusals : nullptr);
     }
-    push<DeferredRefunds>(top(), shared.lost_refunds);
+    push<DeferredRefunds>(top(), loop, shared.lost_refunds);
     push<MultiSlot>(top(), options.timeout, options.location.topology == redis::Topology::cluster);
     push<Fallback>(top(), shared.memory, shared.options.instances,
                    options.replay ? nullptr : shared.standing_refusals.get());

@@ -44,6 +44,16 @@ def test_a_block_without_room_shows_in_a_metric_the_log_and_readiness(serve):
     assert "memory_skipped_blocks" in readiness(penstock)["problems"]
 
 
+def test_a_hold_without_room_for_its_record_is_charged_and_shows(serve):
+    penstock = serve({"store": {"max_keys": 100}, "policies": {"api": {"per": "tenant", "limits": {"all": "200/366d"}}}})
+    with closing(penstock.client()) as client:
+        decisions = [hold(client, "acme") for _ in range(201)]
+    assert [decision["allowed"] for decision in decisions] == [True] * 200 + [False]
+    degraded = sum(decision["degraded"] for decision in decisions)
+    assert Scrape(penstock)("memory_unrecorded_holds_total") == degraded >= 100
+    assert "memory_unrecorded_holds" in readiness(penstock)["problems"]
+
+
 def test_sliding_logs_keep_within_max_memory_and_still_hold_their_limits(serve):
     penstock = serve({"store": {"max_memory": "64KiB"}, "policies": {
         "api": {"per": "tenant", "on_store_error": "deny", "limits": {"all": limit("sliding_log", 1000)}}}})

@@ -8,7 +8,7 @@ import pytest
 from parts.metrics import Scrape
 from parts.penstock import PROGRAM, Client, run
 from parts.process import Process, accepts, free_port
-from parts.redis_admin import ask
+from parts.redis_admin import LEAST_GRANTS, PASSWORD, USER, add_user, ask
 from parts.redis_server import RedisServer
 from parts.relay import Relay
 from parts.store_load import check, readiness
@@ -35,6 +35,12 @@ def reload(penstock, policy):
 
 def reason(penstock, policy, tenant="rogue"):
     return check(penstock, policy, tenant=tenant)["reason"]
+
+
+def block_many(penstock, count):
+    with closing(penstock.client("admin")) as client:
+        for number in range(count):
+            assert client.request("POST", "/v1/block", json.dumps({"attributes": {"tenant": f"t{number}"}}))[0] == 200
 
 
 def effects(penstock):
@@ -79,17 +85,19 @@ def test_the_entries_that_the_first_release_enforces_are_still_written(server, s
 
 def test_a_restart_serves_nobody_before_the_blocks_are_loaded(server, serve, running, tmp_path):
     first = serve(config(server.url, "api"))
-    with closing(first.client("admin")) as client:
-        for number in range(1000):
-            assert client.request("POST", "/v1/block", json.dumps({"attributes": {"tenant": f"t{number}"}}))[0] == 200
+    block_many(first, 1000)
     operate(first, "block tenant=rogue")
 
-    relay, api = running(Relay(server.port)), free_port()
+    relay, api, admin = running(Relay(server.port)), free_port(), free_port()
     relay.delay_seconds = 0.25  # The table's pages then take about two seconds.
     (tmp_path / "policy.yaml").write_text(json.dumps(config(relay.url, "api")))
     second = running(Process([PROGRAM, "serve", "-c", tmp_path / "policy.yaml", "--api", f"127.0.0.1:{api}",
-                              "--admin", "127.0.0.1:0"], tmp_path / "log"))
-    second.wait_until(lambda: accepts(api), "the port to open")
+                              "--admin", f"127.0.0.1:{admin}"], tmp_path / "log"))
+    second.wait_until(lambda: accepts(api) and accepts(admin), "the ports to open")
+    with closing(Client(admin)) as client:
+        status, _, body = client.request("GET", "/readyz")
+        assert (status, json.loads(body)["status"]) == (503, "starting")
+        assert client.request("GET", "/v1/overrides")[0] == 503
     with closing(Client(api)) as client:
         assert client.check("api", tenant="rogue")["reason"] == "blocked"
 
@@ -109,11 +117,29 @@ def test_readiness_says_so_while_an_absent_redis_keeps_the_blocks_away(serve, ru
     assert "problems" not in readiness(penstock)
 
 
-def test_a_table_that_vanishes_is_reported(server, serve):
+def test_a_table_that_appears_and_may_not_be_read_is_reported(server, serve):
+    add_user(server, *LEAST_GRANTS)
+    penstock = serve(config(f"redis://{USER}:{PASSWORD}@127.0.0.1:{server.port}", "api"))
+    assert readiness(penstock)["status"] == "ok"
     operate(serve(config(server.url, "api")), "block tenant=rogue")
+    penstock.wait_until(lambda: "overrides_not_loaded" in readiness(penstock).get("problems", []), "/readyz to tell")
+
+    ask(server.port, "ACL", "SETUSER", USER, "+hmget", "+hget", "+zrangebyscore")
+    penstock.wait_until(lambda: readiness(penstock)["status"] == "ok", "the table to be read")
+    assert reason(penstock, "api") == "blocked"
+
+
+def test_a_table_that_vanishes_is_reported(server, serve):
+    first = serve(config(server.url, "api"))
+    block_many(first, 300)
+    operate(first, "block tenant=rogue")
     penstock = serve(config(server.url, "api"))
     assert reason(penstock, "api") == "blocked"
     ask(server.port, "FLUSHALL")
     penstock.wait_until(lambda: "the table of live overrides has vanished" in penstock.log(), "the log to tell")
     assert "redis_lost_override_tables" in readiness(penstock)["problems"]
     assert Scrape(penstock)("redis_lost_override_tables_total") == 1
+
+    operate(first, "block tenant=later")
+    penstock.wait_until(lambda: reason(penstock, "api", "later") == "blocked", "the new table")
+    penstock.wait_until(lambda: Scrape(penstock)("live_overrides") == 1, "the old entries to go")

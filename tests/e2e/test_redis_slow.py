@@ -48,9 +48,10 @@ def test_a_distant_redis_is_overload_at_any_pace_and_is_named_at_the_start(serve
     assert readiness(penstock)["store"] == "overloaded"
 
 
-def test_two_slots_whose_round_trips_add_up_to_more_than_the_timeout(running, serve, tmp_path):
+@pytest.mark.parametrize("delay_seconds", [0.2, 0.3], ids=["while charging", "while reading"])
+def test_a_check_on_two_slots_that_runs_out_of_time(running, serve, tmp_path, delay_seconds):
     relay = running(Relay(running(OneNodeCluster(tmp_path)).port))
-    relay.delay_seconds = 0.3
+    relay.delay_seconds = delay_seconds
     penstock = serve(config(relay.url, SPREAD, timeout="500ms"))
     assert list(map(outcome, slow_checks(penstock, 4))) == [("ok", True)] * 2 + [("limited", True)] * 2
     assert Scrape(penstock)("uncounted_admissions_total") == 0
@@ -113,6 +114,19 @@ def test_a_damaged_key_leaves_the_other_limits_of_its_check_counted(server, serv
     assert_shown_as_uncounted(penstock, QUOTA - 1)
     assert ask(server.port, "GET", key) == b"foreign"
     assert_exact(penstock, "bystander")
+
+
+@pytest.mark.parametrize("policy", ["allow", "local"])
+def test_a_damaged_key_in_a_check_on_two_slots_leaves_its_neighbour_counted(running, serve, tmp_path, policy):
+    server = running(OneNodeCluster(tmp_path))
+    limits = {"first": limit("token_bucket", 40, per="tenant"), "second": limit("token_bucket", QUOTA, per="tenant"),
+              "elsewhere": limit("token_bucket", 40, per="user")}
+    penstock = serve(config(server.url, {"spread": {"on_store_error": policy, "limits": limits}}))
+    assert check(penstock, "spread", tenant="victim", user="eve")["allowed"]
+    [key] = ask(server.port, "KEYS", "*:first:*")
+    ask(server.port, "SET", key, "foreign")
+    reasons = [check(penstock, "spread", tenant="victim", user="eve")["reason"] for _ in range(QUOTA + 1)]
+    assert reasons == ["ok"] * (QUOTA - 1) + ["limited"] * 2
 
 
 def test_settling_lower_on_a_long_log_takes_many_short_calls_and_ends_exact(server, serve):

@@ -51,6 +51,12 @@ constexpr std::string_view page_headers =
 
 bool is_get_or_head(const http::Head& head) { return head.method == "GET" || head.method == "HEAD"; }
 
+// These requests are answered from this process's copy of the live overrides.
+bool needs_all_overrides(const http::Head& head, std::string_view path) {
+  return head.method == "GET" ? path == "/v1/overrides"
+                              : path == "/v1/unblock" || path == "/v1/overrides/remove";
+}
+
 // The dashboard's files are static, so they need no token.
 std::string_view dashboard_file(std::string_view path) {
   const std::string_view name = path == "/" ? "dashboard.html" : path.substr(1);
@@ -105,6 +111,10 @@ class AdminConnection final : public HttpConnection {
       respond_with(denial->status, denial->error);
     } else if (path == "/metrics" || path == "/v1/status") {
       show(head, path == "/metrics");
+    } else if (needs_all_overrides(head, path) && context().engine().stores().awaits_overrides()) {
+      respond_with(503, {"store_unavailable",
+                         "the live overrides have not been read from Redis, so the answer could be wrong; "
+                         "the log says why"});
     } else if (head.method == "GET" && path == "/v1/overrides") {
       list_.start(head.target);
     } else if (!AdminService::serves(path)) {

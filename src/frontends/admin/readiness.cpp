@@ -25,7 +25,7 @@ Readiness readiness_of(const ThreadContext& context, bool in_detail) {
     detail += fmt::format("{}{}", detail.empty() ? "" : "; ", why);
   };
   if (context.engine().stores().awaits_overrides()) {
-    add("overrides_not_loaded", "the live overrides and operators' blocks have not been read from Redis yet");
+    add("overrides_not_loaded", "the live overrides and operators' blocks have not been read from Redis");
   }
   if (const std::string why = context.engine().snapshot_error(); !why.empty()) {
     add("snapshot_failing", why);

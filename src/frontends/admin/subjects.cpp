@@ -190,10 +190,8 @@ std::optional<Error> AdminService::unblock(const AdminRequest& request) {
         policy::LiveOverride{.policy = std::string(policy::later_policies), .subject = request.subject}.id());
     // The block also has entries for the policies that have since been renamed or removed.
     const policy::LiveTable::Entry later = set_->live->get(ids.back());
-    for (std::string_view names = later ? std::string_view(later->numbers) : ""; !names.empty();) {
-      const std::string id =
-          policy::LiveOverride{.policy = std::string(take_until(names, ',')), .subject = request.subject}
-              .id();
+    for (const std::string& name : later ? later->policies_left_out() : std::vector<std::string>()) {
+      const std::string id = policy::LiveOverride{.policy = name, .subject = request.subject}.id();
       if (std::ranges::count(ids, id) == 0) {
         ids.push_back(id);
       }

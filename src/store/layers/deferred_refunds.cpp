@@ -8,12 +8,20 @@ namespace {
 // Nobody waits for these calls, so they may take longer than a check.
 constexpr Micros call_timeout = std::chrono::seconds{1};
 
+// A call takes Redis under a millisecond, so one thread's refunds get less than a third of its time.
+constexpr Micros pause_between_calls = std::chrono::milliseconds{2};
+
 }  // namespace
 
-DeferredRefunds::DeferredRefunds(Store& inner, Alarm& lost) : inner_(inner), lost_(lost) {
+DeferredRefunds::DeferredRefunds(Store& inner, net::Loop& loop, Alarm& lost)
+    : inner_(inner), lost_(lost), pause_(loop, [this] {
+        is_pausing_ = false;
+        send_calls();
+      }) {
   call_.on_complete([this] {
     finish_call();
-    send_calls();
+    is_pausing_ = true;
+    pause_.start_in(waiting_.empty() ? pause_between_calls : Micros::zero());
   });
 }
 
@@ -62,7 +70,7 @@ void DeferredRefunds::owe(Log& log, const LogRefund& refund) {
 }
 
 void DeferredRefunds::send_calls() {
-  while (sent_.empty() && !logs_.empty()) {
+  while (!is_pausing_ && sent_.empty() && !logs_.empty()) {
     Log& log = logs_.front();
     if (log.owed.empty()) {
       logs_.pop_front();

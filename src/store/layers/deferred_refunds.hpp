@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/alarm.hpp"
+#include "net/loop.hpp"
 #include "store/store.hpp"
 
 namespace penstock::store {
@@ -11,14 +12,15 @@ namespace penstock::store {
 // Finishes in the background the refunds that lie too deep in a sliding log for one short call. A log stores
 // running totals, so a refund changes every later entry. Each call moves the refund a stretch towards the
 // log's end, and takes along all others that it passes. Until it arrives the charge still counts, so stopping
-// halfway never admits too much. One call is in flight at a time. Not thread-safe.
+// halfway never admits too much. One call is in flight at a time, and a pause follows it, in which Redis
+// serves checks and more refunds gather. Not thread-safe.
 class DeferredRefunds final : public Layer {
  public:
   static constexpr std::size_t max_refunds = 1 << 18;
   static constexpr std::size_t refunds_per_call = 64;
 
   // `lost` is raised for each refund that is given up.
-  DeferredRefunds(Store& inner, Alarm& lost);
+  DeferredRefunds(Store& inner, net::Loop& loop, Alarm& lost);
   ~DeferredRefunds() override;
 
   void submit(Completion completion) override;
@@ -43,6 +45,8 @@ class DeferredRefunds final : public Layer {
   std::optional<Instant> time_;      // The latest time of a transaction that brought its own.
   std::vector<Completion> waiting_;  // Such transactions are answered once nothing is owed.
   Pending call_;
+  bool is_pausing_ = false;
+  net::Timer pause_;
 };
 
 }  // namespace penstock::store

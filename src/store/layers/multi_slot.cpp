@@ -153,9 +153,10 @@ class MultiSlot::Saga {
     // The refunds are sent before the answer, so that the caller's next check comes after them.
     for (const Part& part : parts_) {
       const Transaction& sent = part.pending.transaction();
-      if (!sent.charge().dry_run && !results[part.origins.front()].charged) {
-        refund(owner_.inner_, sent, part.pending.outcome(), whole_.borrowed_from(),
-               [&](std::size_t i) { return part.pending.outcome().limits[i].charged; });
+      if (!sent.charge().dry_run) {
+        refund(owner_.inner_, sent, part.pending.outcome(), whole_.borrowed_from(), [&](std::size_t i) {
+          return part.pending.outcome().limits[i].charged && !results[part.origins[i]].charged;
+        });
       }
     }
     finish();
@@ -214,7 +215,7 @@ void MultiSlot::submit(Completion completion) {
 }
 
 void MultiSlot::on_answer(Completion completion, std::int64_t deadline) {
-  if (completion.outcome().spans_slots) {
+  if (completion.outcome().refused_as_cross_slot) {
     has_slots_ = true;
     completion.outcome().reset(completion.transaction().limits.size());
     split(std::move(completion), Split::by_slot, Deadline{Deadline::duration{deadline}});

@@ -35,7 +35,7 @@ void StandingRefusals::learn(const Transaction& transaction, const Outcome& outc
     const std::scoped_lock lock(locks_[hash.low % locks_.size()]);
     std::vector<Refusal>& set = sets_[hash.low % set_count];
     const auto is_outdated = [&](const Refusal& known) {
-      if (known.cost == 0) {
+      if (known.is_ban()) {
         return is_charge || transaction.is<Reset>();
       }
       if (!is_charge) {
@@ -69,7 +69,7 @@ void StandingRefusals::remember(std::vector<Refusal>& set, const Refusal& refusa
   }
   // A subject that is refused at many costs gives way itself, before another subject does.
   Refusal& oldest = *std::ranges::min_element(set, {}, [&](const Refusal& known) {
-    return std::pair(known.limit != refusal.limit || known.cost == 0, known.seen);
+    return std::pair(known.limit != refusal.limit || known.is_ban(), known.seen);
   });
   oldest = refusal;
   forgotten_.raise();
@@ -88,9 +88,9 @@ bool StandingRefusals::recall(const Transaction& transaction, const LimitRequest
   const std::scoped_lock lock(locks_[hash.low % locks_.size()]);
   for (const Refusal& known : sets_[hash.low % set_count]) {
     const Instant at = known.state.at + std::chrono::floor<Micros>(std::max(now, known.seen) - known.seen);
-    if (known.limit == hash && known.cost == 0 && limit.block && known.until > now) {
+    if (known.limit == hash && known.is_ban() && limit.block && known.until > now) {
       ban = known.state.as<BlockState>().advanced_to(at);
-    } else if (known.limit == hash && known.cost > 0 && known.cost <= limit.cost &&
+    } else if (known.limit == hash && !known.is_ban() && known.cost <= limit.cost &&
                known.rule == limit.rule && known.until > latest) {
       const State state = algorithm.advance(limit.rule, known.state, at);
       if (!algorithm.fits(limit.rule, state, transaction.demand(limit))) {

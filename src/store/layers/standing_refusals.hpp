@@ -29,10 +29,12 @@ class StandingRefusals {
   struct Refusal {
     Hash128 limit;  // It stands for the limit and the subject, whatever the window.
     algorithms::Rule rule;
-    std::int64_t cost;  // It holds for this cost or more. 0 marks a ban, which holds for any cost and rule.
+    std::int64_t cost;        // It holds for this cost or more. A ban has 0, and holds for any cost and rule.
     algorithms::State state;  // A counter's state, or a BlockState.
     Deadline seen;
     Deadline until;
+
+    [[nodiscard]] bool is_ban() const { return cost == 0; }
   };
 
   void remember(std::vector<Refusal>& set, const Refusal& refusal);

@@ -115,6 +115,8 @@ void MemoryStore::Attempt::leave_out(const KeyLocation& lacking) {
     if (is_affected &&
         (lacking.kind == KeyKind::counter || !limit.enforced() || is_pinned(limit, KeyKind::counter))) {
       left_out_[i] = true;
+    } else if (is_affected && i == lacking.limit) {
+      store_.unrecorded_holds.raise(limit.policy);
     }
     if (is_affected && limit.enforced()) {
       outcome_.failure = StoreFailure::unavailable;

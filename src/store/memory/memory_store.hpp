@@ -73,6 +73,10 @@ class MemoryStore final : public Store {
   Alarm skipped_blocks{
       "memory_skipped_blocks", Alarm::Severity::degraded,
       "a block did not start, since the memory store has no room; raise store.max_keys or store.max_memory"};
+  Alarm unrecorded_holds{
+      "memory_unrecorded_holds", Alarm::Severity::degraded,
+      "a hold was charged its estimate but cannot be settled, since the memory store has no "
+      "room; raise store.max_keys or store.max_memory"};
   Alarm merged_log_entries{"memory_merged_log_entries", Alarm::Severity::warning,
                            "a sliding log had no room to grow, so a charge joined its newest entry and "
                            "counts for longer; raise store.max_memory"};

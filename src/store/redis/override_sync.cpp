@@ -17,11 +17,16 @@ constexpr Micros interval = 500ms;
 constexpr Micros retry_interval = 20ms;
 constexpr Micros read_timeout = 1s;
 constexpr Micros write_timeout = 3s;
+constexpr std::size_t sweep_slice = 256;
 
 }  // namespace
 
 OverrideSync::OverrideSync(net::Loop& loop, Context& context, Router& router, Replica replica)
-    : context_(context), router_(router), replica_(std::move(replica)), timer_(loop, [this] { tick(); }) {
+    : context_(context),
+      router_(router),
+      replica_(std::move(replica)),
+      timer_(loop, [this] { tick(); }),
+      sweeper_(loop, [this] { sweep(); }) {
   const std::array<std::string_view, 3> names{"values", "order", "due"};
   std::ranges::transform(names, keys_.begin(), [&](std::string_view name) {
     return fmt::format("{}:{{{}}}:{}:v1", context.options.prefix, tag, name);
@@ -88,12 +93,13 @@ void OverrideSync::read() {
         then(reply);
       } else if (!on_error(*server, reply.text())) {
         has_tried_ = true;
+        context_.awaits_overrides = true;
         context_.health.warn("overrides", fmt::format("cannot read the live overrides from Redis at {}: {}",
                                                       server->name(), explain(reply.text()).text));
       }
     };
   };
-  if (epoch_ != no_table || unconfirmed_) {
+  if (epoch_ != no_table || is_reading_all_) {
     run_script(*server, {"read", std::to_string(seen_)},
                guarded([this](const Reply& reply) { on_page(reply); }));
     return;
@@ -112,8 +118,8 @@ void OverrideSync::read() {
 
 void OverrideSync::apply(const Change& change) {
   replica_.apply(change);
-  if (unconfirmed_) {
-    unconfirmed_->erase(change.id);
+  if (confirmed_ && !change.value.empty()) {
+    confirmed_->insert(change.id);
   }
 }
 
@@ -122,12 +128,14 @@ void OverrideSync::on_page(const Reply& reply) {
   const std::int64_t epoch = number(0);
   const std::int64_t top = number(1);
   // Resynchronize if the table was replaced, lost changes, or pruned removals that we missed.
-  if (epoch != epoch_ || seen_ > top || (!unconfirmed_ && seen_ < number(2))) {
-    const std::vector<std::string> ids = replica_.ids();
-    if (epoch != epoch_ && (epoch_ > no_table || epoch == no_table) && !ids.empty()) {
+  if (epoch != epoch_ || seen_ > top || (!is_reading_all_ && seen_ < number(2))) {
+    const bool has_entries = !replica_.ids("", 1).empty();
+    if (epoch != epoch_ && (epoch_ > no_table || epoch == no_table) && has_entries) {
       replica_.on_table_lost();
     }
-    unconfirmed_.emplace(ids.begin(), ids.end());
+    is_reading_all_ = true;
+    confirmed_ = has_entries ? std::optional(std::set<std::string>()) : std::nullopt;
+    sweeper_.cancel();
     epoch_ = epoch;
     seen_ = 0;
     read();
@@ -141,10 +149,26 @@ void OverrideSync::on_page(const Reply& reply) {
     read();
     return;
   }
-  for (const std::string& id : std::exchange(unconfirmed_, std::nullopt).value_or(std::set<std::string>())) {
-    replica_.apply({.id = id});
+  if (std::exchange(is_reading_all_, false) && confirmed_) {
+    swept_until_.clear();
+    sweep();
   }
   finish_reading();
+}
+
+void OverrideSync::sweep() {
+  const std::vector<std::string> ids = replica_.ids(swept_until_, sweep_slice);
+  for (const std::string& id : ids) {
+    if (confirmed_ && confirmed_->erase(id) == 0) {
+      replica_.apply({.id = id});
+    }
+  }
+  if (ids.empty()) {
+    confirmed_.reset();
+    return;
+  }
+  swept_until_ = ids.back();
+  sweeper_.soon();
 }
 
 void OverrideSync::finish_reading() {

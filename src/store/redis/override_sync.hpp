@@ -48,6 +48,8 @@ class OverrideSync {
   void read();
   void apply(const Change& change);
   void finish_reading();
+  // Removes a slice of the replica's entries that a full reading did not confirm.
+  void sweep();
   void on_page(const Reply& reply);
   void send(Write& write);
   void finish(std::uint64_t number, const std::optional<Error>& error);
@@ -58,13 +60,18 @@ class OverrideSync {
   std::array<std::string, 3> keys_;
   std::int64_t epoch_ = no_table;  // When the table was made, which tells it from one that replaced it.
   std::int64_t seen_ = 0;
-  std::optional<std::set<std::string>> unconfirmed_;  // During a full reading: the ids that it has not met.
-  Deadline reading_until_;                            // When a reading that got no reply is given up.
+  bool is_reading_all_ = false;
+  // While a replica that had entries is renewed: the ids that Redis has shown, and that the sweep has yet to
+  // meet.
+  std::optional<std::set<std::string>> confirmed_;
+  std::string swept_until_;
+  Deadline reading_until_;  // When a reading that got no reply is given up.
   bool has_tried_ = false;
   std::uint64_t replies_read_ = 0;
   std::list<Write> writes_;
   std::uint64_t writes_made_ = 0;
   net::Timer timer_;
+  net::Timer sweeper_;
 };
 
 }  // namespace penstock::store::redis

@@ -178,7 +178,7 @@ void Node::on_cross_slot(ScriptBatch& batch) {
   for (Task& task : batch.tasks()) {
     if (task.completion && task.completion.transaction().spans_slots()) {
       task.completion.outcome().failure = StoreFailure::unavailable;
-      task.completion.outcome().spans_slots = true;
+      task.completion.outcome().refused_as_cross_slot = true;
       task.completion.complete();
     } else if (task.completion) {
       task.slot = slot_of(task.completion.transaction().limits[0].key.subject());
