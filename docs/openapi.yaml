@@ -610,6 +610,7 @@ components:
         until: *time
         note: *text
         in_effect: {type: boolean, description: False if the policy file no longer fits it.}
+        except: {type: array, items: *text, description: Only for the policy `*`. The policies that it leaves out.}
     Changed:
       type: object
       additionalProperties: false

@@ -161,6 +161,18 @@ std::string text_at(const value& item, std::string_view pointer) {
   return found->is_string() ? printable(found->get_string()) : serialize(*found);
 }
 
+// The entry for later policies shows those that it leaves out.
+std::string policy_of(const value& entry) {
+  if (std::string name = text_at(entry, "/policy"); name != "*") {
+    return name;
+  }
+  std::string left_out;
+  for (std::size_t i = 0; !text_at(entry, fmt::format("/except/{}", i)).empty(); ++i) {
+    left_out += (i == 0 ? " but " : ", ") + text_at(entry, fmt::format("/except/{}", i));
+  }
+  return "(all" + left_out + ")";
+}
+
 std::span<const value> items_at(const object& answer, std::string_view name) {
   const value* const list = answer.if_contains(name);
   return list != nullptr && list->is_array() ? std::span(list->get_array().data(), list->get_array().size())
@@ -220,7 +232,7 @@ std::string report(const std::string& command, const object& answer) {
   std::vector<Row> rows{{"POLICY", "LIMIT", "SUBJECT", "SET TO", "UNTIL", "NOTE"}};
   for (const value& entry : items_at(answer, "overrides")) {
     const auto at = [&](std::string_view pointer) { return text_at(entry, pointer); };
-    rows.push_back({at("/policy") == "*" ? "(later ones)" : at("/policy"), at("/limit"), at("/subject"),
+    rows.push_back({policy_of(entry), at("/limit"), at("/subject"),
                     (at("/kind") == "block" ? "blocked" : at("/numbers")) +
                         (at("/in_effect") == "false" ? " (no effect)" : ""),
                     at("/until"), at("/note")});

@@ -34,8 +34,10 @@ constexpr Feature holds{"holds and resets", "+del"};
 constexpr Feature blocks{"a limit with block", "+zrangebyscore"};
 constexpr Feature concurrency{"concurrency, and holds on a limit with block",
                               "+del +zadd +zrem +zrange +zrangebyscore +zremrangebyscore +expire +zcount"};
-constexpr Feature live_overrides{"live overrides and operators' blocks",
-                                 "+hmget +hget +zrangebyscore +hset +hdel +zadd +zrem +zscore"};
+constexpr Feature reading_overrides{"reading live overrides and operators' blocks",
+                                    "+hmget +hget +zrangebyscore"};
+constexpr Feature writing_overrides{"writing live overrides and operators' blocks",
+                                    "+hset +hdel +zadd +zrem +zscore"};
 constexpr Feature resharding{"checks during resharding", "+asking"};
 constexpr Feature replays{"penstock replay", "+scan +unlink"};
 
@@ -83,6 +85,11 @@ class Doctor {
              "this is one node of a Cluster; start the URL with redis+cluster://");
       return;
     }
+    if (std::ranges::any_of(servers_, &Inspection::refuses_keys)) {
+      report(Grade::problem, "ACL",
+             fmt::format("grant the keys ~{}:*, or change store.prefix", context_.options.prefix));
+      return;
+    }
     check_grants();
     try_algorithms();
     check_topology();
@@ -126,9 +133,12 @@ class Doctor {
         in_use.push_back(&blocks);
       }
     });
+    if (std::ranges::any_of(servers_, &Inspection::has_overrides)) {
+      in_use.push_back(&reading_overrides);
+    }
     const std::size_t rows_before = rows.size();
-    for (const Feature* feature :
-         {&any_check, &sliding_log, &holds, &blocks, &concurrency, &live_overrides, &resharding, &replays}) {
+    for (const Feature* feature : {&any_check, &sliding_log, &holds, &blocks, &concurrency,
+                                   &reading_overrides, &writing_overrides, &resharding, &replays}) {
       const std::string missing = missing_for(*feature);
       if (!missing.empty() &&
           (feature != &resharding || context_.options.location.topology == Topology::cluster)) {

@@ -68,8 +68,8 @@ Setting size_setting(const std::string& key, std::int64_t& bytes) {
         unit.empty() || (prefix != std::string_view::npos && (unit.size() == 1 || base == 1024));
     number *= unit.empty() ? 1 : std::pow(base, static_cast<double>(prefix + 1));
     if (!is_known || std::isnan(number) || number < least || number > most) {
-      value.fail(fmt::format("{} is {}; give a size of 64KiB or more, like 512MiB or 1.5GB", key,
-                             quote(value.text(key))));
+      value.fail(fmt::format("{} is {}; give a size of 64KiB or more, like 512MiB or 1.5GB, with no comma",
+                             key, quote(value.text(key))));
     }
     bytes = static_cast<std::int64_t>(number);
   });

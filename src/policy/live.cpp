@@ -179,6 +179,18 @@ std::vector<LiveTable::Entry> LiveTable::page(std::string_view after, std::size_
   return found;
 }
 
+std::vector<std::string> LiveTable::policies_with_blocks() const {
+  std::vector<std::string> policies;
+  const std::shared_lock lock(mutex_);
+  for (const auto& [prefix, sets] : names_) {
+    if (prefix.ends_with("//") && !prefix.starts_with(later_policies) && !sets.empty()) {
+      policies.push_back(prefix.substr(0, prefix.size() - 2));
+    }
+  }
+  std::ranges::sort(policies);
+  return policies;
+}
+
 std::vector<LiveTable::Entry> LiveTable::all() const {
   constexpr std::size_t page_size = 256;
   std::vector<Entry> found;

@@ -71,6 +71,8 @@ class LiveTable {
   [[nodiscard]] std::size_t size() const { return size_.load(std::memory_order_relaxed); }
   // This leaves out the entries for `later_policies`, which only extend other blocks.
   [[nodiscard]] std::size_t shown_size() const;
+  // The policies that some block names, in order, without `later_policies`. They need not exist any more.
+  [[nodiscard]] std::vector<std::string> policies_with_blocks() const;
   [[nodiscard]] Entry get(std::string_view id) const;
   // Returns up to `most` entries in the order of their ids, from the first after `after`.
   [[nodiscard]] std::vector<Entry> page(std::string_view after, std::size_t most) const;

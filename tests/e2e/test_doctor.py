@@ -11,6 +11,7 @@ from parts.redis_admin import BUILDS, LEAST_GRANTS, PASSWORD, USER, add_user, as
 from parts.redis_server import RedisServer
 from parts.redis_services import OneNodeCluster, hide_the_cluster, refuse_keyless_scripts
 from parts.relay import Relay
+from parts.store_certificates import Authority
 from parts.store_load import ALGORITHMS, config
 
 TRIALS = [*ALGORITHMS, "concurrency", "hold"]
@@ -92,6 +93,35 @@ def test_each_missing_grant_is_named(server, doctor, missing):
     add_user(server, *(grant for grant in LEAST_GRANTS if grant != missing))
     status, rows = doctor(f"redis://{USER}:{PASSWORD}@127.0.0.1:{server.port}")
     assert status == 1 and any(missing in text for _, text in problems(rows)), rows
+
+
+@pytest.mark.parametrize("build", BUILDS)
+def test_a_key_pattern_that_leaves_out_the_prefix(running, tmp_path, doctor, build):
+    server = running(RedisServer(tmp_path, binary=locate(build)))
+    add_user(server, "+@all", keys="~other:*")
+    status, rows = doctor(f"redis://{USER}:{PASSWORD}@127.0.0.1:{server.port}")
+    assert status == 1 and "~rl:*" in problems(rows)[-1][1], rows
+
+
+def test_overrides_that_exist_and_may_not_be_read(server, serve, doctor):
+    add_user(server, *LEAST_GRANTS)
+    admin = f"127.0.0.1:{serve(config(server.url)).port('admin')}"
+    assert run("block", "tenant=rogue", "--admin", admin).returncode == 0
+    status, rows = doctor(f"redis://{USER}:{PASSWORD}@127.0.0.1:{server.port}")
+    assert (status, problems(rows)) == (1, [
+        ("ACL", "for reading live overrides and operators' blocks, grant +hmget +hget +zrangebyscore")])
+
+
+def test_each_mistake_with_tls_gets_its_own_remedy(running, tmp_path, doctor):
+    authority, port = Authority(tmp_path), free_port()
+    server = running(RedisServer(tmp_path, "--tls-port", str(port), *authority.server_options("localhost"),
+                                 "--tls-auth-clients", "yes"))
+    for url, settings, remedy in [
+            (f"rediss://localhost:{port}", {}, "store.tls.ca_file"),
+            (f"rediss://localhost:{port}", {"tls": {"ca_file": authority.certificate}}, "store.tls.cert_file"),
+            (f"rediss://localhost:{server.port}", {"timeout": "1s"}, "start the URL with redis)")]:
+        status, rows = doctor(url, **settings)
+        assert status == 1 and remedy in problems(rows)[0][1], rows
 
 
 def test_a_round_trip_beyond_the_timeout(server, running, doctor):

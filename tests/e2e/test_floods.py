@@ -45,7 +45,8 @@ def test_a_block_without_room_shows_in_a_metric_the_log_and_readiness(serve):
 
 
 def test_a_hold_without_room_for_its_record_is_charged_and_shows(serve):
-    penstock = serve({"store": {"max_keys": 100}, "policies": {"api": {"per": "tenant", "limits": {"all": "200/366d"}}}})
+    penstock = serve({"store": {"max_keys": 100},
+                      "policies": {"api": {"per": "tenant", "limits": {"all": "200/366d"}}}})
     with closing(penstock.client()) as client:
         decisions = [hold(client, "acme") for _ in range(201)]
     assert [decision["allowed"] for decision in decisions] == [True] * 200 + [False]
@@ -66,8 +67,8 @@ def test_sliding_logs_keep_within_max_memory_and_still_hold_their_limits(serve):
     penstock.wait_until(lambda: "raise store.max_memory" in penstock.log(), "the log to tell")
 
 
-@pytest.mark.parametrize("size", ["lots", "-1GB", "12", "1.5.2GiB", "99999999999999TiB"])
+@pytest.mark.parametrize("size", ["lots", "-1GB", "12", "1,5GB", "1.5.2GiB", "99999999999999TiB"])
 def test_a_bad_max_memory_is_named(tmp_path, size):
-    (tmp_path / "policy.yaml").write_text(f"store:\n  max_memory: {size}\npolicies:\n  api:\n    limits: {{all: 1/s}}\n")
+    (tmp_path / "policy.yaml").write_text(f"store:\n  max_memory: {size}\npolicies: {{api: {{limits: {{all: 1/s}}}}}}")
     done = run("check", "-c", tmp_path / "policy.yaml")
     assert (done.returncode, "max_memory" in done.stderr) == (1, True), done.stderr

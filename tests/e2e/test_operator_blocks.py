@@ -63,10 +63,26 @@ def test_a_block_covers_policies_that_are_added_or_renamed(serve, store_url):
     assert [reason(penstock, policy, "partly") for policy in policies] == ["blocked", "ok", "ok"]
     assert effects(penstock) == {"api": True, "search": False, "*": True}
 
+    assert "(all but api, search)" in operate(penstock, "override list -p export")
+    assert "(all" not in operate(penstock, "override list -p api")
+
     operate(penstock, "unblock tenant=rogue -p export")
+    assert "export" in operate(penstock, "override list")
+    assert "rogue" not in operate(penstock, "override list -p export")
     assert [reason(penstock, policy) for policy in policies] == ["blocked", "blocked", "ok"]
     operate(penstock, "unblock tenant=rogue")
     assert [reason(penstock, policy) for policy in policies] == ["ok"] * 3
+
+
+def test_unblock_also_removes_the_entries_of_policies_that_are_gone(serve, store_url):
+    penstock = serve(config(store_url, "api"))
+    operate(penstock, "block tenant=rogue")
+    operate(penstock, "block tenant=partly -p api")
+    reload(penstock, config(store_url, "api-v2"))
+    for line in ("block tenant=rogue", "unblock tenant=rogue", "unblock tenant=partly"):
+        operate(penstock, line)
+    reload(penstock, config(store_url, "api"))
+    assert (effects(penstock), reason(penstock, "api"), reason(penstock, "api", "partly")) == ({}, "ok", "ok")
 
 
 def test_a_block_that_no_policy_can_enforce_is_listed_without_effect(serve, store_url):

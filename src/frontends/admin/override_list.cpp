@@ -19,12 +19,22 @@ std::string parameter(std::string_view target, std::string_view name) {
 }  // namespace
 
 void OverrideList::start(std::string_view target) {
-  const std::string policy = parameter(target, "policy");
-  prefix_ = policy.empty() ? "" : policy + '/';
-  after_ = std::max(parameter(target, "after"), prefix_);
+  policy_ = parameter(target, "policy");
+  prefix_ = policy_.empty() ? "" : policy_ + '/';
+  after_ = parameter(target, "after");
   json_ = R"({"overrides":[)";
   listed_ = 0;
   timer_.soon();
+}
+
+// A policy's own entries follow those for later policies, some of which may block it too.
+bool OverrideList::is_wanted(const policy::LiveOverride& entry) const {
+  if (policy_.empty() || entry.policy == policy_) {
+    return true;
+  }
+  const policy::PolicySet& set = context_.policies();
+  const Result<policy::PolicyId> id = set.find_policy(policy_);
+  return id && entry.covers(set, set.policies[*id]);
 }
 
 void OverrideList::write_slice() {
@@ -32,11 +42,19 @@ void OverrideList::write_slice() {
   const std::vector<policy::LiveTable::Entry> slice = context_.policies().live->page(after_, slice_size);
   for (const policy::LiveTable::Entry& entry : slice) {
     std::string id = entry->id();
-    if (!id.starts_with(prefix_) || (entry->stands_at(now) && listed_ == page_size)) {
-      finish(id.starts_with(prefix_));
-      return;
+    if (!id.starts_with(prefix_) && entry->policy != policy::later_policies) {
+      if (id > prefix_) {
+        finish(false);
+        return;
+      }
+      after_ = prefix_;
+      break;
     }
-    if (entry->stands_at(now)) {
+    if (entry->stands_at(now) && is_wanted(*entry)) {
+      if (listed_ == page_size) {
+        finish(true);
+        return;
+      }
       json_ += listed_++ > 0 ? "," : "";
       json_ += serialize(to_json(*entry, context_.policies()));
     }

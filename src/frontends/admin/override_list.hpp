@@ -20,11 +20,13 @@ class OverrideList {
 
  private:
   void write_slice();
+  [[nodiscard]] bool is_wanted(const policy::LiveOverride& entry) const;
   void finish(bool has_more);
 
   ThreadContext& context_;
   std::function<void(std::string_view)> on_done_;
-  std::string prefix_;  // Of the ids that are asked for.
+  std::string policy_;  // Empty for all.
+  std::string prefix_;  // Of that policy's ids.
   std::string after_;   // The last id that has been passed.
   std::string json_;
   std::size_t listed_ = 0;

@@ -165,15 +165,20 @@ value to_json(std::optional<Instant> time) {
 
 boost::json::object to_json(const policy::LiveOverride& entry, const policy::PolicySet& set) {
   const bool is_block = entry.limit.empty();
-  return {{"id", entry.id()},
-          {"kind", is_block ? "block" : "override"},
-          {"policy", entry.policy},
-          {"limit", is_block ? value() : value(entry.limit)},
-          {"subject", entry.subject},
-          {"numbers", is_block ? value() : value(entry.numbers)},
-          {"until", to_json(entry.until)},
-          {"note", entry.note},
-          {"in_effect", entry.has_effect(set)}};
+  boost::json::object json{{"id", entry.id()},
+                           {"kind", is_block ? "block" : "override"},
+                           {"policy", entry.policy},
+                           {"limit", is_block ? value() : value(entry.limit)},
+                           {"subject", entry.subject},
+                           {"numbers", is_block ? value() : value(entry.numbers)},
+                           {"until", to_json(entry.until)},
+                           {"note", entry.note},
+                           {"in_effect", entry.has_effect(set)}};
+  if (entry.policy == policy::later_policies) {
+    const std::vector<std::string> left_out = entry.policies_left_out();
+    json["except"] = boost::json::array(left_out.begin(), left_out.end());
+  }
+  return json;
 }
 
 }  // namespace penstock::server::admin

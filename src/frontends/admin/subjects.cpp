@@ -186,11 +186,10 @@ std::optional<Error> AdminService::unblock(const AdminRequest& request) {
     }
   }
   if (!request.policy) {
-    ids.push_back(
-        policy::LiveOverride{.policy = std::string(policy::later_policies), .subject = request.subject}.id());
-    // The block also has entries for the policies that have since been renamed or removed.
-    const policy::LiveTable::Entry later = set_->live->get(ids.back());
-    for (const std::string& name : later ? later->policies_left_out() : std::vector<std::string>()) {
+    // The subject may also have entries for later policies, and for ones that were renamed or removed since.
+    std::vector<std::string> names = set_->live->policies_with_blocks();
+    names.emplace_back(policy::later_policies);
+    for (const std::string& name : names) {
       const std::string id = policy::LiveOverride{.policy = name, .subject = request.subject}.id();
       if (std::ranges::count(ids, id) == 0) {
         ids.push_back(id);

@@ -32,7 +32,9 @@ void try_commands(BlockingClient& client, const std::string& key, Inspection& fo
       continue;
     }
     client.ask(words, [&](const Reply& reply) {
-      if (reply.text().starts_with("NOPERM")) {
+      if (reply.text().starts_with("NOPERM") && reply.text().find("to access") != std::string_view::npos) {
+        found.refuses_keys = true;
+      } else if (reply.text().starts_with("NOPERM")) {
         found.missing_grants.insert("+" + std::string(words[0]));
       }
     });
@@ -71,6 +73,8 @@ Result<Inspection> inspect(net::Loop& loop, Context& context, const net::Endpoin
     }
     found.cluster_masters = masters.size();
   });
+  client.ask({"EXISTS", fmt::format("{}:{{overrides}}:values:v1", context.options.prefix)},
+             [&](const Reply& reply) { found.has_overrides = reply.integer() == 1; });
   const std::string key = fmt::format("{}:@doctor:{{{}}}", context.options.prefix, random_hex(8));
   found.round_trip = measure_round_trip(client, key);
   try_commands(client, key, found);

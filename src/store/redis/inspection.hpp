@@ -13,6 +13,8 @@ struct Inspection {
   std::string version{};
   std::string eviction_policy{};
   bool has_max_memory = true;
+  bool refuses_keys = false;  // The ACL's key patterns leave out the prefix.
+  bool has_overrides = false;
   std::size_t cluster_masters = 0;                      // 0 unless it shows a slot map.
   Micros round_trip{};                                  // The median of several.
   std::set<std::string, std::less<>> missing_grants{};  // As an ACL spells them, such as `+zadd`.

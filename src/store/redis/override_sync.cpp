@@ -65,7 +65,10 @@ bool OverrideSync::on_error(Session& session, std::string_view error) {
 void OverrideSync::tick() {
   const Deadline now = Monotonic::now();
   has_tried_ = has_tried_ || (router_.first_attempt_done() && session() == nullptr);
-  timer_.start(now + (has_tried_ && writes_.empty() ? interval : retry_interval));
+  // A table that is missing must be read as soon as its server is back.
+  const bool is_urgent =
+      !has_tried_ || !writes_.empty() || (context_.awaits_overrides && session() == nullptr);
+  timer_.start(now + (is_urgent ? retry_interval : interval));
   while (!writes_.empty() && writes_.front().deadline <= now) {
     finish(writes_.front().number,
            Error{"store_unavailable",

@@ -29,7 +29,7 @@ void BlockingClient::ask(const std::vector<std::string_view>& words,
   connection_.send(words, on_reply);
   if (!loop_.run_until([this] { return failure || connection_.silent_since() == Deadline::max(); },
                        Monotonic::now() + timeout_)) {
-    failure = "no reply";
+    failure = "no reply" + connection_.hint();
   }
   if (failure) {
     connection_.close();

@@ -163,7 +163,13 @@ std::string RedisConnection::hint() const {
 }
 
 void RedisConnection::on_close(const net::CloseReason& why) {
-  const net::CloseReason reason{why.text + hint(), why.kind};
+  std::string advice = hint();
+  if (why.text.find("certificate was refused") != std::string::npos) {
+    advice = " (store.tls.ca_file names its authority, and store.tls.server_name the name to expect)";
+  } else if (why.text.find("alert") != std::string::npos) {
+    advice = " (if it wants a client certificate, check store.tls.cert_file and store.tls.key_file)";
+  }
+  const net::CloseReason reason{why.text + advice, why.kind};
   close();
   on_lost_(reason);
 }
