@@ -1,5 +1,6 @@
 #include "base/machine.hpp"
 
+#include <fmt/core.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -50,7 +51,7 @@ std::optional<std::size_t> lowest_in_cgroups(const std::string& root, const std:
       continue;
     }
     // The walk ends at the mount itself, which is where a container sees its own group.
-    const std::string mount = root + (version_2 ? "/sys/fs/cgroup" : "/sys/fs/cgroup/" + controller);
+    const std::string mount = fmt::format("{}/sys/fs/cgroup{}", root, version_2 ? "" : "/" + controller);
     for (std::string path = mount + std::string(line); path.size() >= mount.size();
          path.resize(path.rfind('/'))) {
       if (const std::optional<std::size_t> limit = limit_in(path, version_2)) {

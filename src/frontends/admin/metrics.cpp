@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include "base/version.hpp"
 #include "frontends/admin/metrics_page.hpp"
 #include "frontends/admin/views.hpp"

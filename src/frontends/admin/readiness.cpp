@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include <boost/json/object.hpp>
 #include <boost/json/serialize.hpp>
 #include <boost/json/value.hpp>
