@@ -33,6 +33,10 @@ void HttpConnection::serve() {
     }
     enter(Phase::answering);
     on_request(parser_.head(), body_);
+    // No event follows a flush that sends everything, so the loop may stop only for output that is stuck.
+    if (client() != nullptr && client()->unsent() >= max_unsent) {
+      client()->flush();
+    }
   }
   serving_ = false;
   flush();

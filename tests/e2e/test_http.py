@@ -81,6 +81,12 @@ def test_pipelined_requests_are_answered_in_order(serve, store_url):
             assert wire.read().status == 400
 
 
+def test_pipelined_requests_whose_answers_outgrow_the_output_buffer_are_all_answered(serve, store_url):
+    with Wire(serve(POLICY, "--store", store_url).port()) as wire:
+        wire.send(post(body_for("acme")) * 1000)
+        assert [used(wire.read()) for _ in range(1000)] == list(range(1, 1001))
+
+
 def test_a_request_may_arrive_a_byte_at_a_time(wire):
     wire.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     for byte in post(body_for("trickle")):
