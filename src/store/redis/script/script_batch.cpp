@@ -369,12 +369,12 @@ void ScriptBatch::read_step(const Step& step, Instant now, ByteReader& bytes) {
         const std::optional<bool> admits = fill_in(completion, step.group, now, charged ? ahead : 0);
         agrees = admits && (completion.transaction().charge().dry_run || *admits == charged);
       }
-      // A shadow group that fails is only left unread.
-      if (step.group == 0) {
-        statuses_[task] = agrees ? status : Status::garbled;
-        if (completion && status == Status::damaged) {
-          tasks_[task].damaged = limit_with_key(completion.transaction(), damaged_key);
-        }
+      if (step.group != 0) {
+        continue;  // A shadow group that fails is only left unread.
+      }
+      statuses_[task] = agrees ? status : Status::garbled;
+      if (completion && status == Status::damaged) {
+        tasks_[task].damaged = limit_with_key(completion.transaction(), damaged_key);
       }
     }
     left -= covered;
