@@ -21,12 +21,14 @@ Error make_error(std::string_view code, fmt::format_string<Arguments...> format,
 // function that returns a Result or a std::optional<Error>.
 
 // Evaluates a std::optional<Error>, and returns the error if there is one.
+// NOLINTBEGIN(bugprone-optional-value-conversion): a Result can be made only from the unwrapped error.
 #define RETURN_IF_ERROR(expression)                                  \
   do {                                                               \
     if (std::optional<::penstock::Error> passed_on = (expression)) { \
       return *std::move(passed_on);                                  \
     }                                                                \
   } while (false)
+// NOLINTEND(bugprone-optional-value-conversion)
 
 // Evaluates a Result. Returns its error, or else moves its value into `target`, which may be a declaration.
 #define ASSIGN_OR_RETURN(target, expression)           \
