@@ -3,12 +3,12 @@
 # store:
 #   url: redis://127.0.0.1:6379/0   # Shares the limits between processes. The default is memory.
 
-# refusal: {format: problem}        # Or openai, or a body of your own; see docs/refusals.md.
+# refusal: {format: problem}        # Or openai, or a body of your own; see docs/reference/refusals.md.
 # cors: {origins: ["https://app.example.org"]}   # Lets that origin's pages read refusals and the rate headers.
 
 attributes:
   tenant: {header: X-Tenant-Id, trusted: true}   # The gateway sets these; a client cannot.
-  plan: {header: X-Plan, trusted: true}          # docs/lookups.md and docs/jwt.md show other sources.
+  plan: {header: X-Plan, trusted: true}          # docs/reference/identity.md shows other sources.
   email: {fold_case: true}
 
 policies:

@@ -1,5 +1,5 @@
 # Penstock as a service of its own, which applications and gateways ask at http://penstock:8080.
-# docs/install.md says how to create the Secret and push the image. No cluster has run this file.
+# docs/reference/install.md says how to create the Secret and push the image. No cluster has run this file.
 apiVersion: v1
 kind: ConfigMap
 metadata:

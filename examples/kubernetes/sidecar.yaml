@@ -1,5 +1,5 @@
 # Penstock as a proxy in each pod of an application, which listens on 127.0.0.1:3000. It needs Kubernetes 1.30.
-# docs/install.md says how to create the Secret and push the image. No cluster has run this file.
+# docs/reference/install.md says how to create the Secret and push the image. No cluster has run this file.
 apiVersion: v1
 kind: ConfigMap
 metadata:

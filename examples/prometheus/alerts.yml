@@ -1,4 +1,4 @@
-# docs/monitoring.md explains each alert. Test changes with `promtool test rules alerts_test.yml`.
+# docs/reference/monitoring.md explains each alert. Test changes with `promtool test rules alerts_test.yml`.
 groups:
   - name: penstock
     rules:

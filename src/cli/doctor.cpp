@@ -22,7 +22,7 @@ constexpr Micros trial_timeout = 3s;
 
 enum class Grade : std::uint8_t { ok, note, problem };
 
-// A feature, and the grants that it needs. docs/redis.md has the same table.
+// A feature, and the grants that it needs. docs/reference/redis.md has the same table.
 struct Feature {
   std::string_view name;
   std::string_view grants;

@@ -47,7 +47,7 @@ struct LiveOverride {
   // Whether a check under these policies could meet it.
   [[nodiscard]] bool has_effect(const PolicySet& set) const;
 
-  // These convert to and from the stored form, which docs/formats.md describes.
+  // These convert to and from the stored form, which docs/reference/formats.md describes.
   [[nodiscard]] store::Change to_change() const;
   static std::optional<LiveOverride> from_change(const store::Change& change);
 };

@@ -9,7 +9,8 @@
 #include "store/transaction.hpp"
 
 // A ticket carries all that settling needs, so a hold can be settled on any instance and after a reload.
-// docs/formats.md has its layout. Of the policy set, these use only the names of the stores and the units.
+// docs/reference/formats.md has its layout. Of the policy set, these use only the names of the stores and the
+// units.
 namespace penstock::policy {
 
 // Gives a Charge a hold of this length, and writes its ticket.

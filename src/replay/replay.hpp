@@ -16,7 +16,7 @@ struct Options {
   std::function<void(std::string_view line)> on_decision;
 };
 
-// Runs logs through the engine, on their own clock. docs/replay.md describes the report.
+// Runs logs through the engine, on their own clock. docs/reference/replay.md describes the report.
 Result<boost::json::object> run(const config::Config& config, const Input& input, const Options& options);
 
 }  // namespace penstock::replay

@@ -9,7 +9,7 @@
 #include "algorithms/rule.hpp"
 #include "base/crypto.hpp"
 
-// The only code that builds or takes apart a stored key. docs/formats.md has the layouts.
+// The only code that builds or takes apart a stored key. docs/reference/formats.md has the layouts.
 namespace penstock::store {
 
 // The stored keys that one limit can need for one subject.

@@ -1,4 +1,4 @@
-"""Holds a history to the five rules. Each allowance for a fault is one that docs/failures.md states."""
+"""Holds a history to the five rules. Each allowance for a fault is one that docs/reference/failures.md states."""
 import copy
 import itertools
 from collections import Counter

@@ -180,7 +180,7 @@ def test_the_middleware_follows_the_failure_modes_and_logs(start_app, running, t
 
 def test_the_documented_asgi_app_runs_on_a_unix_socket(python, address, running, tmp_path_factory):
     folder = tmp_path_factory.mktemp("uds")
-    example = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)[0]
+    example = re.findall(r"```python\n(.*?)```", (ROOT / "docs/reference/python.md").read_text(), re.DOTALL)[0]
     before, after = example.split('"tcp://127.0.0.1:8080"')
     (folder / "app.py").write_text(f'{before}"{address}", timeout=30{after}')
     app = running(Process([python / "venv/bin/python", "-m", "uvicorn", "app:app", "--app-dir", folder,

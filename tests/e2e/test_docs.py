@@ -16,17 +16,17 @@ from parts.process import ROOT
 from parts.store_certificates import Authority
 
 EXAMPLES = {
-    "tokens": ("quotas.md", "charge an LLM call by its tokens"),
-    "units": ("quotas.md", "count requests, tokens and money in one check"),
-    "plans": ("plans.md", "free, pro and enterprise"),
-    "shedding": ("load-shedding.md", "keep room for interactive requests"),
-    "logins": ("quotas.md", "count only failed logins"),
-    "exports": ("quotas.md", "cap exports in flight"),
-    "support": ("admin.md", "tell a customer why they are blocked, and lift it"),
-    "inline": ("inline-limits.md", "clear failed logins after a good one"),
+    "tokens": ("reference/quotas.md", "charge an LLM call by its tokens"),
+    "units": ("reference/quotas.md", "count requests, tokens and money in one check"),
+    "plans": ("guides/plans.md", "free, pro and enterprise"),
+    "shedding": ("guides/load-shedding.md", "keep room for interactive requests"),
+    "logins": ("reference/quotas.md", "count only failed logins"),
+    "exports": ("reference/quotas.md", "cap exports in flight"),
+    "support": ("reference/admin.md", "tell a customer why they are blocked, and lift it"),
+    "inline": ("reference/inline-limits.md", "clear failed logins after a good one"),
 }
 SEPARATOR = "\x1e"
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
 
 
@@ -70,7 +70,7 @@ def matches(shown, output):
 
 
 def test_every_example_is_run():
-    found = {(page.name, title) for page in (ROOT / "docs").glob("*.md")
+    found = {(str(page.relative_to(ROOT / "docs")), title) for page in (ROOT / "docs").rglob("*.md")
              for title in re.findall(r"^#+ Example: (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)}
     assert found == set(EXAMPLES.values())
 
@@ -105,7 +105,7 @@ def policy_examples():
         for block in FENCED.finditer(text):
             example, line = textwrap.dedent(block[2]), text.count("\n", 0, block.start()) + 1
             if block[1] in ("yaml", "yml") and not example.startswith("# config/"):
-                yield pytest.param(example, id=f"{page.name}:{line}")
+                yield pytest.param(example, id=f"{page.relative_to(ROOT)}:{line}")
 
 
 @pytest.mark.parametrize("example", list(policy_examples()))
@@ -142,7 +142,7 @@ def links(page):
             yield (page.parent / url.path).resolve() if url.path else page, url.fragment
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_every_relative_link_resolves(page):
     assert not [f"{file}#{anchor}" for file, anchor in links(page)
                 if not file.exists() or (anchor and anchor not in anchors(file))]

@@ -272,7 +272,7 @@ def test_the_manual_and_the_alerts_name_what_exists(running, serve, tmp_path):
         "jwt": {"jwks_url": f"http://127.0.0.1:{free_port()}/jwks.json"}, "stores": {"home": store.url}})
     served = set(re.findall(r"^# TYPE (\w+)", Scrape(server).text, re.MULTILINE))
     manual, rules, tests = (path.read_text() for path in (
-        ROOT / "docs/monitoring.md", EXAMPLE / "alerts.yml", EXAMPLE / "alerts_test.yml"))
+        ROOT / "docs/reference/monitoring.md", EXAMPLE / "alerts.yml", EXAMPLE / "alerts_test.yml"))
     assert set(re.findall(r"penstock_\w+", manual)) == served
     assert {name.removesuffix("_bucket") for name in re.findall(r"penstock_\w+", rules)} <= served
     alerts = [set(re.findall(r"Penstock[A-Z]\w+", text)) for text in (manual, rules, tests)]

@@ -55,7 +55,8 @@ class Region:
     """An instance on the guide's policy file, with a Redis of its own and 80 ms to the home Redis."""
 
     def __init__(self, running, serve, folder, home, mode, timeout):
-        [text] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/regions.md").read_text(encoding="utf-8"), re.DOTALL)
+        page = (ROOT / "docs/guides/regions.md").read_text(encoding="utf-8")
+        [text] = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
         self.near, self.far = running(Link(running(RedisServer(folder)))), running(Link(home, 0.08))
         file = yaml.safe_load(text)
         file["store"] |= {"url": self.near.url, "timeout": PATIENT}

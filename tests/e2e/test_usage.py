@@ -459,12 +459,13 @@ def test_a_load_error_names_its_place_and_cause(tmp_path, terms, words):
 
 
 class TestTheGuide:
-    """Runs the policy file of docs/llm.md, whose bucket drains 100,000 tokens a day."""
+    """Runs the policy file of docs/guides/llm.md, whose bucket drains 100,000 tokens a day."""
     DRAINED_A_SECOND = 100_000 / 86_400
 
     @pytest.fixture(autouse=True)
     def reseller(self, running, serve, store_url):
-        policy = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/llm.md").read_text(encoding="utf-8"), re.DOTALL)[0]
+        page = (ROOT / "docs/guides/llm.md").read_text(encoding="utf-8")
+        policy = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)[0]
         accounts = running(JsonService(lambda call: plain({"tenant": call.json()["api_key"].removeprefix("key-")})))
         policy = (policy.replace("127.0.0.1:8000", "127.0.0.1:0")
                   .replace("127.0.0.1:3000", f"127.0.0.1:{running(llm.Vendor()).server_port}")

@@ -55,7 +55,7 @@ static_resources:
                           - exact: x-api-key
 
                       http_service:
-                        # Keep the timeout above Penstock's own waits: see "Timeouts" in docs/gateways.md.
+                        # Keep the timeout above Penstock's own waits: see "Timeouts" in docs/reference/gateways.md.
                         server_uri: {uri: "http://127.0.0.1:8080", cluster: penstock, timeout: 0.25s}
                         path_prefix: /v1/auth/envoy
                         # If the api listener has a token:

@@ -79,7 +79,7 @@ http:
 
   serversTransports:
     penstock:
-      # Keep the second timeout above Penstock's own waits: see "Timeouts" in docs/gateways.md.
+      # Keep the second timeout above Penstock's own waits: see "Timeouts" in docs/reference/gateways.md.
       forwardingTimeouts:
         dialTimeout: 250ms
         responseHeaderTimeout: 250ms

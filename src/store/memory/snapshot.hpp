@@ -11,7 +11,7 @@ namespace penstock::store::memory {
 
 class MemoryStore;
 
-// The file that carries a memory store across a restart. docs/formats.md gives its layout.
+// The file that carries a memory store across a restart. docs/reference/formats.md gives its layout.
 class Snapshot {
  public:
   // Fails if the folder cannot be written, or another process uses the file.

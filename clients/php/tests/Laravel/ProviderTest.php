@@ -108,7 +108,8 @@ final class ProviderTest extends LaravelTestCase
 
     public function testThePolicyFileInTheDocsWorks(): void
     {
-        preg_match('/```yaml\n(.*?)```/s', file_get_contents(dirname(__DIR__, 4) . '/docs/laravel.md'), $found);
+        $manual = file_get_contents(dirname(__DIR__, 4) . '/docs/reference/laravel.md');
+        preg_match('/```yaml\n(.*?)```/s', $manual, $found);
         $this->boot(['address' => $this->serve($found[1])->address]);
         $this->route(['penstock:api,export']);
         $this->assertAnswer(200, 9, $this->get());

@@ -106,7 +106,7 @@ final class ConfigurationTest extends KernelTestCase
 
     public function testTheManualsPolicyFileServes(): void
     {
-        $manual = file_get_contents(dirname(__DIR__, 4) . '/docs/symfony.md');
+        $manual = file_get_contents(dirname(__DIR__, 4) . '/docs/reference/symfony.md');
         self::assertSame(1, preg_match('/^# policy\.yaml\n(.*?)^```/ms', $manual, $found));
         $this->boot(['address' => $this->serve($found[1])->address, 'login' => 'login']);
         self::assertSame('200 99/100', self::summary($this->get('/plain')));
