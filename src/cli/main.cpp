@@ -103,6 +103,8 @@ CLI::App& add_suggest_command(CLI::App& app, LogArguments& logs) {
              "The attribute to count by; default ip");
   add_option(command, "--share", "PERCENT", logs.suggest_options.share,
              "The subjects to leave untouched; default 99.5");
+  add_option(command, "--headroom", "PERCENT", logs.suggest_options.headroom,
+             "How much to add above what was seen; default 50");
   add_option(command, "--capacity", "RATE", logs.suggest_options.capacity,
              "What the backend sustains, like 500/s");
   return command;

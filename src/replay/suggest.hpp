@@ -7,6 +7,7 @@ namespace penstock::replay {
 struct SuggestOptions {
   std::string per = "ip";
   std::string share = "99.5";           // The percentage of subjects to leave untouched.
+  std::string headroom = "50";          // The percentage to add above what was seen.
   std::optional<std::string> capacity;  // A rate for all together.
 };
 
