@@ -284,7 +284,8 @@ Result<Suggestion> suggest(const Input& input, const SuggestOptions& options) {
                         overloaded ? ", since the capacity refuses whoever comes in a crowd" : "");
   }
   return Suggestion{.policy_file = head + describe_outliers(subjects, limits) + '\n' + policy_file,
-                    .errors = stats.first_errors};
+                    .errors = stats.first_errors,
+                    .warnings = {}};
 }
 
 }  // namespace penstock::replay

@@ -13,7 +13,8 @@ struct SuggestOptions {
 
 struct Suggestion {
   std::string policy_file;
-  std::vector<std::string> errors;  // Why the first few unreadable lines could not be read.
+  std::vector<std::string> errors;    // Why the first few unreadable lines could not be read.
+  std::vector<std::string> warnings;  // Why the numbers may be wrong. The file's comments repeat them.
 };
 
 Result<Suggestion> suggest(const Input& input, const SuggestOptions& options);
