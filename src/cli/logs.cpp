@@ -163,6 +163,9 @@ int suggest(const LogArguments& logs) {
   print(stdout, trim(suggestion->policy_file));
   const int status = finish_output();
   std::ranges::for_each(suggestion->errors, [](const std::string& error) { print(stderr, error); });
+  for (const std::string& warning : suggestion->warnings) {
+    print(stderr, "warning: " + warning);
+  }
   return status;
 }
 

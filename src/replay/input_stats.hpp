@@ -42,6 +42,7 @@ struct InputStats {
   Instant latest{};
   bool has_fractions = false;
   std::vector<std::string> first_errors;  // Each reads `file:line: cause; remedy`.
+  std::vector<std::string> warnings;      // Why the clients may have been told apart wrongly, with remedies.
 };
 
 }  // namespace penstock::replay
