@@ -5,7 +5,7 @@ name: penstock
 
 services:
   penstock:
-    image: penstock:0.1.0
+    image: penstock:0.2.0
     build: {context: ../.., dockerfile: Containerfile}
     command: [serve, --config, /etc/penstock/policy.yaml, --api, "0.0.0.0:8080", --admin, "0.0.0.0:9080"]
     environment:

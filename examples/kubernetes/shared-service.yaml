@@ -39,7 +39,7 @@ spec:
       enableServiceLinks: false
       containers:
         - name: penstock
-          image: registry.example.org/penstock:0.1.0
+          image: registry.example.org/penstock:0.2.0
           args: [serve, --config, /etc/penstock/policy.yaml, --api, "0.0.0.0:8080", --admin, "0.0.0.0:9080"]
           env:
             - name: PENSTOCK_API_TOKEN

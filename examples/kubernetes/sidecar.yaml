@@ -46,7 +46,7 @@ spec:
           lifecycle:
             preStop: {sleep: {seconds: 15}}
         - name: penstock
-          image: registry.example.org/penstock:0.1.0
+          image: registry.example.org/penstock:0.2.0
           args: [serve, --config, /etc/penstock/policy.yaml, --proxy, "0.0.0.0:8000",
                  --upstream, "http://127.0.0.1:3000", --api, "off", --admin, "0.0.0.0:9080"]
           env:
