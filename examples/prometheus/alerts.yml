@@ -48,6 +48,11 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} still serves its old policies; see its log."}
+      - alert: PenstockPoliciesDiffer
+        expr: count by (job) (count by (job, hash) (penstock_policy_info)) > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "The instances of {{ $labels.job }} run {{ $value }} different policy files."}
       - alert: PenstockSnapshotFailing
         expr: penstock_last_snapshot_ok == 0
         for: 5m

@@ -228,3 +228,26 @@ tests:
         exp_alerts:
           - exp_labels: {job: penstock, severity: warning}
             exp_annotations: {summary: "Threshold events were given up; the log has them."}
+  # A rollout reaches a at minute 5 and b at minute 10. The next, at minute 21, never reaches b. Another job differs freely.
+  - interval: 1m
+    input_series:
+      - series: 'penstock_policy_info{job="penstock", instance="a", hash="1111111111111111"}'
+        values: 1x4 stale
+      - series: 'penstock_policy_info{job="penstock", instance="b", hash="1111111111111111"}'
+        values: 1x9 stale
+      - series: 'penstock_policy_info{job="penstock", instance="a", hash="2222222222222222"}'
+        values: _x5 1x15 stale
+      - series: 'penstock_policy_info{job="penstock", instance="b", hash="2222222222222222"}'
+        values: _x10 1x31
+      - series: 'penstock_policy_info{job="penstock", instance="a", hash="3333333333333333"}'
+        values: _x21 1x20
+      - series: 'penstock_policy_info{job="staging", instance="c", hash="4444444444444444"}'
+        values: 1x41
+    alert_rule_test:
+      - {alertname: PenstockPoliciesDiffer, eval_time: 9m, exp_alerts: []}
+      - {alertname: PenstockPoliciesDiffer, eval_time: 20m, exp_alerts: []}
+      - alertname: PenstockPoliciesDiffer
+        eval_time: 37m
+        exp_alerts:
+          - exp_labels: {job: penstock, severity: warning}
+            exp_annotations: {summary: "The instances of penstock run 2 different policy files."}

@@ -7,7 +7,7 @@ rule_files: [alerts.yml]
 
 scrape_configs:
   - job_name: penstock
-    # If the admin listener has a token:
-    # authorization: {credentials_file: admin-token}
+    # If the admin listener has tokens, put one with the role `read` in this file:
+    # authorization: {credentials_file: penstock-token}
     static_configs:
       - targets: ["127.0.0.1:9080"]

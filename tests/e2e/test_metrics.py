@@ -1,7 +1,6 @@
 """/metrics and /v1/status count exactly, and Prometheus accepts them and the example's rules."""
 import json
 import re
-import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -12,12 +11,11 @@ import redis
 
 from parts import envoy
 from parts.metrics import Scrape
-from parts.penstock import Client
-from parts.process import ROOT, Process, accepts, free_port, program
+from parts.process import ROOT, free_port, program
+from parts.prometheus import EXAMPLE, Prometheus
 from parts.redis_server import RedisServer
 from parts.store_load import await_store, check
 
-EXAMPLE = ROOT / "examples/prometheus"
 TOKEN = "t" * 32
 FORWARDED = {"X-Forwarded-Method": "GET", "X-Forwarded-Uri": "/", "X-Forwarded-For": "203.0.113.7"}
 
@@ -286,17 +284,10 @@ def test_promtool_accepts_the_example():
 
 def test_prometheus_scrapes_with_the_token_and_alerts_on_failing_open(running, serve, tmp_path):
     server = serve(config(f"redis://127.0.0.1:{free_port()}", api=quota(1)), env={"PENSTOCK_ADMIN_TOKEN": TOKEN})
-    folder, port = shutil.copytree(EXAMPLE, tmp_path / "prometheus"), free_port()
-    (folder / "admin-token").write_text(TOKEN)
-    text = (folder / "prometheus.yml").read_text().replace("# authorization", "authorization").replace("15s", "1s")
-    (folder / "prometheus.yml").write_text(text.replace(":9080", f":{server.port('admin')}"))
-    prometheus = running(Process([program("prometheus"), "--config.file=prometheus.yml", "--storage.tsdb.path=data",
-                                  f"--web.listen-address=127.0.0.1:{port}"], folder / "log"))
-    prometheus.wait_until(lambda: accepts(port), "Prometheus to listen")
-    client = running(closing(Client(port)))
+    prometheus = running(Prometheus(tmp_path, [server], TOKEN))
 
     def fires():
         assert check(server, "api", tenant="acme")["degraded"]
-        return b"PenstockFailingOpen" in client.request("GET", "/api/v1/alerts")[2]
+        return prometheus.query('ALERTS{alertname="PenstockFailingOpen", alertstate="firing"}')
 
     prometheus.wait_until(fires, "the alert")
