@@ -123,7 +123,8 @@ int serve(const Arguments& arguments) {
   return error ? give_up(*error) : 0;
 }
 
-int check(const Arguments& arguments) {
+int check(Arguments arguments, const CheckArguments& options) {
+  arguments.overrides.reads_secrets = !options.no_secrets;
   const Result<config::Config> config = load(arguments);
   if (!config) {
     return fail(config.error().message);
@@ -132,6 +133,13 @@ int check(const Arguments& arguments) {
   const int status = finish_output();
   for (const config::Advice& warning : config->warnings) {
     print(stderr, warning.place + ": warning: " + warning.message);
+  }
+  for (const config::Advice& note : config->unchecked) {
+    print(stderr, note.place + ": not checked: " + note.message);
+  }
+  if (const std::size_t count = config->warnings.size(); options.strict && count > 0) {
+    return fail(
+        fmt::format("--strict allows no warnings, and there {} {}", count == 1 ? "is" : "are", count));
   }
   return status;
 }

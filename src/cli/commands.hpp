@@ -17,6 +17,11 @@ struct Arguments {
   std::optional<std::string> log_format;
 };
 
+struct CheckArguments {
+  bool strict = false;
+  bool no_secrets = false;
+};
+
 struct LogArguments {
   replay::Input input;
   std::vector<std::string> fields;
@@ -52,7 +57,7 @@ struct AdminArguments {
 Result<config::Config> load(const Arguments& arguments);
 
 int serve(const Arguments& arguments);
-int check(const Arguments& arguments);
+int check(Arguments arguments, const CheckArguments& options);
 int doctor(Arguments arguments);
 int admin(const AdminArguments& arguments);
 int replay(Arguments arguments, const LogArguments& logs);

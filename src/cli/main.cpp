@@ -200,6 +200,10 @@ int run(int count, char** words) {
   CLI::App& check =
       *app.add_subcommand("check", "Validate a policy file, and show the most that each limit admits");
   add_server_options(check, arguments);
+  CheckArguments check_options;
+  check.add_flag("--strict", check_options.strict, "Fail if there is a warning");
+  check.add_flag("--no-secrets", check_options.no_secrets,
+                 "Do not read the secrets, keys and certificates that the file names");
   CLI::App& doctor =
       *app.add_subcommand("doctor", "Try the store as serve would use it, and say what to change");
   add_server_options(doctor, arguments);
@@ -246,7 +250,7 @@ int run(int count, char** words) {
   if (doctor.parsed()) {
     return cli::doctor(arguments);
   }
-  return check.parsed() ? cli::check(arguments) : cli::replay(arguments, logs);
+  return check.parsed() ? cli::check(arguments, check_options) : cli::replay(arguments, logs);
 }
 
 }  // namespace

@@ -35,9 +35,11 @@ Result<Config> read_config(const Node& root, const std::vector<PolicySpec>* spec
                                "stores",        "events"},
                   "x-");
   Config config;
+  std::vector<Warning> unchecked;
   const Context context{.folder = std::filesystem::path(path).parent_path(),
                         .overrides = overrides,
-                        .files = overrides.files_read != nullptr ? *overrides.files_read : config.files};
+                        .files = overrides.files_read != nullptr ? *overrides.files_read : config.files,
+                        .unchecked = overrides.reads_secrets ? nullptr : &unchecked};
   policy::PolicySet set;
   RETURN_IF_ERROR(read_process_settings(root, context, config, set));
   read_client_ip(section_of(root, "client_ip"), context, set.client_ip);
@@ -84,6 +86,11 @@ Result<Config> read_config(const Node& root, const std::vector<PolicySpec>* spec
   advise_on_quotas(root, set, warnings);
   for (const Warning& warning : warnings) {
     config.warnings.push_back({located(path, warning.place), warning.message});
+  }
+  std::ranges::stable_sort(unchecked, {},
+                           [](const Warning& note) { return std::pair{note.place.line, note.place.column}; });
+  for (const Warning& note : unchecked) {
+    config.unchecked.push_back({located(path, note.place), note.message});
   }
   config.policies = std::make_shared<const policy::PolicySet>(std::move(set));
   config.files = context.files;

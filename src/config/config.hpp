@@ -82,6 +82,7 @@ struct Config {
   Server server;
   Log log;
   std::vector<Advice> warnings;
+  std::vector<Advice> unchecked;    // What was left out because `reads_secrets` was off.
   std::vector<FileStamp> files;     // Each was stamped just before it was read.
   std::uint64_t settings_hash = 0;  // This covers the sections that a reload leaves alone.
 };
@@ -108,6 +109,9 @@ struct Overrides {
   ReadEnvoy read_envoy = nullptr;  // The library has none, and skips that section.
   // Whether the listeners will open. If not, their secrets are not read and their access is not checked.
   bool listening = true;
+  // If not, no variable, secret file, key or certificate that the file names is read. The result has
+  // stand-ins for them, and so must never be served.
+  bool reads_secrets = true;
   // If not, every policy runs on the default store, as in a replay.
   bool opens_named_stores = true;
   // For a reload: the set whose stores, live overrides and hashing of secrets carry on.

@@ -29,15 +29,22 @@ std::vector<std::string> read_words(const Node& section, std::string_view key) {
   return words;
 }
 
-void read_local_keys(const Node& section, const Context& context, std::vector<policy::JwtKey>& keys,
+// Returns whether the context skipped a file of keys.
+bool read_local_keys(const Node& section, const Context& context, std::vector<policy::JwtKey>& keys,
                      std::vector<Warning>& warnings) {
   std::string secret;
   read_secret(section, "secret", context, secret);
   if (!secret.empty()) {
     keys.push_back(section.require(policy::JwtKey::from_secret(secret)));
   }
+  bool skipped = false;
   for (const std::string_view key : {"key_file", "jwks_file"}) {
     if (const Node* node = section.find(key)) {
+      if (const std::string& path = node->text("a file's path");
+          !path.empty() && context.skips_secret(node->place(), fmt::format("{} {}", key, quote(path)))) {
+        skipped = true;
+        continue;
+      }
       const std::string text = with_line_feeds(context.read(*node, max_key_file_bytes));
       const JwtKeySet found =
           node->require(key == "key_file" ? JwtKeySet::from_pem(text) : JwtKeySet::from_jwks(text));
@@ -47,6 +54,7 @@ void read_local_keys(const Node& section, const Context& context, std::vector<po
       }
     }
   }
+  return skipped;
 }
 
 std::optional<policy::JwksSource> read_jwks_source(const Node& section, const Context& context,
@@ -86,9 +94,9 @@ void read_jwt(const Node& section, const Context& context, policy::PolicySet& se
     }
   }
   policy::JwtRules& rules = set.jwt;
-  read_local_keys(section, context, rules.keys, warnings);
+  const bool skipped_keys = read_local_keys(section, context, rules.keys, warnings);
   rules.jwks = read_jwks_source(section, context, warnings);
-  if ((rules.keys.empty() && !rules.jwks) || rules.keys.size() > policy::max_jwt_keys) {
+  if ((rules.keys.empty() && !rules.jwks && !skipped_keys) || rules.keys.size() > policy::max_jwt_keys) {
     section.fail(fmt::format("jwt has {} keys; give 1 to {}, by jwks_url, key_file, jwks_file or secret_file",
                              rules.keys.size(), policy::max_jwt_keys));
   }

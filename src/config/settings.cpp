@@ -53,6 +53,10 @@ bool is_guarded(const Listener& listener) {
   return !listener.token.empty() || listener.insecure || (listener.tls && !listener.tls->ca_file.empty());
 }
 
+std::string_view token_variable(std::string_view listener) {
+  return listener == "admin" ? "PENSTOCK_ADMIN_TOKEN" : "PENSTOCK_API_TOKEN";
+}
+
 std::optional<std::string> access_error(std::string_view name, const Listener& listener) {
   if (trim(listener.token) != listener.token || std::ranges::any_of(listener.token, is_control)) {
     return fmt::format("the {} token cannot travel in a header; remove its line breaks and outer spaces",
@@ -62,9 +66,9 @@ std::optional<std::string> access_error(std::string_view name, const Listener& l
     return std::nullopt;
   }
   return fmt::format(
-      "{0} would listen on {1}, open to anyone who can reach it; set PENSTOCK_{2}_TOKEN, or under "
+      "{0} would listen on {1}, open to anyone who can reach it; set {2}, or under "
       "listen.{0} give a token, tls with a ca_file, or insecure: true",
-      name, listener.address->to_string(), name == "admin" ? "ADMIN" : "API");
+      name, listener.address->to_string(), token_variable(name));
 }
 
 // Requires that `api` has been set up first.
@@ -87,6 +91,14 @@ std::optional<Error> set_up_listener(const Node* node, const ListenerSetting& de
   const std::optional<std::string> problem =
       declared.access == Access::open ? std::nullopt : access_error(declared.name, listener);
   if (!problem || !context.overrides.listening) {
+    return std::nullopt;
+  }
+  // Production may set the token's variable, which the file does not name.
+  if (listener.token.empty() &&
+      context.skips_secret(
+          node != nullptr ? node->place() : Place{},
+          fmt::format("{}, without which {} will not listen on {}", token_variable(declared.name),
+                      declared.name, listener.address.value_or(net::Endpoint{}).to_string()))) {
     return std::nullopt;
   }
   if (node != nullptr && !address) {

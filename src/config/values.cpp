@@ -19,6 +19,13 @@ std::string Context::read(const Node& name, std::size_t max_bytes) const {
   return name.require(read_file(path, max_bytes));
 }
 
+bool Context::skips_secret(Place place, std::string what) const {
+  if (unchecked != nullptr) {
+    unchecked->push_back({place, std::move(what)});
+  }
+  return unchecked != nullptr;
+}
+
 const Node& section_of(const Node& parent, std::string_view key) {
   static const Node none;
   const Node* const section = parent.find(key);
@@ -103,7 +110,10 @@ void read_secret(const Node& section, const std::string& key, const Context& con
       node->fail(fmt::format("{0} is given twice; keep one of {0}, {0}_file and {0}_env", key));
     }
     secret = node->text(name);
-    if (suffix == "_file") {
+    if (!suffix.empty() && !secret.empty() &&
+        context.skips_secret(node->place(), fmt::format("{} {}", name, quote(secret)))) {
+      secret = "a-stand-in-for-a-secret-that-was-not-read";
+    } else if (suffix == "_file") {
       secret = std::string(trim_unicode(context.read(*node, max_secret_bytes)));
     } else if (suffix == "_env") {
       const char* const value = std::getenv(secret.c_str());
@@ -143,6 +153,12 @@ net::TlsOptions read_tls(const Node& node, const Context& context, bool for_clie
   if (tls.cert_file.empty() != tls.key_file.empty()) {
     node.fail("a certificate and its key go together; give both cert_file and key_file");
   }
+  for (const std::string_view key : {"ca_file", "cert_file", "key_file"}) {
+    if (const Node* path = node.find(key)) {
+      static_cast<void>(
+          context.skips_secret(path->place(), fmt::format("{} {}", key, quote(path->text(key)))));
+    }
+  }
   return tls;
 }
 
@@ -151,8 +167,10 @@ net::HttpService read_service(const Node& url, const Node* tls, const Context& c
   net::HttpService service = url.require(net::HttpService::parse(url.text("a URL")));
   if (service.is_https) {
     const net::TlsOptions options = tls != nullptr ? read_tls(*tls, context, true) : net::TlsOptions();
-    service.tls =
-        (tls != nullptr ? *tls : url).require(net::TlsContext::load(net::TlsContext::Role::client, options));
+    if (context.overrides.reads_secrets) {
+      service.tls = (tls != nullptr ? *tls : url)
+                        .require(net::TlsContext::load(net::TlsContext::Role::client, options));
+    }
   } else if (tls != nullptr) {
     tls->fail("TLS is set up, but the URL would connect without it; start the URL with https");
   } else if (!service.endpoint.is_local()) {

@@ -14,6 +14,10 @@ struct Context {
   std::filesystem::path folder;
   Overrides overrides;
   std::vector<FileStamp>& files;
+  std::vector<Warning>* unchecked = nullptr;  // Set if secrets are not read.
+
+  // If secrets are not read, this notes that `what` went unchecked, and returns true.
+  [[nodiscard]] bool skips_secret(Place place, std::string what) const;
 
   // Reads the file that `name` names, and adds it to `files`.
   [[nodiscard]] std::string read(const Node& name, std::size_t max_bytes) const;
@@ -46,6 +50,7 @@ Setting number_setting(const std::string& key, Integer& number, std::int64_t lea
 }
 
 // Reads the value of `key`, of the file that `key_file` names, or of the variable that `key_env` names.
+// Where the context skips a file or a variable, the secret is a stand-in that is valid for every use.
 void read_secret(const Node& section, const std::string& key, const Context& context, std::string& secret);
 
 // The secret is read only if `wanted` is true by the time its turn comes. `file` gets the path, if it has

@@ -159,3 +159,60 @@ def test_a_port_in_use_stops_the_start(serve):
     address = f"127.0.0.1:{serve(POLICY).port()}"
     result = run("serve", "--limit", "1/s", "--api", address, "--admin", "off")
     assert result.returncode == 1 and f"cannot listen on {address}" in result.stderr
+
+
+WARNS = "policies: {api: {limits: {fixed: {rate: 100/min, algorithm: fixed_window}}}}\n"
+NEEDS_SECRETS = """store:
+  url: rediss://127.0.0.1:1
+  password_env: ABSENT_PASSWORD
+  secret_file: absent/secret
+stores:
+  home: {url: "redis://127.0.0.1:1", password_file: absent/home}
+listen:
+  api: 0.0.0.0:8080
+  admin: {address: "0.0.0.0:9080", token_env: ABSENT_TOKEN, tls: {cert_file: absent.crt, key_file: absent.key}}
+jwt: {key_file: absent.pem, jwks_file: absent.json}
+lookups:
+  account: {by: user, url: "https://127.0.0.1:1/", token_file: absent/token, tls: {ca_file: absent-ca.crt}}
+attributes:
+  user: {claim: sub}
+  tenant: {lookup: account.tenant}
+policies: {api: {store: home, per: tenant, limits: {minute: 5/min}}}
+"""
+
+
+def test_strict_fails_on_a_warning_and_still_shows_it(write):
+    result = run("check", "--strict", "-c", write(WARNS))
+    warning, verdict = result.stderr.splitlines()
+    assert (result.returncode, verdict) == (1, "--strict allows no warnings, and there is 1")
+    assert "fixed window per ip" in warning and "200 in any 1min" in result.stdout
+    assert run("check", "--strict", "-c", write(POLICY)).returncode == 0
+
+
+def test_no_secrets_says_what_it_did_not_check_and_strict_allows_that(write):
+    path = write(NEEDS_SECRETS)
+    assert run("check", "-c", path).returncode == 1
+    result = run("check", "--strict", "--no-secrets", "-c", path)
+    assert len(rows(result)) == 2
+    assert re.findall(rf"^{re.escape(path)}:(\d+):\d+: (.*)", result.stderr, re.MULTILINE) == [
+        (str(line), f"not checked: {what}") for line, what in [
+            (3, "password_env 'ABSENT_PASSWORD'"), (4, "secret_file 'absent/secret'"),
+            (6, "password_file 'absent/home'"),
+            (8, "PENSTOCK_API_TOKEN, without which api will not listen on 0.0.0.0:8080"),
+            (9, "token_env 'ABSENT_TOKEN'"), (9, "cert_file 'absent.crt'"), (9, "key_file 'absent.key'"),
+            (10, "key_file 'absent.pem'"), (10, "jwks_file 'absent.json'"),
+            (12, "token_file 'absent/token'"), (12, "ca_file 'absent-ca.crt'")]]
+
+
+@pytest.mark.parametrize("text, cause", [
+    ("jwt: {secret: short}\n" + POLICY, "can be guessed"),
+    ("jwt: {secret_env: A, secret_file: b}\n" + POLICY, "secret is given twice"),
+    ("jwt: {issuer: me}\n" + POLICY, "jwt has 0 keys"),
+    ("store: {secret_file: ''}\n" + POLICY, "cannot read"),
+    ("listen: {api: {tls: {cert_file: a}}}\n" + POLICY, "go together"),
+    ("client_ip: {trusted_proxies: [{file: absent.txt}]}\n" + POLICY, "cannot read"),
+    ("jwt: {secret_env: ABSENT}\n" + WARNS, "--strict allows no warnings"),
+])
+def test_no_secrets_still_checks_the_rest(write, text, cause):
+    result = run("check", "--strict", "--no-secrets", "-c", write(text))
+    assert result.returncode == 1 and cause in result.stderr
