@@ -74,7 +74,9 @@ class Reader:
         if is_penstock:
             self.penstock_log = self.folder / background[2]
             self.penstock_log.write_text("")  # An earlier server may have left its `ready` there.
-        print(f"{{ {command}\n}} </dev/null &>{output}; echo $? >{status}", file=self.shell.stdin, flush=True)
+        # `jobs` makes the shell forget finished jobs, as a prompt does. Otherwise `%penstock` could be ambiguous.
+        line = f"jobs >/dev/null; {{ {command}\n}} </dev/null &>{output}; echo $? >{status}"
+        print(line, file=self.shell.stdin, flush=True)
         assert wait_for(status.read_text, command, seconds=60) == "0\n", f"$ {command}\n{output.read_text()}"
         if is_penstock:
             self.await_log(" ready, with ")
