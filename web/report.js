@@ -2,7 +2,7 @@
 "use strict";
 
 (() => {
-  /** @type {Replay} */
+  /** @type {ReplayReport} */
   const report = JSON.parse(byId("data").textContent ?? "");
   const requests = report.allowed + report.refused;
   /** A chart takes its size from the page, so it is drawn last. @type {(() => unknown)[]} */
@@ -68,19 +68,34 @@
       [percent(refused, checks), bar(refused, checks, shadow ? "shadow" : "refused")]},
   ]));
 
-  /** @param {string} id @param {string} title @param {Subjects} subjects @param {Tone} tone @param {string} unit */
-  function subjectsCard(id, title, subjects, tone, unit) {
+  /**
+   * The limits that refused a subject, one a line. Where there are several, each has its count.
+   * @param {RefusedSubject} subject @param {boolean} isNet The subject's count is a difference, and theirs are not.
+   */
+  function refusingLimits({limits, requests: refusals}, isNet) {
+    const lines = limits.map(({policy, limit, refused}) => el("div", {},
+      el("b", {}, policy), ` / ${limit}`, !isNet && refused < refusals && ` (${count(refused)})`));
+    const failed = refusals - limits.reduce((sum, {refused}) => sum + refused, 0);
+    return failed > 0 ? [...lines, el("div", {}, `A full store (${count(failed)})`)] : lines;
+  }
+
+  /**
+   * @param {string} id @param {string} title @param {RefusedSubjects} subjects @param {Tone} tone
+   * @param {string} unit @param {boolean} isNet
+   */
+  function subjectsCard(id, title, subjects, tone, unit, isNet = false) {
     const {top, exact} = subjects;
     const hint = `${howMany(subjects)}${top.length < subjects.count ? `; the first ${count(top.length)} are listed` : ""}.`;
     return card(id, title, `In all, ${hint}${exact ? "" : " The counts are estimates."}`, table(top, "Nobody to list.", [
       {title: "Subject", cell: ({subject}) => literal(subject)},
+      {title: "Limit", cell: (row) => refusingLimits(row, isNet)},
       {title: unit, numeric: true, cell: (row) => [count(row.requests), bar(row.requests, top[0].requests, tone)]},
       {title: "First (UTC)", numeric: true, cell: ({first}) => el("time", {}, utc(first))},
       {title: "Last (UTC)", numeric: true, cell: ({last}) => el("time", {}, utc(last))},
     ]));
   }
 
-  /** @param {Difference} old */
+  /** @param {ReportDifference} old */
   const difference = (old) => [
     card("against", "Against the old policy", "", el("dl", {class: "tiles"},
       tile("Newly refused", count(old.newly_refused.requests), "requests that it allowed", "refused"),
@@ -88,8 +103,8 @@
       tile("It allowed", count(old.allowed), `now ${count(report.allowed)}`),
       tile("It refused", count(old.refused), `now ${count(report.refused)}`),
       old.undecided > 0 && tile("Undecided", count(old.undecided), "requests that it could not decide", "warn"))),
-    subjectsCard("newly-refused", "Newly refused", old.newly_refused, "refused", "More refusals"),
-    subjectsCard("freed", "Freed", old.freed, "good", "Fewer refusals"),
+    subjectsCard("newly-refused", "Newly refused", old.newly_refused, "refused", "More refusals", true),
+    subjectsCard("freed", "Freed", old.freed, "good", "Fewer refusals", true),
   ];
 
   /** @param {Comparison} limit @param {number} index */
@@ -123,7 +138,7 @@
     report.faults.length > 0 && el("h3", {}, "The first unreadable lines"),
     ...report.faults.map((fault) => notice("warn", literal(fault))));
 
-  const notes = report.notes.concat(
+  const notes = (report.input?.warnings ?? []).concat(report.notes,
     report.unreadable > 0 ? [`Left out: ${counted(report.unreadable, "unreadable line")}. See Logs, below.`] : []);
   byId("period").textContent = `${utc(report.from)} to ${utc(report.to)} UTC`;
   byId("report").append(...present([

@@ -27,44 +27,6 @@ bool depends_on_fractions(const algorithms::Rule& rule) {
   return rule.algorithm != Algorithm::fixed_window || rule.window % 1s != 0s;
 }
 
-// Returns the subject that a refusal is attributed to.
-std::string_view refused_subject(const engine::Job& job) {
-  const engine::LimitVerdict* const binding = job.verdict.binding;
-  return (binding != nullptr ? *binding->request : job.transaction().limits[0]).key.subject();
-}
-
-// Lists no more than `most` of the items.
-bj::object describe_subjects(std::span<const TopKSketch::Item> items, std::size_t count, bool exact,
-                             std::size_t most) {
-  bj::array top;
-  for (const TopKSketch::Item& item : items.first(std::min(most, items.size()))) {
-    top.push_back({{"subject", item.key},
-                   {"requests", item.count},
-                   {"first", format_time(item.first)},
-                   {"last", format_time(item.last)}});
-  }
-  return {{"count", count}, {"exact", exact}, {"top", std::move(top)}};
-}
-
-bj::object describe_sketch(const TopKSketch& sketch, std::size_t most) {
-  return describe_subjects(sketch.top(most), sketch.size(), sketch.is_exact(), most);
-}
-
-// Describes the subjects that count higher in `sketch` than in `opposite`, by the difference.
-bj::object describe_net(std::int64_t requests, const TopKSketch& sketch, const TopKSketch& opposite,
-                        std::size_t most) {
-  std::vector<TopKSketch::Item> items = sketch.top(SIZE_MAX);
-  for (TopKSketch::Item& item : items) {
-    item.count -= opposite.count(item.key);
-  }
-  std::erase_if(items, [](const TopKSketch::Item& item) { return item.count <= 0; });
-  std::ranges::stable_sort(items, std::greater{}, &TopKSketch::Item::count);
-  bj::object described =
-      describe_subjects(items, items.size(), sketch.is_exact() && opposite.is_exact(), most);
-  described["requests"] = requests;
-  return described;
-}
-
 }  // namespace
 
 void Timeline::add(Instant time, bool allowed) {
@@ -151,12 +113,12 @@ void ReportCounts::add_refusals(const engine::Job& job) {
         ++entry.policy->refused;
       }
       if (!line.request->enforced() && !std::exchange(in_shadow, true)) {
-        shadow_subjects_.add(line.request->key.subject(), time);
+        shadow_subjects_.add(*line.request, time);
       }
     }
   }
   if (!job.verdict.allowed()) {
-    subjects_.add(refused_subject(job), time);
+    subjects_.add(job);
     const engine::LimitVerdict* const binding = job.verdict.binding;
     const bool close = binding != nullptr && binding->wait.value_or(Micros::max()) <= 1s &&
                        depends_on_fractions(binding->rule());
@@ -222,8 +184,8 @@ void ReportCounts::describe(bj::object& report, std::size_t most_subjects) const
   report["policies"] = std::move(policies);
   report["limits"] = std::move(limits);
   report["routes"] = std::move(routes);
-  report["subjects"] = describe_sketch(subjects_, most_subjects);
-  report["shadow_subjects"] = describe_sketch(shadow_subjects_, most_subjects);
+  report["subjects"] = subjects_.describe(most_subjects);
+  report["shadow_subjects"] = shadow_subjects_.describe(most_subjects);
   report["timeline"] = timeline_.describe();
 }
 
@@ -236,18 +198,20 @@ void Difference::add(const engine::Job& job, const engine::Job* old) {
   ++(was_allowed ? allowed_ : refused_);
   if (was_allowed != job.verdict.allowed()) {
     ++(was_allowed ? newly_refused_ : freed_);
-    (was_allowed ? newly_refused_subjects_ : freed_subjects_)
-        .add(refused_subject(was_allowed ? job : *old), job.transaction().time.value_or(Instant{}));
+    (was_allowed ? newly_refused_subjects_ : freed_subjects_).add(was_allowed ? job : *old);
   }
 }
 
 bj::object Difference::describe(std::size_t most_subjects) const {
+  bj::object newly_refused = newly_refused_subjects_.describe_net(freed_subjects_, most_subjects);
+  newly_refused["requests"] = newly_refused_;
+  bj::object freed = freed_subjects_.describe_net(newly_refused_subjects_, most_subjects);
+  freed["requests"] = freed_;
   return {{"allowed", allowed_},
           {"refused", refused_},
           {"undecided", undecided_},
-          {"newly_refused",
-           describe_net(newly_refused_, newly_refused_subjects_, freed_subjects_, most_subjects)},
-          {"freed", describe_net(freed_, freed_subjects_, newly_refused_subjects_, most_subjects)}};
+          {"newly_refused", std::move(newly_refused)},
+          {"freed", std::move(freed)}};
 }
 
 }  // namespace penstock::replay

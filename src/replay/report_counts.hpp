@@ -3,13 +3,10 @@
 #include <boost/json/object.hpp>
 #include <map>
 
-#include "base/sketch.hpp"
 #include "engine/worker.hpp"
+#include "replay/refused_subjects.hpp"
 
 namespace penstock::replay {
-
-// Up to this many refused subjects, their counts are exact.
-inline constexpr std::size_t max_tracked_subjects = 200'000;
 
 // Allowed and refused requests over time, in steps that grow with the span.
 class Timeline {
@@ -63,8 +60,8 @@ class ReportCounts {
   LimitCounts inline_limits_{.counts = {}, .policy = &inline_policy_};
   boost::unordered_flat_map<const char*, LimitCounts> limits_;  // By the name's address.
   std::vector<Counts> routes_;                                  // The last is for no route.
-  TopKSketch subjects_{max_tracked_subjects};
-  TopKSketch shadow_subjects_{max_tracked_subjects};
+  RefusedSubjects subjects_;
+  RefusedSubjects shadow_subjects_;
   Timeline timeline_;
   std::int64_t close_calls_ = 0;
 };
@@ -82,8 +79,8 @@ class Difference {
   std::int64_t undecided_ = 0;
   std::int64_t newly_refused_ = 0;
   std::int64_t freed_ = 0;
-  TopKSketch newly_refused_subjects_{max_tracked_subjects};
-  TopKSketch freed_subjects_{max_tracked_subjects};
+  RefusedSubjects newly_refused_subjects_;
+  RefusedSubjects freed_subjects_;
 };
 
 }  // namespace penstock::replay

@@ -39,13 +39,29 @@ routes: [{match: POST /login, policies: [login]}, {match: /api/**, policies: [tr
     assert counts("limit") == {"tight": (5, 3), "loose": (5, 0), "a": (3, 2)}
     assert counts("route") == {"POST /login": (5, 3), "/api/**": (3, 0), None: (1, 0)}
     assert got["subjects"]["top"] == [{"subject": "ip=203.0.113.7", "requests": 3, "first": "2026-03-01T12:00:02Z",
-                                       "last": "2026-03-01T12:00:04Z"}]
+                                       "last": "2026-03-01T12:00:04Z",
+                                       "limits": [{"policy": "login", "limit": "tight", "refused": 3}]}]
+    assert got["shadow_subjects"]["top"][0]["limits"] == [{"policy": "trial", "limit": "a", "refused": 2}]
     assert listed(got["shadow_subjects"]) == {"ip=203.0.113.7": 2}
     assert got["timeline"] == {"start_ms": NOON * 1000, "step_ms": 1000, "allowed": [1, 1, 0, 0, 0, 3, 1],
                                "refused": [0, 0, 1, 1, 1, 0, 0]}
     rows = [" ".join(row.split()) for row in replayed(tmp_path, text, log).stdout.splitlines()]
     assert {"6 allowed, 3 refused, 0 unreadable", "tight 5 3 60.00%", "POST /login 5 3 60.00%",
             "trial (shadow) 3 2 66.67%"} <= set(rows)
+
+
+def test_a_subjects_refusals_are_split_by_the_limit_that_binds(tmp_path):
+    text = """
+policies:
+  api: {limits: {minute: {rate: 2/min, algorithm: sliding_log}, hour: {rate: 4/hour, algorithm: sliding_log}}}"""
+    # In the second minute both limits refuse, and the hour's wait is the longer.
+    log = write(tmp_path / "a.log", [line(0)] * 3 + [line(100)] * 5)
+    old = write(tmp_path / "old.yaml", [policy("100/min")])
+    expected = [{"policy": "api", "limit": "hour", "refused": 3}, {"policy": "api", "limit": "minute", "refused": 1}]
+    got = report_of(tmp_path, text, log, "--against", old)
+    assert got["subjects"]["top"][0]["limits"] == got["against"]["newly_refused"]["top"][0]["limits"] == expected
+    got = report_of(tmp_path, policy("100/min"), log, "--against", write(old, [text]))
+    assert got["against"]["freed"]["top"][0]["limits"] == expected
 
 
 def test_against(tmp_path):
@@ -120,9 +136,11 @@ def test_the_progress_bar_is_for_terminals_and_is_erased(tmp_path, command):
     with open(screen, "rb", buffering=0) as reader, contextlib.suppress(OSError):  # EIO marks the end.
         while part := reader.read(4096):
             shown += part
-    assert shown.startswith(b"\r[") and b"%" in shown and shown.endswith(b"\r\x1b[K")
+    bar, erased, after = shown.rpartition(b"\r\x1b[K")
+    assert bar.startswith(b"\r[") and b"%" in bar and erased
     piped = run(*command, log)
-    assert (piped.stdout, piped.stderr) == (result.stdout, "")
+    assert (piped.stdout, piped.stderr) == (result.stdout, after.decode().replace("\r\n", "\n"))
+    assert_plain(piped.stderr)
 
 
 def test_html_does_not_overwrite_a_log(tmp_path):

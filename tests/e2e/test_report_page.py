@@ -5,6 +5,7 @@ import pytest
 
 from parts.browser import HOSTILE, Browser
 from parts.penstock import run
+from replay_cases import line, replayed, write
 
 
 @pytest.fixture
@@ -31,8 +32,8 @@ def open_report(browser, folder, tenants, *flags, junk=""):
     return json.loads(result.stdout)
 
 
-def subject_rows(subjects):
-    return [[top["subject"].replace("\u202e", "%E2%80%AE"), str(top["requests"]),
+def subject_rows(subjects, limit):
+    return [[top["subject"].replace("\u202e", "%E2%80%AE"), limit, str(top["requests"]),
              *(top[end].replace("T", " ").rstrip("Z") for end in ("first", "last"))] for top in subjects["top"]]
 
 
@@ -47,7 +48,8 @@ def test_the_page_shows_the_json_and_hostile_text_stays_text(browser, tmp_path, 
     for name, subjects in {"subjects": report["subjects"], "shadow_subjects": report["shadow_subjects"],
                            changed: report["against"][changed]}.items():
         assert len(subjects["top"]) == len(HOSTILE)
-        assert browser.rows("#" + name.replace("_", "-")) == subject_rows(subjects)
+        limit = "trial / all" if name == "shadow_subjects" else "api / all"
+        assert browser.rows("#" + name.replace("_", "-")) == subject_rows(subjects, limit)
     charts = browser.each("canvas", "Chart.getChart(node).data.datasets.map(set => set.data.map(at => at.y ?? at))")
     assert charts[0] == [report["timeline"]["refused"], report["timeline"]["allowed"]]
     assert len(charts) == 3
@@ -61,6 +63,17 @@ def test_the_page_shows_the_json_and_hostile_text_stays_text(browser, tmp_path, 
     browser.emulate(scheme="dark")
     browser.wait_to_fit_a_phone()
     assert browser.errors() == []
+
+
+def test_each_limit_that_refused_a_subject_is_named_with_its_count(browser, tmp_path):
+    text = """
+policies: {site: {limits: {day: 2/day}}, login: {limits: {tries: 1/day}}}
+routes: [{match: POST /login, policies: [login]}, {match: /**, policies: [site]}]"""
+    log = write(tmp_path / "a.log", [line()] * 3 + [line(request="POST /login HTTP/1.1")] * 4)
+    assert replayed(tmp_path, text, "--html", tmp_path / "report.html", log).returncode == 0
+    browser.open((tmp_path / "report.html").as_uri())
+    assert browser.each("#subjects [data-label=Limit] div", "node.innerText") == ["login / tries (3)", "site / day (1)"]
+    browser.wait_to_fit_a_phone()
 
 
 def test_a_log_of_one_line(browser, tmp_path):
