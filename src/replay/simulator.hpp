@@ -31,6 +31,8 @@ class Simulator {
     return job_.transaction().is<store::Charge>() && job_.purpose() == engine::Purpose::check;
   }
   [[nodiscard]] const policy::Route* route() const { return resolver_.routes().first; }
+  [[nodiscard]] const policy::Matches& routes() const { return resolver_.routes(); }
+  [[nodiscard]] const policy::PolicySet& policies() const { return *set_; }
 
   // Returns the caveats for the report.
   [[nodiscard]] std::vector<std::string> notes() const;

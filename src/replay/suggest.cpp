@@ -1,164 +1,100 @@
 #include "replay/suggest.hpp"
 
-#include <boost/unordered/unordered_flat_set.hpp>
 #include <charconv>
 #include <cmath>
+#include <functional>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "policy/rate.hpp"
 #include "replay/input_stats.hpp"
-#include "replay/peak_tracker.hpp"
 #include "replay/simulator.hpp"
+#include "replay/suggest/coverage.hpp"
+#include "replay/suggest/outliers.hpp"
+#include "replay/suggest/policy_file.hpp"
 
 namespace penstock::replay {
 namespace {
 
-using Subject = PeakTracker::Subject;
+// `check` warns of a longer sliding log.
+constexpr std::int64_t max_sliding_log_count = 10'000;
 
-constexpr std::size_t outliers_named = 20;
-constexpr std::int64_t millionths = 1'000'000;
-constexpr std::array<std::string_view, PeakTracker::windows.size()> window_names{"10s", "min", "hour"};
+// The peaks of fewer subjects say little about the next one's.
+constexpr std::size_t min_subjects = 20;
 
-// Reads a percentage, and returns it in millionths.
-Result<std::int64_t> parse_share(std::string_view text) {
+// Reads a percentage from 0 to `most`, and returns it in millionths.
+std::optional<std::int64_t> parse_percent(std::string_view text, double most) {
+  text = trim(text);
   const std::string_view digits = trim(text.substr(0, text.size() - (text.ends_with('%') ? 1 : 0)));
   double percent = 0;
   const auto [end, error] = std::from_chars(digits.begin(), digits.end(), percent, std::chars_format::fixed);
-  if (error != std::errc() || end != digits.end() || !std::isfinite(percent) || percent <= 1 ||
-      percent > 100) {
-    return make_error("bad_share", "--share is {}; give a percentage above 1 and up to 100, such as 99.5",
-                      quote(text));
+  if (error != std::errc() || end != digits.end() || !std::isfinite(percent) || percent < 0 ||
+      percent > most) {
+    return std::nullopt;
   }
   return std::llround(percent * 10'000);
 }
 
-// Rounds up to two significant digits.
-std::int64_t rounded_up(std::int64_t count) {
-  std::int64_t unit = 1;
-  while (count > 100 * unit) {
-    unit *= 10;
+Result<LimitGoals> parse_goals(const SuggestOptions& options) {
+  // A value up to 1 is most likely a fraction, such as 0.995 or 0.5, where a percentage was meant.
+  constexpr std::int64_t one_percent = million / 100;
+  const std::optional<std::int64_t> share = parse_percent(options.share, 100);
+  if (!share || *share <= one_percent) {
+    return make_error("bad_share", "--share is {}; give a percentage above 1 and up to 100, such as 99.5",
+                      quote(options.share));
   }
-  return (count + unit - 1) / unit * unit;
+  const std::optional<std::int64_t> headroom = parse_percent(options.headroom, 1000);
+  if (!headroom || (*headroom > 0 && *headroom < one_percent)) {
+    return make_error("bad_request", "--headroom is {}; give 0, or a percentage from 1 to 1000, such as 50",
+                      quote(options.headroom));
+  }
+  return LimitGoals{.share = *share, .headroom = *headroom, .hourly = false};
 }
 
-// The two limits, each with a PeakTracker window and a count.
-struct Limits {
-  std::array<std::size_t, 2> window{};
-  std::array<std::int64_t, 2> count{};
-
-  [[nodiscard]] bool refuse(const Subject& subject) const {
-    return subject.peak.at(window[0]) > count[0] || subject.peak.at(window[1]) > count[1];
+Result<algorithms::Rule> parse_capacity(std::string_view text) {
+  Result<algorithms::Rule> rate = policy::parse_rate(text, Algorithm::sliding_log);
+  if (!rate) {
+    return Error{rate.error().code, "--capacity: " + rate.error().message};
   }
-
-  [[nodiscard]] std::string rate(std::size_t which, std::int64_t of) const {
-    return fmt::format("{}/{}", of, window_names.at(window.at(which)));
+  if (rate->count == 0) {
+    return Error{"bad_request", "--capacity is 0; give the rate that the backend sustains"};
   }
-};
-
-// Each limit may refuse the same number of top subjects, with at most `max_refused` refused in all.
-Limits choose_limits(const std::deque<Subject>& subjects, std::size_t first_window, std::size_t max_refused) {
-  Limits limits{.window = {first_window, first_window + 1}};
-  std::array<std::vector<std::int64_t>, 2> peaks;
-  for (std::size_t i = 0; i < peaks.size(); ++i) {
-    std::ranges::transform(subjects, std::back_inserter(peaks.at(i)),
-                           [&](const Subject& s) { return s.peak.at(limits.window.at(i)); });
-    std::ranges::sort(peaks.at(i), std::greater{});
-  }
-  const auto at_rank = [&](std::size_t rank) {
-    limits.count = {rounded_up(peaks[0][rank]), rounded_up(peaks[1][rank])};
-    return std::cmp_less_equal(
-        std::ranges::count_if(subjects, [&](const Subject& s) { return limits.refuse(s); }), max_refused);
-  };
-  std::size_t fits = 0;
-  for (std::size_t too_many = std::min(max_refused + 1, subjects.size()); too_many - fits > 1;) {
-    const std::size_t middle = fits + (too_many - fits) / 2;
-    (at_rank(middle) ? fits : too_many) = middle;
-  }
-  at_rank(fits);
-  return limits;
+  return rate->count > max_sliding_log_count ? policy::parse_rate(text, Algorithm::sliding_counter) : rate;
 }
 
-// Writes the part of the file that identifies a subject. A field that is a header becomes the attribute's
-// source.
-std::string attributes_section(const Input& input, const SuggestOptions& options) {
-  const auto field = input.fields.find(options.per);
+// Returns the header that --field names for the attribute, or nothing.
+std::string header_of(const std::string& attribute, const Input& input) {
+  const auto field = input.fields.find(attribute);
   const std::string name = field == input.fields.end() ? "" : normal_name(field->second);
   std::string header = name.starts_with("http_") && is_word(name, "_") ? name.substr(5) : "";
   std::ranges::replace(header, '_', '-');
-  if (options.per == "ip") {
-    return "# Behind a proxy or a CDN, list it under client_ip.trusted_proxies, or all its clients count as "
-           "one.\n\n";
-  }
-  if (policy::PolicySet().attribute_ids.contains(options.per)) {
-    return "";
-  }
-  if (header.empty()) {
-    return fmt::format("# For the proxy or a gateway, say under attributes where a request carries '{}'.\n\n",
-                       options.per);
-  }
-  return fmt::format(
-      "attributes:\n  # Add trusted: true if the gateway sets this header, and a client cannot.\n"
-      "  \"{}\": {{header: \"{}\"}}\n\n",
-      options.per, header);
+  return header;
 }
 
-std::string policy_text(const Input& input, const SuggestOptions& options, const Limits& limits,
-                        const std::optional<algorithms::Rule>& capacity) {
-  std::string text =
-      attributes_section(input, options) +
-      fmt::format("policies:\n  default:\n    per: \"{}\"\n{}    on_store_error: local\n    limits:\n",
-                  options.per, options.per == "ip" ? "" : "    fallback: ip\n");
-  for (std::size_t i = 0; i < 2; ++i) {
-    const bool slides = limits.window.at(i) + 1 < PeakTracker::windows.size();
-    text +=
-        fmt::format("      # The most that a subject may send {}.\n      {}: {{rate: {}, algorithm: {}}}\n",
-                    i == 0 ? "in a burst" : "over time", i == 0 ? "peak" : "sustained",
-                    limits.rate(i, limits.count.at(i)), slides ? "sliding_log" : "fixed_window");
+// Returns a file with every route and policy that could be proposed. The first pass resolves each request
+// under it, so requests are classified by the same code that will match the suggestion's routes.
+Result<PolicyFile> make_probe(const Input& input, const SuggestOptions& options) {
+  if (!is_word(options.per, "_-.") || options.per == "global") {
+    return make_error("bad_request", "--per is {}; name one attribute, such as ip or tenant",
+                      quote(options.per));
   }
-  if (capacity) {
-    text += fmt::format(
-        "  capacity:\n    per: global\n    on_store_error: local\n    limits:\n      # What the backend "
-        "sustains: no window ever holds "
-        "more.\n"
-        "      total: {{rate: {}/{}, algorithm: sliding_log}}\n",
-        capacity->count, policy::format_duration(capacity->window));
+  PolicyFile probe{.per = options.per, .header = header_of(options.per, input), .capacity = std::nullopt};
+  probe.lacks_addresses = options.per != "ip";
+  for (const PolicyKind kind : {default_kind, static_kind, login_kind}) {
+    probe.policies.push_back({.kind = kind, .limits = {{}}});
   }
-  return text +
-         fmt::format("\nroutes:\n  - {{match: /**, policies: [default{}]}}\n", capacity ? ", capacity" : "");
+  if (options.per == "path" || options.per == "host" || (options.per != "ip" && !probe.header.empty())) {
+    probe.policies.push_back({.kind = perimeter_kind, .limits = {{}}});
+  }
+  return probe;
 }
 
-std::string describe_outliers(const std::deque<Subject>& subjects, const Limits& limits) {
-  std::vector<const Subject*> outliers;
-  for (const Subject& subject : subjects) {
-    if (limits.refuse(subject)) {
-      outliers.push_back(&subject);
-    }
-  }
-  std::ranges::stable_sort(outliers, std::greater{}, [&](const Subject* subject) {
-    const auto excess = [&](std::size_t i) {
-      return static_cast<double>(subject->peak.at(limits.window.at(i))) /
-             static_cast<double>(limits.count.at(i));
-    };
-    return std::max(excess(0), excess(1));
-  });
-  std::string text =
-      outliers.empty() ? "" : "#\n# The outliers that it would stop, with the most that each sent:\n";
-  for (const Subject* subject : std::span(outliers).first(std::min(outliers.size(), outliers_named))) {
-    text += fmt::format("#   {:<40} {:>12} {:>14}\n", printable(subject->name, 200),
-                        limits.rate(0, subject->peak.at(limits.window[0])),
-                        limits.rate(1, subject->peak.at(limits.window[1])));
-  }
-  if (outliers.size() > outliers_named) {
-    text +=
-        fmt::format("#   and {} more\n", with_commas(std::ssize(outliers) - std::int64_t{outliers_named}));
-  }
-  return text;
-}
-
-// Passes each request's subject and time to `visit`, which may end the pass with an error.
+// Prepares each request under a policy file, and passes the simulator to `visit`, which may end the pass with
+// an error.
 template <typename Visit>
-Result<InputStats> read_requests(const Input& input, const config::Config& config, Visit visit) {
+Result<InputStats> read_requests(const Input& input, const PolicyFile& file, Visit visit) {
+  ASSIGN_OR_RETURN(const config::Config config,
+                   config::load_text(file.text(), "--per", {.listening = false}));
   const std::array sets{config.policies.get()};
   const FieldMap field_map(sets, input.fields);
   ASSIGN_OR_RETURN(LogReader reader, LogReader::open(input, field_map, false));
@@ -181,111 +117,199 @@ Result<InputStats> read_requests(const Input& input, const config::Config& confi
       stats.record_error(reader, *error);
       continue;
     }
-    stats.note_time(simulator->job().transaction().time.value_or(Instant{}));
-    RETURN_IF_ERROR(visit(*simulator, stats.latest));
+    stats.note_time(record->time);
+    RETURN_IF_ERROR(visit(*simulator, *record));
   }
 }
 
-// Runs the policy in a second pass.
-Result<std::size_t> count_refused(const Input& input, const std::string& policy_file) {
-  ASSIGN_OR_RETURN(const config::Config config,
-                   config::load_text(policy_file, "the suggestion", {.listening = false}));
-  const KeyedHasher hasher;
-  boost::unordered_flat_set<std::uint64_t> refused;
-  const Result<InputStats> stats = read_requests(input, config, [&](Simulator& simulator, Instant /*time*/) {
+// What the first pass learns from the requests.
+struct Traffic {
+  std::optional<Error> add(const Simulator& simulator, const Record& record) {
+    coverage.add(record.time);
+    has_paths = has_paths || !record.values[target_slot].empty();
+    lacks_addresses = lacks_addresses || record.values[client_slot].empty();
+    const policy::Matches& routes = simulator.routes();
+    for (const policy::Route* route : {routes.first, routes.second, routes.third}) {
+      if (route != nullptr) {
+        ++route_requests[static_cast<std::size_t>(route - simulator.policies().routes.all().data())];
+      }
+    }
+    std::optional<SubjectId> subject;
+    for (const store::LimitRequest& limit : simulator.job().transaction().limits) {
+      const auto kind =
+          static_cast<PolicyKind>(std::ranges::find(policy_templates, limit.policy, &PolicyTemplate::name) -
+                                  policy_templates.begin());
+      has_other_subjects = has_other_subjects || !limit.key.subject().starts_with("ip=");
+      subject = peaks.add(kind, limit.key.subject(), record.time);
+      if (!subject) {
+        return Error{"too_large",
+                     "the log has over 20 million subjects, counting each once for each policy; give a "
+                     "shorter one"};
+      }
+    }
+    if (total && total->add(record.time) && subject) {
+      sent_during_overload.add(*subject);
+    }
+    return std::nullopt;
+  }
+
+  PeakTracker peaks;
+  Coverage coverage;
+  std::optional<TotalTracker> total;
+  SubjectSet sent_during_overload;
+  std::vector<std::int64_t> route_requests = std::vector<std::int64_t>(route_templates().size());
+  bool has_paths = false;
+  bool lacks_addresses = false;
+  bool has_other_subjects = false;  // Some request was counted by the attribute, not by its address.
+};
+
+// Runs the file in a second pass. A refusal by the capacity goes to the subject of the request's route.
+Result<SubjectSet> replay_refusals(const Input& input, const PolicyFile& file, const PeakTracker& peaks) {
+  SubjectSet refused;
+  const auto decide = [&](Simulator& simulator, const Record& /*record*/) {
     std::optional<Error> error = simulator.decide(true);
-    if (const engine::Job& job = simulator.job(); !job.verdict.allowed()) {
-      refused.insert(hasher(job.transaction().limits[0].key.subject()).low);
+    if (const engine::Verdict& verdict = simulator.job().verdict;
+        !verdict.allowed() && verdict.binding != nullptr) {
+      const engine::LimitVerdict& limit =
+          verdict.binding->request->policy == capacity_policy ? verdict.limits.back() : *verdict.binding;
+      if (const std::optional<SubjectId> subject = peaks.find(limit.request->key.subject())) {
+        refused.add(*subject);
+      }
     }
     return error;
-  });
-  return stats ? Result<std::size_t>(refused.size()) : stats.error();
+  };
+  const Result<InputStats> stats = read_requests(input, file, decide);
+  return stats ? Result<SubjectSet>(std::move(refused)) : stats.error();
 }
 
-std::string describe_coverage(const InputStats& stats, std::int64_t requests, std::size_t subjects,
-                              std::size_t touched) {
-  // Rounding down never overstates the share.
-  const double untouched =
-      std::floor(10'000.0 * static_cast<double>(subjects - touched) / static_cast<double>(subjects)) / 100;
-  std::string text = fmt::format(
-      "# Suggested from {} requests, {} to {}.\n"
-      "# On that traffic it refuses at most {} of {} subjects, and leaves {}% untouched.\n",
-      with_commas(requests), format_time(stats.earliest), format_time(stats.latest),
-      with_commas(static_cast<std::int64_t>(touched)), with_commas(static_cast<std::int64_t>(subjects)),
-      untouched);
-  if (stats.latest - stats.earliest < std::chrono::hours{24}) {
-    text += "# That is less than a day, so it may lack your busiest hour.\n";
-  }
+std::vector<std::string> warnings_about_log(const Traffic& traffic, const InputStats& stats) {
+  std::vector<std::string> warnings = stats.warnings;
+  std::ranges::copy(traffic.coverage.warnings(), std::back_inserter(warnings));
   if (stats.unreadable > 0) {
-    text += fmt::format("# {} lines could not be read.\n", with_commas(stats.unreadable));
+    warnings.push_back(
+        fmt::format("{} of the log's lines could not be read.", with_commas(stats.unreadable)));
   }
-  return text;
+  if (stats.late > 0) {
+    warnings.push_back(
+        fmt::format("{} of the log's lines came too far out of order to be sorted, which distorts the peaks. "
+                    "Sort the log, "
+                    "or give each server's log as a file of its own.",
+                    with_commas(stats.late)));
+  }
+  if (!traffic.has_paths) {
+    warnings.emplace_back(
+        "No request had a path, so static files and logins cannot be told from the rest. If the log holds "
+        "it, "
+        "say where: --field path=NAME.");
+  }
+  return warnings;
+}
+
+void add_warnings_about_limits(std::vector<std::string>& warnings, const PolicyFile& file,
+                               const Traffic& traffic, const LimitGoals& goals) {
+  // A log of few requests already has a warning that covers every number.
+  const bool has_enough = traffic.coverage.requests() >= Coverage::min_requests;
+  for (const SuggestedPolicy& policy : file.policies) {
+    if (has_enough && policy.subjects < min_subjects) {
+      warnings.push_back(fmt::format(
+          "Policy '{}' met only {} subject{}, too few to support its numbers. Check them by hand.",
+          policy_templates.at(policy.kind).name, policy.subjects, policy.subjects == 1 ? "" : "s"));
+    }
+    if (const SuggestedLimit& limit = policy.limits.front();
+        policy.kind == login_kind && limit.baseline > plausible_logins) {
+      warnings.push_back(fmt::format(
+          "The login limit makes room for {}, which is more than a person sends. If that was password "
+          "guessing, lower the limit.",
+          rate_text(limit.baseline, login_kind, limit.window)));
+    }
+  }
+  if (const std::size_t subjects = traffic.peaks.subjects().size();
+      has_enough && goals.share < million && goals.max_refused(subjects) == 0) {
+    warnings.push_back(fmt::format(
+        "The log has too few subjects for a share of {} to set any aside, so the limits make room for the "
+        "heaviest, even an abusive one. Give a longer log, or a lower --share.",
+        percent_text(goals.share)));
+  }
+}
+
+// Says why a file refuses more subjects than the share allows.
+std::string_view miss_cause(const PolicyFile& file, bool overloaded) {
+  if (overloaded) {
+    return "the capacity refuses whoever comes in a crowd";
+  }
+  return file.has(login_kind) ? "the login limit stops whoever seems to guess passwords"
+                              : "lines came out of order";
+}
+
+std::string describe_result(const InputStats& stats, const Traffic& traffic, std::size_t refused) {
+  const std::size_t subjects = traffic.peaks.subjects().size();
+  // Rounding down never overstates the share.
+  const std::size_t untouched = subjects == 0 ? 10'000 : 10'000 * (subjects - refused) / subjects;
+  return fmt::format(
+      "# Suggested from {} request{}, {} to {}.\n"
+      "# On that traffic it refuses at most {} of {} subjects, and leaves {} untouched.\n{}",
+      with_commas(traffic.coverage.requests()), traffic.coverage.requests() == 1 ? "" : "s",
+      format_time(stats.earliest), format_time(stats.latest), with_commas(static_cast<std::int64_t>(refused)),
+      with_commas(static_cast<std::int64_t>(subjects)),
+      percent_text(100 * static_cast<std::int64_t>(untouched)),
+      refused > 0 ? "# The end of this file names them.\n" : "");
 }
 
 }  // namespace
 
 Result<Suggestion> suggest(const Input& input, const SuggestOptions& options) {
-  ASSIGN_OR_RETURN(const std::int64_t share, parse_share(options.share));
-  const Result<algorithms::Rule> rate =
-      policy::parse_rate(options.capacity.value_or("1/s"), Algorithm::sliding_log);
-  if (!rate) {
-    return Error{rate.error().code, "--capacity: " + rate.error().message};
+  ASSIGN_OR_RETURN(LimitGoals goals, parse_goals(options));
+  ASSIGN_OR_RETURN(const PolicyFile probe, make_probe(input, options));
+  PolicyFile file = probe;
+  Traffic traffic;
+  if (options.capacity) {
+    ASSIGN_OR_RETURN(const algorithms::Rule capacity, parse_capacity(*options.capacity));
+    file.capacity = capacity;
+    traffic.total.emplace(capacity);
   }
-  if (rate->count == 0) {
-    return Error{"bad_request", "--capacity is 0; give the rate that the backend sustains"};
-  }
-  if (!is_word(options.per, "_-.") || options.per == "global") {
-    return make_error("bad_request", "--per is {}; name one attribute, such as ip or tenant",
-                      quote(options.per));
-  }
-  const std::optional<algorithms::Rule> capacity = options.capacity ? std::optional{*rate} : std::nullopt;
-  const std::string probe_file = policy_text(input, options, {.window = {0, 1}, .count = {1, 1}}, {});
-  ASSIGN_OR_RETURN(const config::Config probe, config::load_text(probe_file, "--per", {.listening = false}));
-  PeakTracker peak_tracker(capacity);
-  std::int64_t requests = 0;
-  bool found_attribute = options.per == "ip";
-  const auto track = [&](const Simulator& simulator, Instant time) -> std::optional<Error> {
-    const std::string_view subject = simulator.job().transaction().limits[0].key.subject();
-    ++requests;
-    found_attribute = found_attribute || !subject.starts_with("ip=");
-    if (!peak_tracker.add(subject, time)) {
-      return Error{"too_large", "the log has over 20 million subjects; give a shorter one"};
-    }
-    return std::nullopt;
-  };
-  ASSIGN_OR_RETURN(const InputStats stats, read_requests(input, probe, track));
-  if (!found_attribute) {
+  ASSIGN_OR_RETURN(const InputStats stats,
+                   read_requests(input, probe, std::bind_front(&Traffic::add, &traffic)));
+  if (options.per != "ip" && !traffic.has_other_subjects) {
     return make_error("bad_field",
                       "no request has the attribute '{0}'; say where it is with --field {0}=NAME",
                       options.per);
   }
-  const std::deque<Subject>& subjects = peak_tracker.subjects();
-  const auto max_refused = static_cast<std::size_t>(std::ssize(subjects) * (millionths - share) / millionths);
-  const Limits limits = choose_limits(
-      subjects, stats.latest - stats.earliest < PeakTracker::windows.back() ? 0 : 1, max_refused);
-  const std::string policy_file = policy_text(input, options, limits, capacity);
+  goals.hourly = traffic.coverage.supports_hourly_limit();
+  file.policies = choose_limits(traffic.peaks, goals);
+  file.headroom = goals.headroom;
+  file.route_requests = traffic.route_requests;
+  file.lacks_addresses = traffic.lacks_addresses;
 
-  // Peaks ignore the load that refusals remove, and how late lines are decided.
-  auto touched = static_cast<std::size_t>(std::ranges::count_if(subjects, [&](const Subject& subject) {
-    return limits.refuse(subject) || subject.sent_during_overload;
-  }));
-  const bool overloaded = capacity && peak_tracker.total_peak() > capacity->count;
+  // Peaks ignore the load that the capacity's refusals remove, and what a store forgets before a late line.
+  SubjectSet refused = traffic.sent_during_overload;
+  add_outliers(refused, traffic.peaks, file.policies);
+  const bool overloaded = traffic.total && traffic.total->was_overloaded();
   if ((overloaded || stats.late > 0) && input.can_be_read_again()) {
-    ASSIGN_OR_RETURN(touched, count_refused(input, policy_file));
+    ASSIGN_OR_RETURN(refused, replay_refusals(input, file, traffic.peaks));
   }
-  std::string head = describe_coverage(stats, requests, subjects.size(), touched);
-  if (capacity) {
-    head +=
-        fmt::format("# All together sent up to {}/{}, which is {} the capacity.\n", peak_tracker.total_peak(),
-                    policy::format_duration(capacity->window), overloaded ? "above" : "within");
+
+  std::vector<std::string> warnings = warnings_about_log(traffic, stats);
+  add_warnings_about_limits(warnings, file, traffic, goals);
+  std::string head = describe_result(stats, traffic, refused.size());
+  head += fmt::format("# Each limit per subject leaves at least {} of headroom above what was seen.\n",
+                      percent_text(goals.headroom));
+  if (file.capacity && traffic.total) {
+    head += fmt::format("# All together sent up to {}/{}, which is {} the capacity.\n", traffic.total->peak(),
+                        policy::format_duration(file.capacity->window), overloaded ? "above" : "within");
   }
-  if (touched > max_refused) {
-    head += fmt::format("# That misses the {}% that was asked for{}.\n", static_cast<double>(share) / 10'000,
-                        overloaded ? ", since the capacity refuses whoever comes in a crowd" : "");
+  if (refused.size() > goals.max_refused(traffic.peaks.subjects().size())) {
+    head += comment(fmt::format("That misses the {} that was asked for, since {}.", percent_text(goals.share),
+                                miss_cause(file, overloaded)));
   }
-  return Suggestion{.policy_file = head + describe_outliers(subjects, limits) + '\n' + policy_file,
+  for (const std::string& warning : warnings) {
+    head += "#\n" + comment("Warning: " + printable(warning));
+  }
+  const std::string outliers = describe_outliers(
+      refused, traffic.peaks, file.policies,
+      overloaded ? "capacity/total: came in a crowd, which replay lists as global" : "lines out of order");
+  return Suggestion{.policy_file = head + '\n' + file.text() + outliers,
                     .errors = stats.first_errors,
-                    .warnings = {}};
+                    .warnings = std::move(warnings)};
 }
 
 }  // namespace penstock::replay
