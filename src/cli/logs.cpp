@@ -112,6 +112,12 @@ int print_report(const boost::json::object& report, const LogArguments& argument
   for (const boost::json::value& error : report.at("faults").as_array()) {
     print(stderr, error.as_string());
   }
+  // The decisions take the place of the report, which would hold the warnings.
+  if (arguments.decisions && !arguments.json) {
+    for (const boost::json::value& warning : report.at("input").at("warnings").as_array()) {
+      print(stderr, "warning: " + std::string(warning.as_string()));
+    }
+  }
   return std::max(status, arguments.html ? write_page(*arguments.html, report_as_html(report)) : 0);
 }
 

@@ -139,6 +139,9 @@ std::string report_as_text(const bj::object& object) {
   text += number_at(report, "without_request") > 0
               ? fmt::format("; lines without a request: {}\n", count_at(report, "without_request"))
               : "\n";
+  for (const bj::value& warning : report.at("input").at("warnings").as_array()) {
+    text += fmt::format("\nWarning: {}\n", std::string_view(warning.as_string()));
+  }
   text += limits_table(report) + routes_table(report.at("routes").as_array()) +
           subjects_table("Refused", report.at("subjects"));
   if (number_at(report.at("shadow_subjects"), "count") > 0) {

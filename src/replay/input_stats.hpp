@@ -21,8 +21,10 @@ struct InputStats {
     }
   }
 
-  // Call at the end. Fails if no record could be used, or if some log had no readable line.
-  [[nodiscard]] std::optional<Error> final_error(const LogReader& reader) const {
+  // Call at the end, to collect the warnings. Fails if no record could be used, or if some log had no
+  // readable line.
+  [[nodiscard]] std::optional<Error> final_error(const LogReader& reader) {
+    warnings = reader.warnings();
     if (earliest <= latest) {
       return reader.error_if_unreadable();
     }

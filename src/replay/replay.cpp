@@ -49,6 +49,7 @@ class Replayer {
                       {"from", format_time(stats_.earliest)}, {"to", format_time(stats_.latest)}};
     report["logs"] = std::move(logs);
     report["faults"] = bj::value_from(stats_.first_errors);
+    report["input"] = bj::object{{"warnings", bj::value_from(stats_.warnings)}};
     report["notes"] = bj::value_from(notes());
     report_counts_.describe(report, options_.most_subjects);
     if (old_simulator_ != nullptr) {

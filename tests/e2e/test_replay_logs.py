@@ -43,15 +43,6 @@ def test_forms(report, text, client):
     assert got["subjects"]["top"][0]["subject"].startswith(f"ip={client}")
 
 
-@pytest.mark.parametrize("prefix", ["Mar  1 12:00:00 web1 nginx: ", "2026-03-01T12:00:00.1Z stdout F ", "web-1  | ",
-                                    "2026-03-01T12:00:00.1+00:00 web1 nginx[12]: "],
-                         ids=["syslog", "Kubernetes", "docker compose", "rsyslog"])
-def test_a_collectors_prefix_is_not_taken_for_the_client(tmp_path, prefix):
-    log = write(tmp_path / "a.log", [prefix + line(ip=f"192.0.2.{n}") for n in (1, 2, 3)])
-    result = replayed(tmp_path, policy("1/min"), log)
-    assert result.stdout.startswith("3 allowed, 0 refused") or (result.returncode == 1 and "--format" in result.stderr)
-
-
 def test_a_host_after_the_client_is_not_taken_for_it(report):
     assert report(policy("1/min"), [line(ip=f"192.0.2.{n} example.org") for n in (1, 2, 3)])["refused"] == 0
 

@@ -1,8 +1,9 @@
-"""Logs that real nginx, Caddy and Traefik wrote replay to the counts of an independent computation."""
+"""Logs that real nginx, Caddy, HAProxy and Traefik wrote replay to the counts of an independent computation."""
 import json
 import os
 import random
 import socket
+from collections import Counter
 from contextlib import closing
 
 import pytest
@@ -109,6 +110,22 @@ def test_caddys_error_entries_are_not_requests(caddy, tmp_path):
     server.wait_until(lambda: server.log().count("handled request") == 3, "three access entries")
     report = report_of(tmp_path, policy("3/366d"), server.log_path)
     assert (report["allowed"], report["refused"]) == (3, 0)
+
+
+@pytest.mark.parametrize("form", ["raw", "rfc3164", "rfc5424", "iso"])
+def test_haproxy(launch, tmp_path, form):
+    port = free_port()
+    write(tmp_path / "haproxy.cfg", [
+        "global", "maxconn 200", f"log stdout format {form} local0",
+        "frontend web", "mode http", "timeout client 30s", "log global", "option httplog", "option dontlognull",
+        f"bind 127.0.0.1:{port}", "capture request header X-Tenant len 20", "http-request return status 204"])
+    server = launch(port, program("haproxy"), "-db", "-f", "haproxy.cfg")
+    owed = send_traffic(port)
+    server.wait_until(lambda: server.log().count(' HTTP/1.1"\n') == 120, "120 lines")
+    log = write(tmp_path / "access.log", [text for text in server.log().splitlines() if " HTTP/1.1" in text])
+    # HAProxy writes a quote in a captured header as #22.
+    owed = Counter({subject.replace('"', "#22"): count for subject, count in owed.items()})
+    assert_counts(report_of(tmp_path, POLICY, log, "--field", "tenant=captured_headers"), owed, "haproxy")
 
 
 class TestTraefik:

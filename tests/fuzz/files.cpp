@@ -74,7 +74,7 @@ void snapshot(std::string_view bytes) {
   std::filesystem::remove_all(folder);
 }
 
-// A first line that holds a `$` is the log's format.
+// A first line that holds a `$` is the log's format. Other bytes reach every format through its detection.
 void logs(std::string_view bytes) {
   replay::Input input;
   if (std::string_view rest = bytes; take_until(rest, '\n').find('$') != std::string_view::npos) {
@@ -84,6 +84,9 @@ void logs(std::string_view bytes) {
   input.logs = {log.path()};
   static_cast<void>(
       replay::run(context().config(), input, {.against = context().config(), .compare_algorithms = true}));
+  // Without trusted proxies, the client of a forwarding chain is guessed.
+  static const Result<config::Config> untrusting = config::load_limit("1/s");
+  static_cast<void>(replay::run(*untrusting, input, {}));
 }
 
 }  // namespace penstock::fuzz

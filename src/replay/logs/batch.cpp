@@ -1,29 +1,18 @@
 #include "replay/logs/batch.hpp"
 
+#include <fmt/core.h>
+
+#include <boost/json/parse.hpp>
+
 #include "base/text.hpp"
-#include "identity/json_field.hpp"
 
 namespace penstock::replay {
 namespace {
 
 using Kind = Record::Kind;
 
-bool has_field(std::string_view line, std::string_view path) {
-  const identity::JsonField found = identity::find_json_field(line, path, false);
-  return found.not_scalar || !found.values.empty();
-}
-
-// Names the program that wrote a line of JSON, or `checks` for Penstock's own JSON Lines.
-std::string_view writer_of(std::string_view line) {
-  if (has_field(line, "request.uri")) {
-    return "caddy";
-  }
-  if (has_field(line, "policies") || has_field(line, "ticket") || has_field(line, "attributes") ||
-      (has_field(line, "request.path") && !has_field(line, "status"))) {
-    return "checks";
-  }
-  return has_field(line, "RequestPath") || has_field(line, "ClientHost") ? "traefik" : "json";
-}
+constexpr std::size_t max_detailed_causes = 16;
+constexpr std::size_t max_listed_bytes = 300;
 
 // Finds the method and the target. Returns whether there was a request.
 bool complete_request(std::span<std::string_view> values) {
@@ -44,6 +33,25 @@ bool complete_request(std::span<std::string_view> values) {
   }
   return (!target.empty() || values[request_slot].empty()) && target != "-" && method != "-" &&
          !method.empty() && all_between(method, '-', 'z');
+}
+
+// Names a JSON object's fields, for a user who has to choose one.
+std::string list_fields(std::string_view line) {
+  boost::json::error_code code;
+  const boost::json::value parsed = boost::json::parse(json_part(line), code);
+  std::string names;
+  if (const boost::json::object* const object = parsed.if_object()) {
+    for (const auto& field : *object) {
+      names += names.empty() ? "" : ", ";
+      names += field.key();
+    }
+  }
+  return names.empty() ? "" : "its fields are " + printable(names, max_listed_bytes);
+}
+
+std::string unwrapped(std::string_view line) {
+  const Wrapper* const wrapper = find_wrapper(line);
+  return (wrapper != nullptr ? wrapper->unwrap(line) : std::nullopt).value_or(std::string(line));
 }
 
 }  // namespace
@@ -69,61 +77,74 @@ void BatchParser::split(std::string_view bytes) {
   }
 }
 
-void BatchParser::detect(Batch& batch) {
-  std::vector<std::string_view> values(field_map_.slots());
-  LineFields fields(field_map_.slots(), batch.arena);
+void BatchParser::detect() {
+  if (!detector_) {
+    detector_ = std::make_unique<FormatDetector>(field_map_);
+  }
   for (const std::string_view line : split_) {
-    const bool is_json = trim(line).starts_with('{');
-    if (line.size() > max_line_bytes ||
-        (is_json && !identity::find_json_field(line, "time", false).readable)) {
-      continue;
-    }
-    const std::string_view name = is_json ? writer_of(line) : "combined";
-    format_ = is_json ? make_json_format(field_map_) : make_combined_format(field_map_);
-    std::ranges::fill(values, std::string_view());
-    Record record;
-    read(line, values, fields, record);
-    batch.arena.clear();
-    holds_checks_ = name == "checks";
-    if (holds_checks_ || record.kind != Kind::unreadable) {
-      name_ = name;
+    if (std::optional<DetectedFormat> found =
+            line.size() <= max_line_bytes ? detector_->detect(line) : std::nullopt) {
+      name_ = found->name;
+      format_ = std::move(found->format);
+      wrapper_ = found->wrapper;
+      holds_checks_ = name_ == "checks";
+      detector_.reset();
       return;
     }
-    format_.reset();
   }
 }
 
-void BatchParser::read(std::string_view line, std::span<std::string_view> values, LineFields& fields,
+// Only the first few causes get a detail, since each must be stored for as long as its record.
+template <typename Describe>
+std::string_view BatchParser::with_detail(std::string_view cause, Describe describe) {
+  const std::string detail = detailed_causes_.size() < max_detailed_causes ? describe() : "";
+  return detail.empty() ? cause : detailed_causes_.emplace_back(fmt::format("{} ({})", cause, detail));
+}
+
+bool BatchParser::read(std::string_view line, std::span<std::string_view> values, LineFields& fields,
                        Record& record) {
+  if (const std::optional<std::string> inner = wrapper_ != nullptr ? wrapper_->unwrap(line) : std::nullopt) {
+    line = fields.keep(*inner);
+    if (trim(line).empty()) {
+      return false;
+    }
+  }
   fields.start(values);
-  const bool matches = format_->read(line, fields);
-  const std::optional<Instant> time = matches ? times_.parse(values[time_slot]) : std::nullopt;
+  const Match match = format_->read(line, fields);
+  if (match == Match::directive) {
+    return false;
+  }
+  const std::optional<Instant> time = match == Match::entry ? times_.parse(values[time_slot]) : std::nullopt;
   last_time_ = time.value_or(last_time_);
   if (holds_checks_) {
     record.kind = Kind::check;
     record.text = line;
-  } else if (!matches) {
-    record.text = "the line is not in the log's format";
-  } else if (!time) {
-    record.text =
-        "the line has no time that can be read; check --format, or name its field with --field time=NAME";
-  } else if (std::ranges::all_of(values.subspan(client_slot, query_slot - client_slot),
-                                 &std::string_view::empty)) {
-    record.text =
-        "the line names neither a client nor a request; name their fields with --field ip=NAME and path=NAME";
+  } else if (match == Match::none) {
+    record.text = with_detail("the line is not in the log's format", [&] { return std::string(name_); });
+  } else if (const std::string_view fault = find_fault(values, time.has_value()); !fault.empty()) {
+    record.text = with_detail(fault, [&] { return list_fields(line); });
+  } else if (!complete_request(values)) {
+    record.kind = Kind::no_request;
+  } else if (!clients_.read(values, fields)) {
+    record.text = with_detail(
+        "the client is no address, forwarding chain or host name; name its field with --field ip=NAME, or "
+        "give "
+        "the log's format with --format",
+        [&] { return "the field holds " + quote(values[client_slot]); });
   } else {
-    record.kind = complete_request(values) ? Kind::request : Kind::no_request;
+    record.kind = Kind::request;
     record.values = values.data();
   }
+  return true;
 }
 
 void BatchParser::parse(Batch& batch, bool cut) {
   split(batch.bytes);
   batch.arena.clear();
-  batch.arena.reserve(batch.bytes.size());
+  batch.arena.reserve(arena_growth * batch.bytes.size());
   batch.records.clear();
   if (!format_) {
-    detect(batch);
+    detect();
   }
   const std::size_t slots = field_map_.slots();
   LineFields fields(slots, batch.arena);
@@ -142,16 +163,16 @@ void BatchParser::parse(Batch& batch, bool cut) {
     if (too_long) {
       record.kind = Kind::too_long;
       record.text = "the line is over 1 MiB; put one record on each line";
-    } else if (format_) {
-      read(line, free.first(slots), fields, record);
-      free = free.subspan(slots);
-    } else if (trim(line).starts_with('{') && has_field(line, "log") && has_field(line, "stream")) {
-      record.text = "the line is wrapped by Docker; pipe `docker logs` in, and name the log -";
-    } else if (trim(line).starts_with('{')) {
-      record.kind = Kind::check;
-      record.text = line;
+    } else if (!format_) {
+      const std::string inner = unwrapped(line);
+      record.text = with_detail(detector_->explain(inner), [&] { return list_fields(inner); });
     } else {
-      record.text = "the line is in no known format; give nginx's log_format with --format";
+      const bool is_record = read(line, free.first(slots), fields, record);
+      free = free.subspan(slots);
+      if (!is_record) {
+        batch.records.pop_back();
+        continue;
+      }
     }
     record.time = last_time_;
     (record.kind >= Kind::too_long ? failed_once_ : read_once_) = true;

@@ -1,6 +1,9 @@
 #pragma once
 
-#include "replay/logs/fields.hpp"
+#include <deque>
+
+#include "replay/logs/clients.hpp"
+#include "replay/logs/format_detector.hpp"
 #include "replay/logs/times.hpp"
 
 namespace penstock::replay {
@@ -37,8 +40,11 @@ struct Batch {
 class BatchParser {
  public:
   // If `given` is null, the format is detected.
-  BatchParser(const FieldMap& field_map, std::unique_ptr<Format> given)
-      : field_map_(field_map), format_(std::move(given)), name_(format_ ? "given" : "unknown") {}
+  BatchParser(const FieldMap& field_map, ClientReader& clients, std::unique_ptr<Format> given)
+      : field_map_(field_map),
+        clients_(clients),
+        format_(std::move(given)),
+        name_(format_ ? "given" : "unknown") {}
 
   // Fills in the rest of `batch` from its bytes. If `cut`, its first line has lost its start.
   void parse(Batch& batch, bool cut);
@@ -50,11 +56,17 @@ class BatchParser {
 
  private:
   void split(std::string_view bytes);
-  void detect(Batch& batch);
-  void read(std::string_view line, std::span<std::string_view> values, LineFields& fields, Record& record);
+  void detect();
+  // Returns false for a line that is no record, such as a directive.
+  bool read(std::string_view line, std::span<std::string_view> values, LineFields& fields, Record& record);
+  template <typename Describe>
+  std::string_view with_detail(std::string_view cause, Describe describe);
 
   const FieldMap& field_map_;
+  ClientReader& clients_;
   std::unique_ptr<Format> format_;
+  std::unique_ptr<FormatDetector> detector_;  // Null once the format is known.
+  const Wrapper* wrapper_ = nullptr;
   std::string_view name_;
   bool holds_checks_ = false;
   bool after_return_ = false;
@@ -64,6 +76,7 @@ class BatchParser {
   std::vector<std::string_view> split_;
   LogTimeParser times_;
   Instant last_time_;
+  std::deque<std::string> detailed_causes_;  // The first few unreadable records borrow from these.
 };
 
 }  // namespace penstock::replay

@@ -7,6 +7,51 @@ namespace {
 
 using policy::Source;
 
+// The fields that fill each built-in slot, best first, as normal_name() spells them.
+std::vector<std::vector<std::string>> builtin_fields() {
+  std::vector<std::vector<std::string>> names(builtin_slots);
+  names[time_slot] = {"msec",      "startutc",   "ts",         "time_iso8601",       "time_local", "time",
+                      "timestamp", "@timestamp", "start_time", "edgestarttimestamp", "date"};
+  names[client_slot] = {"remote_addr",
+                        "request.client_ip",
+                        "request.remote_ip",
+                        "request.remote_addr",
+                        "clienthost",
+                        "clientaddr",
+                        "client_ip",
+                        "remote_ip",
+                        "clientip",
+                        "client",
+                        "ip",
+                        "downstream_remote_address",
+                        "c_ip",
+                        "http_x_forwarded_for",
+                        "x_forwarded_for"};
+  names[request_slot] = {"request", "request_line"};
+  names[method_slot] = {"request_method", "request.method",      "requestmethod",
+                        "method",         "clientrequestmethod", "cs_method"};
+  names[target_slot] = {"request_uri",
+                        "request.uri",
+                        "requestpath",
+                        "uri",
+                        "path",
+                        "url",
+                        "request.path",
+                        "x_envoy_origin_path",
+                        "clientrequesturi",
+                        "clientrequestpath",
+                        "cs_uri",
+                        "cs_uri_stem"};
+  names[query_slot] = {"args", "query_string", "cs_uri_query"};
+  // CloudFront's `cs(Host)` is the distribution's own name, and `x-host-header` is what the client asked for.
+  names[host_slot] = {"host",        "x_host_header",     "http_host", "request.host",
+                      "requesthost", "server_name",       "vhost",     "authority",
+                      ":authority",  "clientrequesthost", "cs_host"};
+  names[status_slot] = {"status", "downstreamstatus", "response_code", "edgeresponsestatus", "sc_status"};
+  names[logger_slot] = {"logger"};
+  return names;
+}
+
 std::vector<std::string> fields_for(const policy::Attribute& attribute) {
   std::vector<std::string> fields;
   for (const Source& source : attribute.sources) {
@@ -26,11 +71,18 @@ std::vector<std::string> fields_for(const policy::Attribute& attribute) {
 
 std::string normal_name(std::string_view field) {
   constexpr std::string_view in_caddy = "request.headers.";
+  constexpr std::string_view in_cloudflare = "RequestHeaders.";
+  constexpr std::string_view in_w3c = "cs(";
   constexpr std::string_view in_traefik = "request_";
   field.remove_prefix(field.starts_with('$') ? 1 : 0);
   std::string name(field);
   if (field.starts_with(in_caddy)) {
     name.replace(0, in_caddy.size(), "http_");
+  } else if (field.starts_with(in_cloudflare)) {
+    name.replace(0, in_cloudflare.size(), "http_");
+  } else if (field.starts_with(in_w3c) && field.ends_with(')')) {
+    name.pop_back();
+    name.replace(0, in_w3c.size(), "http_");
   } else if (field.starts_with(in_traefik) && field.size() > in_traefik.size() &&
              field[in_traefik.size()] != to_lower(field[in_traefik.size()])) {
     name.replace(0, in_traefik.size(), "http_");
@@ -41,21 +93,11 @@ std::string normal_name(std::string_view field) {
 
 FieldMap::FieldMap(std::span<const policy::PolicySet* const> sets,
                    const std::map<std::string, std::string>& chosen)
-    : names_{
-          {"msec", "startutc", "ts", "time_iso8601", "time_local", "time", "timestamp", "@timestamp", "date"},
-          {"remote_addr", "request.client_ip", "request.remote_ip", "request.remote_addr", "clienthost",
-           "clientaddr", "client_ip", "remote_ip", "clientip", "client", "ip"},
-          {"request", "request_line"},
-          {"request_method", "request.method", "requestmethod", "method"},
-          {"request_uri", "request.uri", "requestpath", "uri", "path", "url", "request.path"},
-          {"args", "query_string"},
-          {"host", "http_host", "request.host", "requesthost", "server_name", "vhost"},
-          {"status", "downstreamstatus"},
-          {},
-          {"logger"}} {
+    : names_(builtin_fields()) {
   for (const policy::PolicySet* set : sets) {
     const policy::ClientIp& client_ip = set->client_ip;
-    if (!client_ip.trusted_proxies.empty() && names_[forwarded_slot].empty()) {
+    if (!client_ip.trusted_proxies.empty() && !client_ip_) {
+      client_ip_ = client_ip;
       names_[forwarded_slot] = {normal_name("http_" + client_ip.header), normal_name(client_ip.header)};
       // nginx's own `main` format puts it there.
       if (equal_ignoring_case(client_ip.header, "X-Forwarded-For")) {

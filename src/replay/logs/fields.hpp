@@ -29,7 +29,8 @@ struct Binding {
 };
 using Bindings = std::vector<Binding>;
 
-// Caddy's `request.headers.X-Tenant`, Traefik's `request_X-Tenant` and nginx's `$http_x_tenant` get one name.
+// Gives a header nginx's name in every format: Caddy's `request.headers.X-Tenant`, Traefik's
+// `request_X-Tenant`, Cloudflare's `RequestHeaders.x-tenant` and W3C's `cs(X-Tenant)` are `http_x_tenant`.
 std::string normal_name(std::string_view field);
 
 // Which fields of a log fill which slots. Fields go by nginx's names for them, in any format.
@@ -46,6 +47,9 @@ class FieldMap {
     return attribute_slots_.at(attribute);
   }
 
+  // Returns the `client_ip` of the first policy set that has trusted proxies, if one has.
+  [[nodiscard]] const std::optional<policy::ClientIp>& client_ip() const { return client_ip_; }
+
   // Returns the names in `chosen` that no policy knows.
   [[nodiscard]] const std::vector<std::string>& unknown_fields() const { return unknown_fields_; }
 
@@ -53,12 +57,17 @@ class FieldMap {
   std::vector<std::vector<std::string>> names_;  // By slot, best first.
   std::map<std::string, std::size_t> attribute_slots_;
   std::vector<std::string> unknown_fields_;
+  std::optional<policy::ClientIp> client_ip_;
 };
+
+// The most that a line may write to the arena, as a multiple of its length. It may be unwrapped, have its
+// values unescaped, have its date joined to its time, and have its client respelled.
+inline constexpr std::size_t arena_growth = 4;
 
 // One line's slots, as a format fills them.
 class LineFields {
  public:
-  // A value that is not part of the line is written to `arena`, which must have room for the line.
+  // A value that is not part of the line is written to `arena`, which must never need to grow.
   LineFields(std::size_t slots, std::string& arena) : ranks_(slots), arena_(arena) {}
 
   void start(std::span<std::string_view> values) {
@@ -83,6 +92,12 @@ class LineFields {
     }
   }
 
+  // Returns a copy of `value` that lives as long as the line.
+  std::string_view keep(std::string_view value) {
+    arena_ += value;
+    return std::string_view(arena_).substr(arena_.size() - value.size());
+  }
+
   [[nodiscard]] std::string& arena() { return arena_; }
 
  private:
@@ -90,23 +105,5 @@ class LineFields {
   std::vector<std::uint8_t> ranks_;
   std::string& arena_;
 };
-
-// A kind of access log.
-class Format {
- public:
-  virtual ~Format() = default;
-
-  // Returns whether the line has this form.
-  virtual bool read(std::string_view line, LineFields& fields) = 0;
-};
-
-// The common and combined formats, with Apache's virtual host before them and any fields after.
-std::unique_ptr<Format> make_combined_format(const FieldMap& field_map);
-
-// An nginx log_format: its string, or the whole directive.
-Result<std::unique_ptr<Format>> make_template_format(const FieldMap& field_map, std::string_view log_format);
-
-// Reads one JSON object on each line, as nginx, Caddy and Traefik write them.
-std::unique_ptr<Format> make_json_format(const FieldMap& field_map);
 
 }  // namespace penstock::replay

@@ -1,7 +1,7 @@
 #include <boost/json/basic_parser_impl.hpp>
 
 #include "base/json_tokens.hpp"
-#include "replay/logs/fields.hpp"
+#include "replay/logs/format.hpp"
 
 namespace penstock::replay {
 namespace {
@@ -59,9 +59,7 @@ class Handler : public json::TokenHandler {
     const auto found = known_.find(path_);
     const Bindings& bindings = found != known_.end() ? found->second : known_[path_] = field_map_.bind(path_);
     if (!bindings.empty()) {
-      std::string& arena = fields_->arena();
-      arena += value;
-      fields_->offer(bindings, std::string_view(arena).substr(arena.size() - value.size()));
+      fields_->offer(bindings, fields_->keep(value));
     }
     return true;
   }
@@ -77,12 +75,13 @@ class JsonFormat final : public Format {
  public:
   explicit JsonFormat(const FieldMap& field_map) : parser_(options(), field_map) {}
 
-  bool read(std::string_view line, LineFields& fields) override {
-    line = json::sanitize(line, spare_);
+  Match read(std::string_view line, LineFields& fields) override {
+    line = json::sanitize(json_part(line), spare_);
     parser_.reset();
     parser_.handler().start(fields);
     boost::json::error_code code;
-    return parser_.write_some(false, line.data(), line.size(), code) == line.size() && !code;
+    const std::size_t used = parser_.write_some(false, line.data(), line.size(), code);
+    return used == line.size() && !code ? Match::entry : Match::none;
   }
 
  private:

@@ -38,7 +38,7 @@ Result<LogReader> LogReader::open(const Input& input, const FieldMap& field_map,
                       quote(field_map.unknown_fields().front()));
   }
   allow_many_files();
-  LogReader reader(input);
+  LogReader reader(input, field_map);
   StringSet opened;
   for (const std::string& path : input.logs) {
     struct stat status{};
@@ -51,8 +51,8 @@ Result<LogReader> LogReader::open(const Input& input, const FieldMap& field_map,
                                                          ? make_template_format(field_map, *input.format)
                                                          : std::unique_ptr<Format>());
     ASSIGN_OR_RETURN(ByteSource source, ByteSource::open(path));
-    LogFile& file =
-        reader.files_.emplace_back(path, std::move(source), BatchParser(field_map, std::move(format)));
+    LogFile& file = reader.files_.emplace_back(path, std::move(source),
+                                               BatchParser(field_map, *reader.clients_, std::move(format)));
     RETURN_IF_ERROR(file.advance());
     reader.starts_.push_back(file.current() != nullptr ? file.current()->time : Instant{});
     if (file.current() != nullptr) {

@@ -29,18 +29,23 @@ class LogReader {
   // Call at the end. Fails if any log had no readable line.
   [[nodiscard]] std::optional<Error> error_if_unreadable() const;
 
+  // Call at the end. Says why the clients may have been told apart wrongly.
+  [[nodiscard]] std::vector<std::string> warnings() const { return clients_->warnings(); }
+
   // Returns the last record's `file:line`.
   [[nodiscard]] std::string place() const;
 
   [[nodiscard]] const std::deque<LogFile>& files() const { return files_; }
 
  private:
-  explicit LogReader(const Input& input) : input_(&input) {}
+  LogReader(const Input& input, const FieldMap& field_map)
+      : input_(&input), clients_(std::make_unique<ClientReader>(field_map)) {}
 
   [[nodiscard]] bool is_later(std::size_t a, std::size_t b) const;
   [[nodiscard]] bool report_progress() const;
 
   const Input* input_;
+  std::unique_ptr<ClientReader> clients_;  // The files refer to it, so it must not move.
   std::deque<LogFile> files_;
   std::vector<std::size_t> waiting_;  // A heap of the files that have a record.
   std::vector<Instant> starts_;

@@ -1,207 +1,83 @@
-#include <utf8proc.h>
+// The formats that a format string describes: a user's own, and those of known_formats.cpp.
 
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "replay/logs/fields.hpp"
+#include "replay/logs/escapes.hpp"
+#include "replay/logs/format.hpp"
 
 namespace penstock::replay {
 namespace {
 
 constexpr std::size_t npos = std::string_view::npos;
 
-std::optional<std::int32_t> hex_at(std::string_view text, std::size_t digits) {
-  std::uint32_t number = 0;
-  text = text.substr(0, digits);
-  const bool read =
-      text.size() == digits && std::from_chars(text.begin(), text.end(), number, 16).ptr == text.end();
-  return read ? std::optional{static_cast<std::int32_t>(number)} : std::nullopt;
-}
-
-// Undoes nginx's \xHH, Apache's \" and \n, and the \uHHHH of escape=json.
-std::string_view unescaped(std::string_view text, std::string& arena) {
-  constexpr std::string_view letters = "bfnrtv";
-  constexpr std::string_view controls = "\b\f\n\r\t\v";
-  const std::size_t start = arena.size();
-  for (std::size_t at = 0; (at = text.find('\\')) != npos && at + 1 < text.size();) {
-    arena += text.substr(0, at);
-    const char kind = text[at + 1];
-    text.remove_prefix(at + 2);
-    const std::size_t digits = kind == 'u' ? 4 : 2;
-    const std::optional<std::int32_t> code = kind == 'x' || kind == 'u' ? hex_at(text, digits) : std::nullopt;
-    if (code && kind == 'u') {
-      std::array<utf8proc_uint8_t, 4> bytes{};
-      arena.append(bytes.begin(), bytes.begin() + utf8proc_encode_char(*code, bytes.data()));
-    } else if (code) {
-      arena += static_cast<char>(*code);
-    } else {
-      arena += letters.find(kind) == npos ? kind : controls[letters.find(kind)];
-    }
-    text.remove_prefix(code ? digits : 0);
-  }
-  arena += text;
-  return std::string_view(arena).substr(start);
-}
-
-void offer(LineFields& fields, const Bindings& bindings, std::string_view value) {
-  if (!bindings.empty()) {
-    fields.offer(bindings, value.find('\\') == npos ? value : unescaped(value, fields.arena()));
-  }
-}
-
-// Finds the first `stop` that no backslash escapes.
-std::size_t find_unescaped(std::string_view text, std::string_view stop) {
-  for (std::size_t at = text.find(stop); at != npos; at = text.find(stop, at + 1)) {
-    std::size_t slashes = 0;
-    while (slashes < at && text[at - slashes - 1] == '\\') {
-      ++slashes;
-    }
-    if (slashes % 2 == 0) {
-      return at;
-    }
-  }
-  return npos;
-}
-
-class CombinedFormat final : public Format {
- public:
-  explicit CombinedFormat(const FieldMap& field_map)
-      : field_map_(field_map),
-        vhost_(field_map.bind("vhost")),
-        client_(field_map.bind("remote_addr")),
-        user_(field_map.bind("remote_user")),
-        time_(field_map.bind("time_local")),
-        request_(field_map.bind("request")),
-        status_(field_map.bind("status")),
-        trailing_{field_map.bind("body_bytes_sent"), field_map.bind("http_referer"),
-                  field_map.bind("http_user_agent")} {
-    for (std::size_t number = 1; number <= max_extras; ++number) {
-      trailing_.push_back(field_map.bind(fmt::format("extra{}", number)));
-    }
-    needs_trailing_ = field_map.slots() > builtin_slots ||
-                      std::ranges::any_of(trailing_, [](const Bindings& b) { return !b.empty(); });
-  }
-
-  bool read(std::string_view line, LineFields& fields) override {
-    // A user's name may hold spaces and brackets, but no bare quote.
-    const std::size_t time_end = line.find("] \"");
-    const std::size_t time_start = line.substr(0, time_end).rfind('[');
-    if (time_end == npos || time_start == npos || !read_client(line.substr(0, time_start), fields)) {
-      return false;
-    }
-    fields.offer(time_, line.substr(time_start + 1, time_end - time_start - 1));
-    line.remove_prefix(time_end + 3);
-    const std::size_t request_end = find_unescaped(line, "\" ");
-    if (request_end == npos) {
-      return false;
-    }
-    offer(fields, request_, line.substr(0, request_end));
-    line.remove_prefix(request_end + 2);
-    const std::string_view status = take_until(line, ' ');
-    fields.offer(status_, status);
-    for (std::size_t i = 0; needs_trailing_ && i < trailing_.size() && !line.empty(); ++i) {
-      read_trailing(line, trailing_[i], fields);
-    }
-    return status == "-" || (status.size() <= 3 && parse_digits(status));
-  }
-
- private:
-  static constexpr std::size_t max_extras = 32;
-  static constexpr std::size_t max_named = 256;
-
-  // `client ident user `, where anything may come first: a virtual host, a collector's prefix, earlier hops.
-  bool read_client(std::string_view who, LineFields& fields) const {
-    who = trim(who);
-    std::size_t end = who.find(" - ");
-    if (end == npos) {  // The ident is not a dash.
-      end = who.find(' ');
-      const std::size_t second_end = who.find(' ', end + 1);
-      if (second_end != npos && net::IpAddress::parse(who.substr(end + 1, second_end - end - 1))) {
-        end = second_end;
-      }
-    }
-    const std::size_t user_start = end == npos ? npos : who.find(' ', end + 1);
-    if (user_start == npos) {
-      return false;
-    }
-    offer(fields, user_, who.substr(user_start + 1) == "\"\"" ? "" : who.substr(user_start + 1));
-    std::string_view before = who.substr(0, end);
-    std::string_view client = take_last(before, ' ');
-    if (!before.empty() && before.find_first_of(" ,") == npos) {
-      if (!net::IpAddress::parse(client) && net::IpAddress::parse(before)) {
-        std::swap(client, before);
-      }
-      fields.offer(vhost_, before);
-    }
-    fields.offer(client_, client);
-    return true;
-  }
-
-  // Reads a field after the status: a word, a quoted text, or either after `name=`.
-  void read_trailing(std::string_view& line, const Bindings& by_place, LineFields& fields) {
-    line = trim(line);
-    const std::size_t equals = line.substr(0, line.find_first_of(" \"")).find('=');
-    const std::string_view name = equals == npos ? "" : take_until(line, '=');
-    std::string_view value;
-    if (line.starts_with('"')) {
-      value = line.substr(1, find_unescaped(line.substr(1), "\""));
-      line.remove_prefix(std::min(value.size() + 2, line.size()));
-    } else {
-      value = take_until(line, ' ');
-    }
-    value = value.find('\\') == npos ? value : unescaped(value, fields.arena());
-    fields.offer(by_place, value);
-    if (!name.empty()) {
-      if (named_.size() >= max_named) {
-        named_.clear();
-      }
-      const auto known = named_.find(name);
-      fields.offer(known != named_.end() ? known->second : named_[std::string(name)] = extra_bindings(name),
-                   value);
-    }
-  }
-
-  // What the format itself supplies is never taken from an extra.
-  [[nodiscard]] Bindings extra_bindings(std::string_view name) const {
-    Bindings bindings = field_map_.bind(name);
-    std::erase_if(bindings, [](const Binding& binding) {
-      return binding.slot != time_slot && binding.slot <= query_slot && binding.rank > 0;
-    });
-    return bindings;
-  }
-
-  const FieldMap& field_map_;
-  Bindings vhost_, client_, user_, time_, request_, status_;
-  std::vector<Bindings> trailing_;
-  StringMap<Bindings> named_;
-  bool needs_trailing_ = false;
+// A variable, and the literal text after it.
+struct Piece {
+  Bindings bindings;
+  std::string after;
+  bool is_list = false;      // The value lists the upstreams that were tried: `a, b : c`.
+  bool before_path = false;  // Nothing but the path's own slash ends it.
 };
 
+// A format string, cut at its variables.
+struct Layout {
+  std::string lead;
+  std::vector<Piece> pieces;
+};
+
+Result<Layout> parse_layout(const FieldMap& field_map, std::string_view rest) {
+  Layout layout{.lead = std::string(take_until(rest, '$')), .pieces = {}};
+  std::vector<Piece>& pieces = layout.pieces;
+  bool has_time = false;
+  while (!rest.empty()) {
+    std::string_view after = take_until(rest, '$');
+    const auto* const name_end = std::ranges::find_if(after, [](char c) { return !is_word({&c, 1}, "_"); });
+    const bool braced = after.starts_with('{');
+    const std::string_view name =
+        braced ? take_until(after, '}').substr(1) : std::string_view(after.begin(), name_end);
+    after.remove_prefix(braced ? 0 : name.size());
+    Bindings bindings = field_map.bind(name);
+    const bool before_path = after.empty() && (rest.starts_with("request_uri") || rest.starts_with("uri"));
+    if (after.empty() && !rest.empty() && !bindings.empty() && name != "uri" && !before_path) {
+      return make_error("bad_format",
+                        "--format has nothing between ${} and the next variable, so the two cannot "
+                        "be told apart",
+                        printable(name));
+    }
+    has_time =
+        has_time || std::ranges::find(bindings, std::size_t{time_slot}, &Binding::slot) != bindings.end();
+    // Variables that touch are read as one, under the first name: $uri$is_args$args is a target.
+    if (!pieces.empty() && pieces.back().after.empty() && !pieces.back().before_path) {
+      pieces.back().after = after;
+    } else {
+      pieces.push_back({std::move(bindings), std::string(after), name.starts_with("upstream_"), before_path});
+    }
+  }
+  if (!has_time) {
+    return Error{"bad_format",
+                 "--format has no time; it needs $msec, $time_iso8601 or $time_local, or --field time=NAME"};
+  }
+  return layout;
+}
+
+// A user's format. It describes the whole line, and any value may hold spaces.
 class TemplateFormat final : public Format {
  public:
-  struct Piece {
-    Bindings bindings;
-    std::string after;
-    bool is_list = false;      // The value lists the upstreams that were tried: `a, b : c`.
-    bool before_path = false;  // Nothing but the path's own slash ends it.
-  };
+  explicit TemplateFormat(Layout layout) : lead_(std::move(layout.lead)), pieces_(std::move(layout.pieces)) {}
 
-  TemplateFormat(std::string lead, std::vector<Piece> pieces)
-      : lead_(std::move(lead)), pieces_(std::move(pieces)) {}
-
-  bool read(std::string_view line, LineFields& fields) override {
+  Match read(std::string_view line, LineFields& fields) override {
     if (!line.starts_with(lead_)) {
-      return false;
+      return Match::none;
     }
     line.remove_prefix(lead_.size());
     for (std::size_t i = 0; i < pieces_.size(); ++i) {
       const std::size_t end = end_of(i, line);
       if (end == npos) {
-        return false;
+        return Match::none;
       }
-      offer(fields, pieces_[i].bindings, line.substr(0, end));
+      offer_unescaped(fields, pieces_[i].bindings, line.substr(0, end));
       line.remove_prefix(end + pieces_[i].after.size());
     }
-    return true;
+    return Match::entry;
   }
 
  private:
@@ -232,6 +108,84 @@ class TemplateFormat final : public Format {
   std::vector<Piece> pieces_;
 };
 
+// A program's fixed format. Its unquoted values are single words, so a layout fits a line in only one place,
+// and whatever comes before that place is a collector's prefix.
+class FixedFormat final : public Format {
+ public:
+  FixedFormat(std::vector<Layout> layouts, bool has_escapes)
+      : layouts_(std::move(layouts)), has_escapes_(has_escapes) {}
+
+  Match read(std::string_view line, LineFields& fields) override {
+    for (std::size_t skipped = 0; skipped <= max_prefix_words && !line.empty(); ++skipped) {
+      for (const Layout& layout : layouts_) {
+        if (split(layout, line)) {
+          offer(layout, fields);
+          return Match::entry;
+        }
+      }
+      take_until(line, ' ');
+    }
+    return Match::none;
+  }
+
+ private:
+  static constexpr std::size_t max_prefix_words = 32;
+
+  // Fills `values_`, and returns whether the line starts with the layout.
+  bool split(const Layout& layout, std::string_view line) {
+    if (!line.starts_with(layout.lead)) {
+      return false;
+    }
+    line.remove_prefix(layout.lead.size());
+    values_.clear();
+    std::string_view before = layout.lead;
+    for (const Piece& piece : layout.pieces) {
+      const bool is_enclosed = before.ends_with('"') || before.ends_with('[') || before.ends_with('{');
+      const std::size_t end = is_enclosed ? end_of_enclosed(piece, line) : end_of_word(piece, line);
+      if (end == npos) {
+        return false;
+      }
+      values_.push_back(line.substr(0, end));
+      line.remove_prefix(std::min(end + piece.after.size(), line.size()));
+      before = piece.after;
+    }
+    return true;
+  }
+
+  [[nodiscard]] std::size_t end_of_enclosed(const Piece& piece, std::string_view line) const {
+    // A bracket holds one value, so it ends at the first closing bracket or not at all.
+    if (!piece.after.starts_with('"')) {
+      const std::size_t end = line.find(piece.after.front());
+      return end != npos && line.substr(end).starts_with(piece.after) ? end : npos;
+    }
+    const std::size_t end = has_escapes_ ? find_unescaped(line, piece.after) : line.find(piece.after);
+    // HAProxy and syslog cut a long line short, so a layout's final quote may be missing.
+    return end == npos && piece.after == "\"" ? line.size() : end;
+  }
+
+  static std::size_t end_of_word(const Piece& piece, std::string_view line) {
+    const std::string_view word = line.substr(0, line.find(' '));
+    const std::size_t end = piece.after == ":" ? word.rfind(':') : word.size();
+    const bool fits =
+        end != npos && end > 0 && word.find('"') == npos && line.substr(end).starts_with(piece.after);
+    return fits ? end : npos;
+  }
+
+  void offer(const Layout& layout, LineFields& fields) const {
+    for (std::size_t i = 0; i < values_.size(); ++i) {
+      if (has_escapes_) {
+        offer_unescaped(fields, layout.pieces[i].bindings, values_[i]);
+      } else {
+        fields.offer(layout.pieces[i].bindings, values_[i]);
+      }
+    }
+  }
+
+  std::vector<Layout> layouts_;
+  bool has_escapes_;
+  std::vector<std::string_view> values_;
+};
+
 // Joins the quoted strings of a directive as nginx does.
 std::string format_string_of(std::string_view directive) {
   directive = trim(directive);
@@ -256,8 +210,15 @@ std::string format_string_of(std::string_view directive) {
 
 }  // namespace
 
-std::unique_ptr<Format> make_combined_format(const FieldMap& field_map) {
-  return std::make_unique<CombinedFormat>(field_map);
+std::unique_ptr<Format> make_text_format(const FieldMap& field_map, const TextFormat& description) {
+  std::vector<Layout> layouts;
+  for (const std::string_view text : description.layouts) {
+    // A layout fails only if --field names a time that it lacks. No line can then be read in that layout.
+    if (Result<Layout> layout = parse_layout(field_map, text)) {
+      layouts.push_back(*std::move(layout));
+    }
+  }
+  return std::make_unique<FixedFormat>(std::move(layouts), description.has_backslash_escapes);
 }
 
 Result<std::unique_ptr<Format>> make_template_format(const FieldMap& field_map, std::string_view log_format) {
@@ -265,39 +226,8 @@ Result<std::unique_ptr<Format>> make_template_format(const FieldMap& field_map, 
   for (std::size_t at = 0; (at = text.find("\\t")) != npos;) {
     text.replace(at, 2, "\t");
   }
-  std::string_view rest = text;
-  const std::string lead(take_until(rest, '$'));
-  std::vector<TemplateFormat::Piece> pieces;
-  bool has_time = false;
-  while (!rest.empty()) {
-    std::string_view after = take_until(rest, '$');
-    const auto* const name_end = std::ranges::find_if(after, [](char c) { return !is_word({&c, 1}, "_"); });
-    const bool braced = after.starts_with('{');
-    const std::string_view name =
-        braced ? take_until(after, '}').substr(1) : std::string_view(after.begin(), name_end);
-    after.remove_prefix(braced ? 0 : name.size());
-    Bindings bindings = field_map.bind(name);
-    const bool before_path = after.empty() && (rest.starts_with("request_uri") || rest.starts_with("uri"));
-    if (after.empty() && !rest.empty() && !bindings.empty() && name != "uri" && !before_path) {
-      return make_error("bad_format",
-                        "--format has nothing between ${} and the next variable, so the two cannot "
-                        "be told apart",
-                        printable(name));
-    }
-    has_time =
-        has_time || std::ranges::find(bindings, std::size_t{time_slot}, &Binding::slot) != bindings.end();
-    // Variables that touch are read as one, under the first name: $uri$is_args$args is a target.
-    if (!pieces.empty() && pieces.back().after.empty() && !pieces.back().before_path) {
-      pieces.back().after = after;
-    } else {
-      pieces.push_back({std::move(bindings), std::string(after), name.starts_with("upstream_"), before_path});
-    }
-  }
-  if (!has_time) {
-    return Error{"bad_format",
-                 "--format has no time; it needs $msec, $time_iso8601 or $time_local, or --field time=NAME"};
-  }
-  return std::unique_ptr<Format>(std::make_unique<TemplateFormat>(lead, std::move(pieces)));
+  ASSIGN_OR_RETURN(Layout layout, parse_layout(field_map, text));
+  return std::unique_ptr<Format>(std::make_unique<TemplateFormat>(std::move(layout)));
 }
 
 }  // namespace penstock::replay
