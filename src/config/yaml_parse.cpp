@@ -45,15 +45,23 @@ void normalize_text(std::string& text) {
 }
 
 std::string remedy_at(std::string_view text, Place place) {
+  std::string_view previous;
   for (int line = 1; line < place.line; ++line) {
-    take_until(text, '\n');
+    previous = take_until(text, '\n');
   }
   const std::string_view line = take_until(text, '\n');
+  if (line.starts_with("```")) {
+    return "remove the ``` lines that were copied with the text";
+  }
   if (line.substr(0, line.find_first_not_of(" \t")).find('\t') != std::string_view::npos) {
     return "indent with spaces, not tabs";
   }
   if (line.find("\u00a0") != std::string_view::npos) {
     return "replace the line's no-break spaces with plain ones";
+  }
+  // A no-break space hides the colon before it, which yaml-cpp notices only on the next line.
+  if (previous.find(":\u00a0") != std::string_view::npos) {
+    return "replace the no-break space after the colon on the line above with a plain one";
   }
   return "check the indentation and the brackets, and quote any value that holds { } [ ] : # or starts with "
          "*";
