@@ -39,7 +39,8 @@ add_custom_command(
 set_source_files_properties(assets.cpp PROPERTIES COMPILE_OPTIONS -w)
 
 file(GLOB_RECURSE server_sources CONFIGURE_DEPENDS
-     src/frontends/*.cpp src/identity/*.cpp src/net/http/*.cpp src/replay/*.cpp src/server/*.cpp)
+     src/frontends/*.cpp src/identity/*.cpp src/net/http/*.cpp src/policy_tests/*.cpp src/replay/*.cpp
+     src/server/*.cpp)
 list(FILTER server_sources EXCLUDE REGEX "/src/frontends/library/")
 add_library(penstock_server STATIC ${server_sources} assets.cpp)
 target_include_directories(penstock_server PUBLIC src)

@@ -58,6 +58,7 @@ Result<config::Config> load(const Arguments& arguments);
 
 int serve(const Arguments& arguments);
 int check(Arguments arguments, const CheckArguments& options);
+int test(Arguments arguments, const std::vector<std::string>& files);
 int doctor(Arguments arguments);
 int admin(const AdminArguments& arguments);
 int replay(Arguments arguments, const LogArguments& logs);

@@ -166,8 +166,9 @@ void default_from_env(std::optional<std::string>& value, const std::string& vari
   }
 }
 
-// Reads the environment without CLI11, which would also apply other commands' variables.
-void add_variables(Arguments& arguments, bool replaying) {
+// Reads the environment without CLI11, which would also apply other commands' variables. An offline
+// command takes neither its store nor any listener from there.
+void add_variables(Arguments& arguments, bool offline) {
   // Either flag beats both variables.
   if (!arguments.file && !arguments.limit) {
     default_from_env(arguments.file, "PENSTOCK_CONFIG");
@@ -176,7 +177,7 @@ void add_variables(Arguments& arguments, bool replaying) {
   // Secrets have no flags, since any user can read a process's arguments.
   config::Overrides& overrides = arguments.overrides;
   default_from_env(overrides.store_password, "PENSTOCK_STORE_PASSWORD");
-  if (replaying) {
+  if (offline) {
     return;
   }
   for (const config::ListenerSetting& listener : config::listener_settings) {
@@ -204,6 +205,11 @@ int run(int count, char** words) {
   check.add_flag("--strict", check_options.strict, "Fail if there is a warning");
   check.add_flag("--no-secrets", check_options.no_secrets,
                  "Do not read the secrets, keys and certificates that the file names");
+  CLI::App& test =
+      *app.add_subcommand("test", "Run tests of a policy file, with no store, secret or network");
+  add_policy_options(test, arguments);
+  std::vector<std::string> test_files;
+  add_option(test, "tests", "FILE", test_files, "Files of test cases")->required();
   CLI::App& doctor =
       *app.add_subcommand("doctor", "Try the store as serve would use it, and say what to change");
   add_server_options(doctor, arguments);
@@ -228,7 +234,7 @@ int run(int count, char** words) {
   if (suggest.parsed()) {
     return cli::suggest(logs);
   }
-  add_variables(arguments, replay.parsed());
+  add_variables(arguments, replay.parsed() || test.parsed());
   const std::optional<std::int64_t> threads = parse_digits(arguments.threads.value_or("1"));
   if (threads < 1 || threads > config::max_threads) {
     std::cerr << "--threads is " << quote(arguments.threads.value_or("")) << "; use 1 to "
@@ -246,6 +252,9 @@ int run(int count, char** words) {
   if (serve.parsed()) {
     static_cast<void>(std::signal(SIGHUP, SIG_IGN));  // Until there is something to reload.
     return cli::serve(arguments);
+  }
+  if (test.parsed()) {
+    return cli::test(arguments, test_files);
   }
   if (doctor.parsed()) {
     return cli::doctor(arguments);

@@ -62,11 +62,21 @@ T must(Result<T> result) {
 }  // namespace
 
 const std::map<std::string_view, Target>& targets() {
-  static const std::map<std::string_view, Target> all{
-      {"http", http},     {"resp", resp},          {"grpc", grpc},        {"envoy_request", envoy_request},
-      {"check", check},   {"address", address},    {"path", path},        {"jwt", jwt},
-      {"ticket", ticket}, {"policy", policy_file}, {"envoy", envoy_file}, {"snapshot", snapshot},
-      {"logs", logs},     {"usage", usage}};
+  static const std::map<std::string_view, Target> all{{"http", http},
+                                                      {"resp", resp},
+                                                      {"grpc", grpc},
+                                                      {"envoy_request", envoy_request},
+                                                      {"check", check},
+                                                      {"address", address},
+                                                      {"path", path},
+                                                      {"jwt", jwt},
+                                                      {"ticket", ticket},
+                                                      {"policy", policy_file},
+                                                      {"envoy", envoy_file},
+                                                      {"snapshot", snapshot},
+                                                      {"logs", logs},
+                                                      {"usage", usage},
+                                                      {"policy_tests", policy_test_file}};
   return all;
 }
 

@@ -48,6 +48,9 @@ void envoy_file(std::string_view bytes);
 void snapshot(std::string_view bytes);
 void logs(std::string_view bytes);
 
+// In policy_tests.cpp.
+void policy_test_file(std::string_view bytes);
+
 inline constexpr std::string_view jwt_secret = "0123456789abcdef0123456789abcdef";
 
 }  // namespace penstock::fuzz
