@@ -1,4 +1,4 @@
-"""Tests the manual: its examples run, its policy files are valid, and its links lead somewhere."""
+"""Tests the manual: its examples run, its policy files are valid and pass their tests, and its links lead somewhere."""
 import http.server
 import os
 import re
@@ -28,6 +28,7 @@ EXAMPLES = {
 SEPARATOR = "\x1e"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
+TESTS_FILE = re.compile(r"# \S*tests\.yaml\b")
 
 
 class LoginApp(http.server.BaseHTTPRequestHandler):
@@ -52,7 +53,7 @@ def read_example(page, title):
     """The policy file, and each command with the output that the page shows for it."""
     sections = re.split(r"^#+ ", (ROOT / "docs" / page).read_text(encoding="utf-8"), flags=re.MULTILINE)
     [section] = [text for text in sections if text.startswith(f"Example: {title}\n")]
-    [policy] = re.findall(r"```yaml\n(.*?)```", section, re.DOTALL)
+    [policy] = [text for text in re.findall(r"```yaml\n(.*?)```", section, re.DOTALL) if not TESTS_FILE.match(text)]
     [console] = re.findall(r"```console\n(.*?)```", section, re.DOTALL)
     return policy, [step.split("\n", 1) for step in re.split(r"^\$ ", console, flags=re.MULTILINE)[1:]]
 
@@ -98,17 +99,61 @@ def test_an_example_prints_what_its_page_shows(name, serve, store_url, app_port,
         assert matches(shown, output), f"$ {command}\n{output}"
 
 
+def yaml_blocks(page):
+    """The text and the place of every YAML block, but those whose first line names a file of Symfony's."""
+    text = page.read_text(encoding="utf-8")
+    for block in FENCED.finditer(text):
+        example, line = textwrap.dedent(block[2]), text.count("\n", 0, block.start()) + 1
+        if block[1] in ("yaml", "yml") and not example.startswith("# config/"):
+            yield example, f"{page.relative_to(ROOT)}:{line}"
+
+
 def policy_examples():
-    """Every YAML block, but those whose first line names a file of Symfony's."""
+    return [pytest.param(example, id=place) for page in PAGES for example, place in yaml_blocks(page)
+            if not TESTS_FILE.match(example)]
+
+
+def policy_test_examples():
+    """Each block whose first line names a tests file, with the nearest block above it that has policies."""
     for page in PAGES:
-        text = page.read_text(encoding="utf-8")
-        for block in FENCED.finditer(text):
-            example, line = textwrap.dedent(block[2]), text.count("\n", 0, block.start()) + 1
-            if block[1] in ("yaml", "yml") and not example.startswith("# config/"):
-                yield pytest.param(example, id=f"{page.relative_to(ROOT)}:{line}")
+        policy = None
+        for example, place in yaml_blocks(page):
+            if TESTS_FILE.match(example):
+                yield pytest.param(policy, example, id=place)
+            elif re.search(r"^policies:", example, re.MULTILINE):
+                policy = example
 
 
-@pytest.mark.parametrize("example", list(policy_examples()))
+@pytest.mark.parametrize("policy, tests", list(policy_test_examples()))
+def test_a_tests_example_passes_on_the_policy_above_it(policy, tests, tmp_path):
+    assert policy, "No block above this one has policies."
+    (tmp_path / "policy.yaml").write_text(policy, encoding="utf-8")
+    (tmp_path / "tests.yaml").write_text(tests, encoding="utf-8")
+
+    tested = run("test", "-c", tmp_path / "policy.yaml", tmp_path / "tests.yaml")
+
+    assert (tested.returncode, tested.stderr) == (0, "") and ": warning: " not in tested.stdout, tested.stdout
+
+
+def test_the_page_on_policy_tests_shows_what_its_commands_print(tmp_path):
+    page = ROOT / "docs/reference/policy-tests.md"
+    for name, (example, _) in zip(["policy.yaml", "tests.yaml"], yaml_blocks(page)):
+        (tmp_path / name).write_text(example, encoding="utf-8")
+    blocks = FENCED.findall(page.read_text(encoding="utf-8"))
+    steps = [step.split("\n", 1) for kind, text in blocks if kind == "console"
+             for step in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]]
+    [ci_job] = [text for kind, text in blocks if kind == "sh"]
+
+    def typed(command):
+        return subprocess.run(["bash", "-ec", f'penstock() {{ "$PROGRAM" "$@"; }}\n{command}'], cwd=tmp_path,
+                              env={"PATH": os.environ["PATH"], "PROGRAM": os.path.abspath(PROGRAM)},
+                              capture_output=True, text=True, timeout=120, check=True).stdout
+
+    assert [typed(command) for command, _ in steps] == [shown for _, shown in steps]
+    assert typed(ci_job).endswith("1 passed, 0 failed\n")
+
+
+@pytest.mark.parametrize("example", policy_examples())
 def test_a_policy_example_passes_check_without_a_warning(example, tmp_path):
     keys = yaml.safe_load(example)
     if "domain" not in keys and "policies" not in keys:
