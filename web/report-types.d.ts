@@ -10,5 +10,5 @@ interface ReportDifference extends Difference {
 }
 interface ReplayReport extends Replay {
   subjects: RefusedSubjects; shadow_subjects: RefusedSubjects; against?: ReportDifference;
-  input?: { warnings: string[] };
+  input: { warnings: string[] };
 }

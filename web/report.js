@@ -138,7 +138,7 @@
     report.faults.length > 0 && el("h3", {}, "The first unreadable lines"),
     ...report.faults.map((fault) => notice("warn", literal(fault))));
 
-  const notes = (report.input?.warnings ?? []).concat(report.notes,
+  const notes = report.input.warnings.concat(report.notes,
     report.unreadable > 0 ? [`Left out: ${counted(report.unreadable, "unreadable line")}. See Logs, below.`] : []);
   byId("period").textContent = `${utc(report.from)} to ${utc(report.to)} UTC`;
   byId("report").append(...present([

@@ -5,7 +5,7 @@ import pytest
 
 from parts.browser import HOSTILE, Browser
 from parts.penstock import run
-from replay_cases import line, replayed, write
+from replay_cases import line, policy, replayed, report_of, write
 
 
 @pytest.fixture
@@ -74,6 +74,13 @@ routes: [{match: POST /login, policies: [login]}, {match: /**, policies: [site]}
     browser.open((tmp_path / "report.html").as_uri())
     assert browser.each("#subjects [data-label=Limit] div", "node.innerText") == ["login / tries (3)", "site / day (1)"]
     browser.wait_to_fit_a_phone()
+
+
+def test_a_warning_about_the_clients_is_shown(browser, tmp_path):
+    log = write(tmp_path / "a.log", [line(n, "10.0.0.1") for n in range(100)])
+    [warning] = report_of(tmp_path, policy("1/min"), "--html", tmp_path / "report.html", log)["input"]["warnings"]
+    browser.open((tmp_path / "report.html").as_uri())
+    assert browser.each("#notes li", "node.innerText")[0] == warning
 
 
 def test_a_log_of_one_line(browser, tmp_path):

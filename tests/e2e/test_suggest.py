@@ -157,6 +157,12 @@ def test_a_log_that_cannot_support_a_number_gets_a_warning(tmp_path, lines, warn
     assert got.rates["default/peak"] == "30/min"
 
 
+def test_a_warning_about_the_clients_is_passed_on(tmp_path):
+    got = Suggestion(tmp_path, write(tmp_path / "a.log", [line(n, "10.0.0.1") for n in range(100)]))
+    warning = "100% of the requests come from the private address 10.0.0.1."
+    assert f"Warning: {warning}" in got.comments and got.stderr.count(warning) == 1
+
+
 @pytest.mark.parametrize("piped", [False, True], ids=["file", "pipe"])
 @pytest.mark.parametrize("capacity", [22, 500])
 def test_the_promise_holds_with_a_capacity(tmp_path, capacity, piped):
