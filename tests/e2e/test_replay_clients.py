@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from parts.penstock import run
 from replay_cases import NOON, line, listed, log_of, policy, refusals, replayed, report_of, traffic, write
 
 TRUSTING = policy("1/min") + "client_ip: {trusted_proxies: [10.0.0.0/8, 198.51.100.1]}"
@@ -52,6 +53,7 @@ def test_one_private_address_gets_a_warning_in_every_output(tmp_path):
     assert warning.startswith("98% of the requests come from the private address 10.0.0.1.")
     assert f"\nWarning: {warning}\n" in replayed(tmp_path, policy("1/min"), log).stdout
     assert replayed(tmp_path, policy("1/min"), log, "--decisions").stderr == f"warning: {warning}\n"
+    assert f"warning: {warning}\n" in run("suggest", log).stderr
 
 
 @pytest.mark.parametrize("text, flags", [(TRUSTING, []), (policy("1/min"), ["--field", "ip=extra1"])])
