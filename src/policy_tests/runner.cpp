@@ -19,6 +19,17 @@ std::string describe(const engine::LimitVerdict& limit) {
                      limit.admits() ? "admits" : "refuses", limit.remaining.count, limit.limit());
 }
 
+// The file's steps do not each keep a copy of their case's attributes, which could take any amount of memory.
+Step with_attributes(Step step, const Attributes& of_case) {
+  Attributes& own = step.check.attributes;
+  for (const auto& attribute : of_case) {
+    if (std::ranges::find(own, attribute.first, &Attributes::value_type::first) == own.end()) {
+      own.push_back(attribute);
+    }
+  }
+  return step;
+}
+
 class CaseRunner {
  public:
   explicit CaseRunner(const std::shared_ptr<const policy::PolicySet>& policies)
@@ -129,7 +140,7 @@ CaseResult run_case(const Case& test, const std::shared_ptr<const policy::Policy
   CaseRunner runner(policies);
   CaseResult result;
   for (const Step& step : test.steps) {
-    result.failure = runner.run(step);
+    result.failure = runner.run(with_attributes(step, test.attributes));
     if (result.failure) {
       break;
     }

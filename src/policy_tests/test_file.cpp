@@ -16,7 +16,6 @@ namespace {
 
 using config::Node;
 using policy::PolicySet;
-using Attributes = std::vector<std::pair<std::string, std::string>>;
 
 constexpr std::array<std::string_view, 9> usual_methods{"GET",     "HEAD",    "POST",  "PUT",  "DELETE",
                                                         "CONNECT", "OPTIONS", "TRACE", "PATCH"};
@@ -77,20 +76,19 @@ Request read_request(const Node& node, const PolicySet& set) {
   return request;
 }
 
-// Each entry replaces the attribute of that name. A null value removes it.
-void read_attributes(const Node& map, const PolicySet& set, Attributes& attributes) {
-  for (const auto& [key, value] : map.entries("attributes")) {
+Attributes read_attributes(const Node& parent, const PolicySet& set) {
+  Attributes attributes;
+  for (const auto& [key, value] : config::section_of(parent, "attributes").entries("attributes")) {
     const std::string& name = key->text("an attribute's name");
     if (!set.attribute_ids.contains(name)) {
       std::vector<std::string_view> names(set.attributes.size());
       std::ranges::transform(set.attributes, names.begin(), &policy::Attribute::name);
       key->fail(fmt::format("the policy file has no attribute {}; {}", quote(name), suggest(name, names)));
     }
-    std::erase_if(attributes, [&](const auto& attribute) { return attribute.first == name; });
-    if (value->kind() != Node::Kind::null) {
-      attributes.emplace_back(name, value->text("attribute " + quote(name)));
-    }
+    attributes.emplace_back(name,
+                            value->kind() == Node::Kind::null ? "" : value->text("attribute " + quote(name)));
   }
+  return attributes;
 }
 
 void read_cost(const Node& cost, const PolicySet& set, std::int64_t least, Check& check) {
@@ -147,8 +145,7 @@ class CaseReader {
     if (const Node* start = node.find("start")) {
       now_ = read_instant(*start, "start");
     }
-    read_attributes(config::section_of(node, "attributes"), set_, attributes_);
-    Case result{.name = std::string(trim(name->text("name")))};
+    Case result{.name = std::string(trim(name->text("name"))), .attributes = read_attributes(node, set_)};
     bool expects = false;
     for (const Node* step : steps->items("steps")) {
       read_step(*step, result.steps);
@@ -232,10 +229,10 @@ class CaseReader {
   }
 
   Step read_check(const Node& node) {
-    Step step{.place = node.place(), .time = now_, .check = {.attributes = attributes_}};
+    Step step{.place = node.place(), .time = now_};
     Check& check = step.check;
     read_target(node, set_, check);
-    read_attributes(config::section_of(node, "attributes"), set_, check.attributes);
+    check.attributes = read_attributes(node, set_);
     if (const Node* cost = node.find("cost")) {
       read_cost(*cost, set_, 1, check);
     }
@@ -283,7 +280,6 @@ class CaseReader {
   const PolicySet& set_;
   std::int64_t& repetitions_;
   Instant now_ = default_start;
-  Attributes attributes_;                  // Every check of the case starts with these.
   std::vector<std::string_view> tickets_;  // They borrow from the document.
 };
 

@@ -10,6 +10,9 @@ inline constexpr Instant default_start = std::chrono::sys_days{std::chrono::year
 inline constexpr std::int64_t max_times = 1'000'000;
 inline constexpr std::int64_t max_repetitions_in_file = 10'000'000;
 
+// Names and values. An empty value is an absent attribute.
+using Attributes = std::vector<std::pair<std::string, std::string>>;
+
 // A check, a settle or a renewal. The file's waits are no steps here: they have become the steps' times.
 struct Step {
   config::Place place;
@@ -24,6 +27,7 @@ struct Step {
 
 struct Case {
   std::string name;
+  Attributes attributes{};  // A step's own attribute of the same name replaces one of these.
   std::vector<Step> steps{};
 };
 

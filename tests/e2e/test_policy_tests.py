@@ -132,6 +132,12 @@ def test_the_policy_files_snapshot_and_bounds_are_left_alone(run_tests, tmp_path
     assert [(file.name, file.read_text()) for file in tmp_path.glob("state*")] == [("state", "a server's")]
 
 
+def test_a_case_that_fills_the_store_fails(run_tests):
+    status, output, _ = run_tests("policies: {api: {per: global, limits: {second: 9000000/s}}}",
+                                  "- {name: a, steps: [{policies: api, hold: 1h, times: 1000000, expect: ok}]}")
+    assert status == 1 and "the test's store is full" in output
+
+
 def test_the_examples_tests_pass():
     result = run("test", "-c", ROOT / "examples/policy.yaml", ROOT / "examples/tests.yaml")
     assert (result.returncode, result.stderr) == (0, "") and "warning" not in result.stdout, result.stdout
