@@ -4,6 +4,6 @@
 
 namespace penstock {
 
-inline constexpr std::string_view version = "0.1.0";  // The build reads it from here.
+inline constexpr std::string_view version = "0.2.0";  // The build reads it from here.
 
 }  // namespace penstock
