@@ -42,6 +42,9 @@ constexpr Feature resharding{"checks during resharding", "+asking"};
 constexpr Feature replays{"penstock replay", "+scan +unlink"};
 
 std::string in_milliseconds(Micros span) {
+  if (span >= 1s) {
+    return with_commas(ceil_millis(span)) + " ms";
+  }
   return fmt::format("{:.4g} ms", static_cast<double>(span.count()) / 1000);
 }
 
