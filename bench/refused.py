@@ -1,6 +1,8 @@
 """How much of a flood from refused clients stays away from Redis."""
 from statistics import median
 
+from parts.redis_admin import limit_keys
+
 from .machine import SERVER_CORE, SPARE_CORE
 from .method import Plan, alternate, require
 from .report import median_range, table, target
@@ -30,7 +32,8 @@ def run(plan: Plan) -> None:
         warm_up = load.send(2)
         admitted = warm_up.requests - warm_up.refused
         require(admitted == SUBJECTS * ALLOWANCE, f"{admitted} requests were admitted, not {SUBJECTS * ALLOWANCE}")
-        require(client.dbsize() == SUBJECTS and lookups() >= SUBJECTS, "Redis did not count the subjects")
+        require(len(limit_keys(redis.port)) == SUBJECTS and lookups() >= SUBJECTS,
+                "Redis did not count the subjects")
         requests, reached, spared = zip(*alternate(plan, measure)[0])
     table(f"A flood from {SUBJECTS} refused subjects: {CONNECTIONS} connections",
           ["Refusals a second", "Keys that Redis looks up a second", "Never reach Redis, %", "Target"],

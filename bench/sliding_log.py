@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from parts.redis_admin import limit_keys
 from parts.redis_server import RedisServer
 
 from .machine import SERVER_CORE, SPARE_CORE
@@ -37,7 +38,7 @@ class SteadyLog:
         self.through.load.admit(math.ceil(self.window))
         sample = self.through.measure(seconds)
         client = self.redis.client()
-        key = client.keys()[0]
+        key = limit_keys(self.redis.port)[0]
         entries, size = client.pipeline().llen(key).memory_usage(key, samples=0).execute()
         self.entries.append(entries)
         self.bytes_per_entry.append(size / entries)
@@ -50,7 +51,7 @@ class SteadyLog:
 def full_log_bytes(name: str, redis: RedisServer, admitted: list[bool]) -> int:
     require(admitted == [True] * ENTRIES + [False], f"{name} did not admit exactly the first {ENTRIES} requests")
     client: Any = redis.client()
-    keys = client.keys()
+    keys = limit_keys(redis.port)
     require(len(keys) == 1, f"{name} wrote {len(keys)} keys, not one")
     held = client.zcard(keys[0]) if client.type(keys[0]) == b"zset" else client.llen(keys[0])
     require(held >= ENTRIES, f"{name} holds only {held} entries")

@@ -259,6 +259,20 @@ paths:
         "401": *unauthorized
         "403": &foreign {$ref: "#/components/responses/ForeignOrigin"}
         default: *other
+  /v1/refusals:
+    servers: [*admin]
+    get:
+      operationId: refusals
+      tags: [admin]
+      summary: The most refused subjects of the last 5 to 10 minutes, and why each was last refused
+      security: *admin-access
+      responses:
+        "200":
+          description: On Redis, the lists cover all instances.
+          content: {application/json: {schema: {$ref: "#/components/schemas/RecentRefusals"}}}
+        "401": *unauthorized
+        "403": *foreign
+        default: *other
   /v1/explain:
     servers: [*admin]
     post:
@@ -266,9 +280,7 @@ paths:
       tags: [admin]
       summary: Show how a subject's limits stand, and why; changes nothing
       security: *admin-access
-      requestBody: &selection
-        required: true
-        content: {application/json: {schema: {$ref: "#/components/schemas/Selection"}}}
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/LookUp"}}}}
       responses:
         "200":
           description: Each limit that counts by these attributes, and the global ones.
@@ -286,7 +298,7 @@ paths:
       summary: Forget what a subject has used
       description: A global limit is reset only with empty `attributes` and a `policy`.
       security: *admin-access
-      requestBody: *selection
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Selection"}}}}
       responses:
         "200":
           description: The limits that were reset.
@@ -376,14 +388,16 @@ webhooks:
 components:
   securitySchemes:
     apiToken: {type: apiKey, in: header, name: X-Penstock-Token, description: The api listener's token.}
-    adminToken: {type: apiKey, in: header, name: X-Penstock-Token, description: The admin listener's token.}
+    adminToken: {type: apiKey, in: header, name: X-Penstock-Token, description: One of the admin listener's tokens.}
     adminBearer: {type: http, scheme: bearer, description: The same token.}
   responses:
     BadRequest:
       description: A bad request, which changes nothing.
       content: &error {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
     Unauthorized: {description: A missing or wrong token., content: *error}
-    ForeignOrigin: {description: "The port has no token, and Host or Origin is foreign.", content: *error}
+    ForeignOrigin:
+      description: The port has no token, and Host or Origin is foreign; or a token that may only read asks for a change.
+      content: *error
     StoreUnavailable: {description: The store did not answer. Try again., content: *error}
     Error: {description: "Another fault, such as a wrong method or a request that is too large.", content: *error}
   schemas:
@@ -624,8 +638,15 @@ components:
       type: object
       additionalProperties: false
       required: [version, instance, time_ms, started_ms, store, checks, policies, limits, live_overrides,
-                 most_refused, reloads]
+                 most_refused, reloads, policy_hash, caller]
       properties:
+        policy_hash: *text
+        caller:
+          type: object
+          description: Whose token this request showed. The listener's own token has no name.
+          additionalProperties: false
+          required: [name, role]
+          properties: {name: *optional, role: {enum: [read, write]}}
         version: *text
         instance: *text
         time_ms: *count
@@ -715,31 +736,59 @@ components:
     Selection:
       type: object
       additionalProperties: false
-      required: [attributes]
+      oneOf: &names-whom [{required: [attributes]}, {required: [subject]}]
       properties:
-        attributes: &whom {$ref: "#/components/schemas/Attributes", description: Empty for everybody.}
+        attributes: &whom
+          type: object
+          description: Literal values, or their hashes. Empty for everybody.
+          additionalProperties:
+            oneOf:
+              - {type: [string, integer]}
+              - type: object
+                additionalProperties: false
+                required: [hash]
+                properties: {hash: {type: string, pattern: "^#[0-9a-f]{32}$"}}
+          examples: [{tenant: acme}]
+        subject: &subject {type: string, description: "A subject or a `lookup`, exactly as Penstock wrote it."}
         policy: *optional
-        limit: {type: [string, "null"], description: Needs `policy`.}
+        limit: &of-policy {type: [string, "null"], description: Needs `policy`.}
+    LookUp:
+      type: object
+      additionalProperties: false
+      oneOf: [{required: [attributes]}, {required: [subject]}, {required: [query]}]
+      properties:
+        attributes: *whom
+        subject: *subject
+        query: {type: string, description: "What a person typed: a bare value, NAME=VALUE pairs, or `global`."}
+        policy: *optional
+        limit: *of-policy
     Block:
       type: object
       additionalProperties: false
-      required: [attributes]
+      oneOf: *names-whom
       properties:
         attributes: *whom
+        subject: *subject
         policy: {type: [string, "null"], description: "By default, every enforced policy that reads the attributes."}
         for: {$ref: "#/components/schemas/Duration", default: 24h}
         note: &note {type: [string, "null"], maxLength: 512, description: One line of at most 512 bytes.}
     Unblock:
       type: object
       additionalProperties: false
-      required: [attributes]
-      properties: {attributes: *whom, policy: *optional}
+      oneOf: *names-whom
+      properties:
+        attributes: *whom
+        subject: *subject
+        policy: *optional
+        limit: {type: [string, "null"], description: Needs `policy`. Only this limit's own block is then lifted.}
     Override:
       type: object
       additionalProperties: false
-      required: [attributes, policy, limits]
+      required: [policy, limits]
+      oneOf: *names-whom
       properties:
         attributes: *whom
+        subject: *subject
         policy: *text
         limits:
           description: Numbers by limit, as in the policy file's overrides.
@@ -755,19 +804,66 @@ components:
       oneOf:
         - {required: [id], properties: {id: *text}}
         - {required: [policy, attributes], properties: {policy: *text}}
-      properties: {id: *optional, attributes: *whom, policy: *optional, limit: *optional}
+        - {required: [policy, subject], properties: {policy: *text}}
+      properties: {id: *optional, attributes: *whom, subject: *subject, policy: *optional, limit: *optional}
 
     Explanation:
       type: object
       additionalProperties: false
-      required: [limits]
-      properties: {limits: {type: array, items: {$ref: "#/components/schemas/Standing"}}}
+      required: [limits, lookup, notes, blocks, refusals]
+      properties:
+        limits: {type: array, items: {$ref: "#/components/schemas/Standing"}}
+        lookup: {type: string, description: "What was looked up, as a subject. Secrets are hashes."}
+        notes: {type: array, items: *text, description: What the answer could not test.}
+        blocks: {type: array, items: {$ref: "#/components/schemas/Entry"}, description: Operators' blocks that match.}
+        refusals: &refusals {type: array, maxItems: 20, items: {$ref: "#/components/schemas/RecentRefusal"}}
+    RecentRefusals:
+      type: object
+      additionalProperties: false
+      required: [refusals, shadow, scope, instances, problem]
+      properties:
+        refusals: *refusals
+        shadow: *refusals
+        scope: {enum: [fleet, instance]}
+        instances: {type: integer, minimum: 0, description: How many instances had refusals to report.}
+        problem: {type: [string, "null"], description: Why some instances' refusals may be missing.}
+    RecentRefusal:
+      type: object
+      description: How often a limit has refused a subject. From `lookup` on, the fields describe the last time.
+      additionalProperties: false
+      required: [policy, limit, subject, shadow, refusals, last_ms, lookup, reason, rate, capacity, used, cost, unit,
+                 retry_after_ms, degraded, source, blocked_on]
+      properties:
+        policy: *text
+        limit: *text
+        subject: *text
+        shadow: *flag
+        refusals: *count
+        last_ms: *count
+        lookup:
+          type: [string, "null"]
+          description: The request's attributes, to send to explain as `subject`. Null outside the policy file's limits.
+        reason: {enum: [limited, blocked, cost_too_high, store_unavailable]}
+        rate: *text
+        capacity: *count
+        used: {type: [integer, "null"], description: Null if the store failed.}
+        cost: *count
+        unit: *text
+        retry_after_ms: {type: [integer, "null"]}
+        degraded: *flag
+        source:
+          type: object
+          additionalProperties: false
+          required: [kind]
+          properties: {kind: {enum: [base, file, live, attribute]}, when: *text}
+        blocked_on: {type: [string, "null"], description: The subject of the operator's block that refused it.}
     Standing:
       type: object
       description: An unlimited limit has no `limit`, `used`, `remaining` or `reset_after_ms`.
       additionalProperties: false
-      required: [policy, name, subject, algorithm, shadow, rate, source, block]
+      required: [policy, name, subject, algorithm, shadow, rate, source, block, untested]
       properties:
+        untested: {type: array, items: *text, description: The attributes that could change this line.}
         policy: *text
         name: *text
         subject: *text

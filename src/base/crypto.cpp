@@ -55,6 +55,15 @@ bool equal_secrets(std::string_view a, std::string_view b) {
   return a.size() == b.size() && sodium_memcmp(a.data(), b.data(), a.size()) == 0;
 }
 
+std::string sha256_hex(std::string_view bytes) {
+  ensure_sodium();
+  std::array<unsigned char, crypto_hash_sha256_BYTES> digest{};
+  crypto_hash_sha256(digest.data(), bytes_of(bytes), bytes.size());
+  std::string out;
+  append_hex(out, digest);
+  return out;
+}
+
 std::string random_hex(std::size_t bytes) {
   ensure_sodium();
   std::vector<unsigned char> random(bytes);

@@ -49,6 +49,9 @@ class Fingerprinter {
 // Takes a time that does not depend on where the two differ.
 bool equal_secrets(std::string_view a, std::string_view b);
 
+// Returns 64 lower-case hexadecimal digits, as sha256sum prints them.
+std::string sha256_hex(std::string_view bytes);
+
 std::string random_hex(std::size_t bytes);
 
 // FNV-1a: the same in every process, and only for names that the operator chose.

@@ -5,19 +5,21 @@
 
 namespace penstock {
 
-void TopKSketch::add(std::string_view key, Instant at) {
+const TopKSketch::Item& TopKSketch::add(std::string_view key, Instant at) {
   const std::uint64_t hash = hasher_(key).low;
   if (const auto found = places_.find(hash); found != places_.end()) {
     Item& item = items_[found->second].second;
     ++item.count;
     item.first = std::min(item.first, at);
     item.last = std::max(item.last, at);
-    return;
+    return item;
   }
   if (size_ == capacity_) {
     thin();
   }
-  items_.resize(std::max(items_.size(), size_ + 1));
+  if (size_ == items_.size()) {
+    items_.emplace_back().second.place = size_;
+  }
   places_[hash] = size_;
   auto& [kept_hash, item] = items_[size_++];
   kept_hash = hash;
@@ -25,6 +27,7 @@ void TopKSketch::add(std::string_view key, Instant at) {
   item.count = 1;
   item.missed = floor_;
   item.first = item.last = at;
+  return item;
 }
 
 std::int64_t TopKSketch::count(std::string_view key) const {

@@ -20,15 +20,25 @@ class TopKSketch {
     std::int64_t missed = 0;
     Instant first{};
     Instant last{};
+    std::size_t place = 0;  // It is below the capacity, and this key's alone for as long as the key is kept.
   };
 
   explicit TopKSketch(std::size_t capacity) : capacity_(capacity) {}
 
-  void add(std::string_view key, Instant at);
+  // The item is valid until the next call.
+  const Item& add(std::string_view key, Instant at);
   void clear();
 
   // The highest counts first.
   [[nodiscard]] std::vector<Item> top(std::size_t most) const;
+
+  // Visits the items in no order.
+  template <typename Visit>
+  void for_each(Visit visit) const {
+    for (std::size_t i = 0; i < size_; ++i) {
+      visit(items_[i].second);
+    }
+  }
 
   [[nodiscard]] std::int64_t count(std::string_view key) const;
   [[nodiscard]] std::size_t size() const { return size_; }

@@ -6,8 +6,10 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "cli/admin_output.hpp"
 #include "cli/commands.hpp"
 #include "cli/output.hpp"
+#include "frontends/admin/given_attributes.hpp"
 #include "net/http/parser.hpp"
 #include "net/stream.hpp"
 
@@ -128,14 +130,33 @@ Result<object> pairs_of(const std::vector<std::string>& words, std::string_view 
   return pairs;
 }
 
+// Only `explain` takes a bare value, since a change must not rest on a guess.
+std::optional<Error> add_whom(const AdminArguments& arguments, object& body) {
+  const std::vector<std::string>& words = arguments.attributes;
+  const bool is_global = words.size() == 1 && words.front() == "global";
+  if (arguments.command == "explain" && words.size() == 1 && !is_global &&
+      !server::admin::looks_like_pair(words.front())) {
+    body["query"] = words.front();
+    return std::nullopt;
+  }
+  ASSIGN_OR_RETURN(object attributes,
+                   pairs_of(is_global ? std::vector<std::string>() : words, "tenant=acme"));
+  for (auto& attribute : attributes) {
+    if (server::admin::is_hash(attribute.value().get_string())) {
+      attribute.value() = object{{"hash", attribute.value()}};
+    }
+  }
+  body["attributes"] = std::move(attributes);
+  return std::nullopt;
+}
+
 Result<object> body_of(const AdminArguments& arguments) {
   using Words = std::vector<std::string>;
   object body;
   if (arguments.attributes.empty() && !arguments.id) {
     return Error{"bad_request", "say whom this is for, like tenant=acme, or global"};
   }
-  const bool global = arguments.attributes == Words{"global"};
-  ASSIGN_OR_RETURN(body["attributes"], pairs_of(global ? Words() : arguments.attributes, "tenant=acme"));
+  RETURN_IF_ERROR(add_whom(arguments, body));
   if (arguments.numbers == Words{"unlimited"}) {
     body["limits"] = "unlimited";
   } else if (!arguments.numbers.empty()) {
@@ -150,33 +171,6 @@ Result<object> body_of(const AdminArguments& arguments) {
     }
   }
   return body;
-}
-
-std::string text_at(const value& item, std::string_view pointer) {
-  boost::json::error_code code;
-  const value* const found = item.find_pointer(pointer, code);
-  if (found == nullptr || found->is_null()) {
-    return "";
-  }
-  return found->is_string() ? printable(found->get_string()) : serialize(*found);
-}
-
-// The entry for later policies shows those that it leaves out.
-std::string policy_of(const value& entry) {
-  if (std::string name = text_at(entry, "/policy"); name != "*") {
-    return name;
-  }
-  std::string left_out;
-  for (std::size_t i = 0; !text_at(entry, fmt::format("/except/{}", i)).empty(); ++i) {
-    left_out += (i == 0 ? " but " : ", ") + text_at(entry, fmt::format("/except/{}", i));
-  }
-  return "(all" + left_out + ")";
-}
-
-std::span<const value> items_at(const object& answer, std::string_view name) {
-  const value* const list = answer.if_contains(name);
-  return list != nullptr && list->is_array() ? std::span(list->get_array().data(), list->get_array().size())
-                                             : std::span<const value>();
 }
 
 std::string escaped(std::string_view text) {
@@ -200,55 +194,6 @@ Result<object> list_overrides(const AdminPort& port, const AdminArguments& argum
   }
 }
 
-std::string explanation(const object& answer) {
-  std::vector<Row> rows{
-      {"POLICY", "LIMIT", "SUBJECT", "RATE", "USED", "LEFT", "MORE IN", "NUMBERS FROM", "BLOCKED"}};
-  for (const value& line : items_at(answer, "limits")) {
-    const auto at = [&](std::string_view pointer) { return text_at(line, pointer); };
-    const auto labelled = [&](std::string_view label, std::string_view pointer) {
-      return at(pointer).empty() ? "" : std::string(label) + at(pointer);
-    };
-    const std::int64_t wait_ms = parse_digits(at("/reset_after_ms")).value_or(0);
-    const std::string source = at("/source/kind");
-    const std::string plain_source = source == "base" ? "the limit" : "its count_from";
-    rows.push_back(
-        {at("/policy") + (at("/shadow") == "true" ? " (shadow)" : ""), at("/name"), at("/subject"),
-         at("/rate") + labelled(", overage ", "/overage"),
-         at("/used") + labelled(" of ", "/limit") + labelled(" ", "/unit"), at("/remaining"),
-         wait_ms == 0 ? "" : with_commas((wait_ms + 999) / 1000) + " s",
-         source == "base" || source == "attribute"
-             ? plain_source
-             : source + " override when " + at("/source/when") + labelled(", until ", "/source/until"),
-         labelled("until ", "/block/until") + labelled(", by the ", "/block/by") +
-             labelled(": ", "/block/note")});
-  }
-  return format_table(rows);
-}
-
-std::string report(const std::string& command, const object& answer) {
-  std::string text;
-  for (const value& line : items_at(answer, "limits")) {
-    text += fmt::format("{} {}/{} for {}{}\n", command == "reset" ? "Reset" : "Lifted the block of",
-                        text_at(line, "/policy"), text_at(line, "/name"), text_at(line, "/subject"),
-                        text_at(line, "/had_state") == "false" ? ", which was unused" : "");
-  }
-  std::vector<Row> rows{{"POLICY", "LIMIT", "SUBJECT", "SET TO", "UNTIL", "NOTE"}};
-  for (const value& entry : items_at(answer, "overrides")) {
-    const auto at = [&](std::string_view pointer) { return text_at(entry, pointer); };
-    rows.push_back({policy_of(entry), at("/limit"), at("/subject"),
-                    (at("/kind") == "block" ? "blocked" : at("/numbers")) +
-                        (at("/in_effect") == "false" ? " (no effect)" : ""),
-                    at("/until"), at("/note")});
-  }
-  if (rows.size() > 1) {
-    return text + (command == "remove" || command == "unblock" ? "Removed:\n" : "") + format_table(rows);
-  }
-  if (text.empty()) {
-    return command == "list" ? "There are no live overrides." : "There was nothing to remove.";
-  }
-  return text;
-}
-
 Result<object> send_command(const AdminArguments& arguments) {
   ASSIGN_OR_RETURN(const AdminPort port, port_of(arguments));
   if (arguments.command == "list") {
@@ -270,8 +215,8 @@ int admin(const AdminArguments& arguments) {
   if (arguments.json) {
     print(stdout, serialize(*answer));
   } else {
-    print(stdout,
-          trim(arguments.command == "explain" ? explanation(*answer) : report(arguments.command, *answer)));
+    print(stdout, trim(arguments.command == "explain" ? format_explanation(*answer)
+                                                      : format_changes(arguments.command, *answer)));
   }
   return finish_output();
 }

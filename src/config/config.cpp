@@ -24,9 +24,11 @@ net::HttpService read_events(const Node& section, const Context& context, std::v
   return service;
 }
 
+std::string short_hash(std::string_view text) { return sha256_hex(text).substr(0, 16); }
+
 // `specs` replaces the `policies` section, unless it is null.
 Result<Config> read_config(const Node& root, const std::vector<PolicySpec>* specs, const std::string& path,
-                           const Overrides& overrides) {
+                           const Overrides& overrides, std::string file_hash) {
   // Keys that start with `x-` are a place for anchors.
   root.allow_keys("the file", {"store",         "listen",    "server",  "gateway",    "proxy",
                                "jwt",           "client_ip", "headers", "attributes", "policies",
@@ -41,6 +43,7 @@ Result<Config> read_config(const Node& root, const std::vector<PolicySpec>* spec
                         .files = overrides.files_read != nullptr ? *overrides.files_read : config.files,
                         .unchecked = overrides.reads_secrets ? nullptr : &unchecked};
   policy::PolicySet set;
+  set.file_hash = std::move(file_hash);
   RETURN_IF_ERROR(read_process_settings(root, context, config, set));
   read_client_ip(section_of(root, "client_ip"), context, set.client_ip);
   if (const Node* section = root.find("headers")) {
@@ -101,12 +104,14 @@ Result<Config> read_config(const Node& root, const std::vector<PolicySpec>* spec
 
 Result<Config> load_specs(const std::vector<PolicySpec>& specs, std::string yaml, const std::string& name,
                           const Overrides& overrides) {
-  return read_config(Document(std::move(yaml)).root(), &specs, name, overrides);
+  std::string hash = short_hash(yaml);
+  return read_config(Document(std::move(yaml)).root(), &specs, name, overrides, std::move(hash));
 }
 
 Result<Config> load_text(std::string text, const std::string& path, const Overrides& overrides) {
   try {
-    return read_config(Document(std::move(text)).root(), nullptr, path, overrides);
+    std::string hash = short_hash(text);
+    return read_config(Document(std::move(text)).root(), nullptr, path, overrides, std::move(hash));
   } catch (const ConfigError& error) {
     return make_error("bad_config", "{}: {}", located(path, error.place), error.what());
   }
@@ -145,7 +150,9 @@ Result<Config> load_limit(std::string_view rate, const Overrides& overrides) {
   const PolicySpec only{.name = {"default"},
                         .limits = {{.name = {"default"}, .numbers = {.rate = Text{std::string(rate)}}}}};
   try {
-    return load_specs({only}, "routes: [{match: /**, policies: [default]}]", "--limit", overrides);
+    const std::vector<PolicySpec> specs{only};
+    return read_config(Document("routes: [{match: /**, policies: [default]}]").root(), &specs, "--limit",
+                       overrides, short_hash(rate));
   } catch (const ConfigError& error) {
     return make_error("bad_config", "--limit: {}", error.what());
   }

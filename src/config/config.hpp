@@ -19,11 +19,19 @@ namespace penstock::config {
 inline constexpr std::size_t max_file_bytes = 32 << 20;
 inline constexpr std::int64_t max_threads = 1024;
 
+// One of several tokens of the admin listener.
+struct NamedToken {
+  std::string name;
+  std::string token{};
+  bool may_write = false;
+};
+
 struct Listener {
   std::optional<net::Endpoint> address;  // Empty: off.
   std::string token{};
   std::optional<net::TlsOptions> tls{};
   bool insecure = false;
+  std::vector<NamedToken> named_tokens{};
 };
 
 struct Proxy {

@@ -4,6 +4,7 @@
 #include "base/file.hpp"
 #include "base/text.hpp"
 #include "config/listeners.hpp"
+#include "config/named_tokens.hpp"
 #include "config/sections.hpp"
 #include "policy/rate.hpp"
 
@@ -28,7 +29,9 @@ Listener default_listener(std::string_view name) {
   return listener;
 }
 
-void read_listener(const Node& node, const Context& context, bool read_token, Listener& listener) {
+// `settings` are those that only this listener has.
+void read_listener(const Node& node, const Context& context, bool read_token, Listener& listener,
+                   std::vector<Setting> settings) {
   const auto read_address = [&](const Node& address) {
     address.refuse_if(set_address(address.text("a listener's address"), listener));
   };
@@ -36,8 +39,8 @@ void read_listener(const Node& node, const Context& context, bool read_token, Li
     read_address(node);
     return;
   }
-  read_settings(
-      node, "a listener",
+  settings.insert(
+      settings.begin(),
       {setting("address", read_address), secret_setting("token", context, listener.token, read_token),
        setting("tls",
                [&](const Node& tls) {
@@ -46,11 +49,13 @@ void read_listener(const Node& node, const Context& context, bool read_token, Li
                  }
                }),
        setting("insecure", [&](const Node& insecure) { listener.insecure = insecure.flag("insecure"); })});
+  read_settings(node, "a listener", settings);
 }
 
 // Whether the listener has a token, requires client certificates, or is marked `insecure`.
 bool is_guarded(const Listener& listener) {
-  return !listener.token.empty() || listener.insecure || (listener.tls && !listener.tls->ca_file.empty());
+  return !listener.token.empty() || !listener.named_tokens.empty() || listener.insecure ||
+         (listener.tls && !listener.tls->ca_file.empty());
 }
 
 std::string_view token_variable(std::string_view listener) {
@@ -79,9 +84,20 @@ std::optional<Error> set_up_listener(const Node* node, const ListenerSetting& de
   if (node != nullptr && declared.access == Access::open) {
     node->refuse_if(set_address(node->text(fmt::format("the {}'s address", declared.name)), listener));
   } else if (node != nullptr) {
-    read_listener(*node, context, context.overrides.listening && !token, listener);
+    const Setting named_tokens = setting("tokens", [&](const Node& tokens) {
+      listener.named_tokens = read_named_tokens(tokens, context, context.overrides.listening);
+    });
+    read_listener(*node, context, context.overrides.listening && !token, listener,
+                  declared.name == "admin" ? std::vector{named_tokens} : std::vector<Setting>());
   }
   listener.token = token.value_or(listener.token);
+  if (const auto twin = std::ranges::find(listener.named_tokens, listener.token, &NamedToken::token);
+      !listener.token.empty() && context.overrides.reads_secrets && twin != listener.named_tokens.end()) {
+    return make_error("bad_config",
+                      "token '{}' has the same secret as the admin listener's own token, which may change "
+                      "everything; give each its own",
+                      twin->name);
+  }
   if (declared.access == Access::api_token && !is_guarded(listener)) {
     listener.token = server.listeners.at("api").token;
   }
@@ -240,6 +256,9 @@ std::optional<Error> read_process_settings(const Node& root, const Context& cont
   }
   for (const auto& [name, listener] : config.server.listeners) {
     hash = hash * 31 + stable_hash(listener.token);
+    for (const NamedToken& named : listener.named_tokens) {
+      hash = hash * 31 + stable_hash(named.token);
+    }
   }
   return std::nullopt;
 }
@@ -255,7 +274,8 @@ Result<Listener> load_admin_listener(const std::optional<std::string>& path,
   try {
     const Document document(std::move(text));
     if (const Node* node = section_of(document.root(), "listen").find("admin")) {
-      read_listener(*node, context, !token, listener);
+      // A client has its own token, and need not be able to read the others.
+      read_listener(*node, context, !token, listener, {setting("tokens", [](const Node& /*tokens*/) {})});
     }
   } catch (const ConfigError& error) {
     return make_error("bad_config", "{}: {}", located(path.value_or(""), error.place), error.what());

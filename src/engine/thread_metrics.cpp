@@ -91,10 +91,13 @@ void ThreadMetrics::record(const store::Transaction& transaction, const store::O
   standing_refusals.add(
       verdict.degraded && std::ranges::any_of(outcome.limits, &LimitResult::remembered) ? 1 : 0);
   latency_ns.add(took.count());
+  bool shadow_refused = false;
   for (std::size_t i = 0; i < outcome.limits.size(); ++i) {
     const LimitRequest& limit = transaction.limits[i];
     Series& series = series_of(limit);
-    series.outcomes[static_cast<std::size_t>(outcome_of(limit, outcome.limits[i], allowed))].add();
+    const LimitOutcome limit_outcome = outcome_of(limit, outcome.limits[i], allowed);
+    series.outcomes[static_cast<std::size_t>(limit_outcome)].add();
+    shadow_refused = shadow_refused || limit_outcome == LimitOutcome::shadow_refused;
     const auto earlier = std::span(transaction.limits).first(i);
     if (std::ranges::none_of(earlier, [&](const LimitRequest& met) { return met.policy == limit.policy; })) {
       series.policy_allowed.add(allowed ? 1 : 0);
@@ -104,8 +107,11 @@ void ThreadMetrics::record(const store::Transaction& transaction, const store::O
       record_failure_mode(transaction, outcome, i, allowed);
     }
   }
+  if (!allowed || shadow_refused) {
+    recent_refusals.add(transaction, outcome, verdict, system_now());
+  }
   if (!allowed && verdict.binding != nullptr && !verdict.binding->admits()) {
-    note_refusal(verdict);
+    log_refusal(verdict);
   }
 }
 
@@ -125,21 +131,8 @@ void ThreadMetrics::record_failure_mode(const store::Transaction& transaction, c
   }
 }
 
-void ThreadMetrics::note_refusal(const Verdict& verdict) {
+void ThreadMetrics::log_refusal(const Verdict& verdict) {
   const LimitRequest& limit = *verdict.binding->request;
-  key_ = limit.policy;
-  ((key_ += '\n') += limit.name) += '\n';
-  key_ += limit.key.subject();
-  const Instant now = system_now();
-  const std::int64_t number = now.time_since_epoch() / refusal_period;
-  const auto turn = static_cast<std::size_t>(number % 2);
-  {
-    const std::scoped_lock lock(mutex_);
-    if (std::exchange(sketch_periods_[turn], number) != number) {
-      refused_[turn].clear();
-    }
-    refused_[turn].add(key_, now);
-  }
   if (!log_.admits(Monotonic::now())) {
     ++unlogged_;
     return;
@@ -149,17 +142,6 @@ void ThreadMetrics::note_refusal(const Verdict& verdict) {
                         {"limit", limit.name},
                         {"subject", limit.key.subject()},
                         {"unlogged", std::exchange(unlogged_, 0)}});
-}
-
-std::vector<TopKSketch::Item> ThreadMetrics::most_refused(Instant now) const {
-  std::vector<TopKSketch::Item> items;
-  const std::scoped_lock lock(mutex_);
-  for (std::size_t turn = 0; turn < refused_.size(); ++turn) {
-    if (sketch_periods_[turn] + 1 >= now.time_since_epoch() / refusal_period) {
-      std::ranges::move(refused_[turn].top(sketch_capacity), std::back_inserter(items));
-    }
-  }
-  return items;
 }
 
 }  // namespace penstock::engine

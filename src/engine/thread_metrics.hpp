@@ -4,8 +4,7 @@
 #include <mutex>
 #include <string>
 
-#include "base/sketch.hpp"
-#include "engine/verdict.hpp"
+#include "engine/recent_refusals.hpp"
 #include "store/redis/metrics.hpp"
 
 namespace penstock::engine {
@@ -48,9 +47,6 @@ class ThreadMetrics {
   // Callers choose the names of inline limits, and must not use up the others' room.
   static constexpr std::size_t max_inline_series = 200;
 
-  // A refusal stays in most_refused() for one to two periods.
-  static constexpr Micros refusal_period = std::chrono::minutes{5};
-
   // The counts of a limit. The first limit that a check meets of a policy also has that policy's.
   struct Series {
     Series(std::string_view policy_name, std::string_view limit_name)
@@ -75,35 +71,28 @@ class ThreadMetrics {
     std::ranges::for_each(series_, visit);
   }
 
-  // Each key is the policy, a line feed, the limit, a line feed and the subject. One may come twice.
-  [[nodiscard]] std::vector<TopKSketch::Item> most_refused(Instant now) const;
-
   std::array<Counter, reason_count> checks;
   Counter degraded_checks;
   Counter standing_refusals;
   Histogram<latency_bounds_ns> latency_ns;
   store::redis::RedisMetrics redis;
+  RecentRefusals recent_refusals;
 
  private:
-  static constexpr std::size_t sketch_capacity = 256;
-
   Series& series_of(const store::LimitRequest& limit);
   Series& find_series(std::string_view policy, std::string_view limit);
   void record_failure_mode(const store::Transaction& transaction, const store::Outcome& outcome,
                            std::size_t index, bool allowed);
-  void note_refusal(const Verdict& verdict);
+  void log_refusal(const Verdict& verdict);
 
   RefusalLog& log_;
   boost::unordered_flat_map<std::uint64_t, Series*> by_name_;
   Series* last_ = nullptr;
   std::size_t inline_series_ = 0;
   std::int64_t unlogged_ = 0;
-  std::string key_;
 
   mutable std::mutex mutex_;
   std::deque<Series> series_;
-  std::array<TopKSketch, 2> refused_{TopKSketch(sketch_capacity), TopKSketch(sketch_capacity)};
-  std::array<std::int64_t, 2> sketch_periods_{};  // The period of each sketch.
 };
 
 }  // namespace penstock::engine

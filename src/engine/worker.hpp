@@ -44,6 +44,9 @@ class Worker {
   void write(std::vector<store::Change> changes,
              const std::function<void(const std::optional<Error>&)>& on_written);
 
+  // This thread's client of the default store, or null if that is the memory store.
+  [[nodiscard]] store::redis::RedisStore* redis() const { return stack_.redis(); }
+
   // Runs the loop until the first attempt to reach Redis has ended, or the timeout has passed.
   void await_store(Micros timeout);
 

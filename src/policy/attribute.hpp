@@ -76,6 +76,7 @@ struct AttributeValues {
   // The items of the attributes that are lists. Only a condition sees them: for a subject, a list is absent.
   std::vector<std::pair<AttributeId, std::string>> list_items;
   std::vector<AttributeId> pending;  // These wait for a lookup or for a key.
+  std::vector<AttributeId> hashed;   // Only the hash of these is known, and `values` holds that.
 
   void reset(std::size_t attributes) {
     values.resize(attributes);
@@ -85,6 +86,7 @@ struct AttributeValues {
     ip.reset();
     list_items.clear();
     pending.clear();
+    hashed.clear();
   }
 
   [[nodiscard]] bool has(AttributeId id) const {
@@ -94,6 +96,8 @@ struct AttributeValues {
   [[nodiscard]] bool is_list(AttributeId id) const {
     return std::ranges::any_of(list_items, [&](const auto& item) { return item.first == id; });
   }
+
+  [[nodiscard]] bool is_hashed(AttributeId id) const { return std::ranges::find(hashed, id) != hashed.end(); }
 
   [[nodiscard]] bool is_pending(AttributeId id) const {
     return std::ranges::find(pending, id) != pending.end();

@@ -26,10 +26,15 @@ bool Condition::holds(const AttributeValues& attribute_values) const {
 
 std::string LimitValues::describe_when() const {
   std::string text;
-  for (const Condition& condition : *when) {
-    text += (text.empty() ? "" : ", ") + condition.text;
-  }
+  append_when(text);
   return text;
+}
+
+void LimitValues::append_when(std::string& out) const {
+  for (const Condition& condition : *when) {
+    out += &condition == &when->front() ? "" : ", ";
+    out += condition.text;
+  }
 }
 
 template <typename Visit>

@@ -31,7 +31,9 @@ struct LimitValues {
   bool gives_rate = false;
   bool gives_overage = false;
 
+  // These two require `when`.
   [[nodiscard]] std::string describe_when() const;
+  void append_when(std::string& out) const;
 };
 
 // Indexes a limit's overrides by the values that they name, so look-ups do not slow down as they grow.

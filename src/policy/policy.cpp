@@ -48,7 +48,9 @@ void PolicySet::append_subject_part(std::string& out, AttributeId id,
   const Attribute& attribute = attributes[id];
   out += attribute.name;
   out += '=';
-  if (id != ip_attribute || !attribute_values.ip || !attribute_values.values[id].empty()) {
+  if (attribute_values.is_hashed(id)) {
+    out += attribute_values.values[id];
+  } else if (id != ip_attribute || !attribute_values.ip || !attribute_values.values[id].empty()) {
     append_escaped(out, attribute_values.values[id], fingerprinter, attribute.secret);
   } else if (attribute.secret) {
     std::string address;

@@ -108,6 +108,7 @@ struct PolicySet {
   bool serves_throttles = false;  // CL.THROTTLE is on, and its keys count as a policy of their own.
   store::FailureMode resp_on_store_error = store::FailureMode::allow;
   Fingerprinter fingerprinter;
+  std::string file_hash;  // The first 16 hexadecimal digits of the policy file's SHA-256.
   // The live overrides are the one part that changes, and they outlive a reload.
   std::shared_ptr<LiveTable> live = std::make_shared<LiveTable>();
 

@@ -3,7 +3,6 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "policy/anchor.hpp"
-#include "policy/path.hpp"
 #include "policy/ticket.hpp"
 
 namespace penstock::policy {
@@ -31,7 +30,7 @@ void merge_limits(store::LimitList& limits, std::size_t first_new, MethodSource 
       continue;
     }
     same->cost_source.from_other_route = added.cost_source.from_other_route;
-    same->operator_block = std::max(same->operator_block, added.operator_block);
+    same->take_longer_block(added);
     if (!added.cost_source.from_always) {
       same->set_amount(std::max(same->amount(), added.amount()));
     }
@@ -109,112 +108,6 @@ void Resolver::add_policy(PolicyId id) {
   }
 }
 
-void Resolver::add_request(std::string_view method, std::string_view target, std::string_view host) {
-  const std::string_view authority = authority_of(target);
-  host_ = authority.empty() ? host : authority;
-  clean_host(host_);
-  sent_path_ = path_of(target);
-  clean_path(sent_path_, path_);
-  path_with_parameters_.clear();
-  if (sent_path_.find(';') != std::string_view::npos) {
-    path_with_parameters_ = clean_path_with_parameters(sent_path_);
-  }
-  follow_routes(method);
-  own_route_ = routes_.first;
-}
-
-void Resolver::treat_as_preflight() {
-  is_preflight_ = true;
-  if (set_->cors) {
-    policies_ = set_->always;
-    cost_ = 1;
-    units_.clear();
-    own_route_ = nullptr;
-  }
-}
-
-Matches Resolver::routes_for(std::string_view method) {
-  return set_->routes.match({.method = method,
-                             .host = host_,
-                             .sent_path = sent_path_,
-                             .cleaned_path = path_,
-                             .path_with_parameters = path_with_parameters_},
-                            route_scratch_);
-}
-
-void Resolver::change_method(std::string_view method) {
-  const std::optional<net::IpAddress> ip = attribute_values_.ip;
-  start(*set_);
-  attribute_values_.ip = ip;
-  method_changed_ = true;
-  follow_routes(method);
-}
-
-std::string Resolver::parameter(std::string_view name) const {
-  std::string value(routes_.first != nullptr ? routes_.first->parameter(name, path_) : "");
-  for (const Route* route : {routes_.first, routes_.second, routes_.third}) {
-    if (route != nullptr && value.empty()) {
-      value = route->parameter(name, path_with_parameters_);
-    }
-    if (route != nullptr && value.empty()) {
-      append_percent_decoded(value, route->parameter(name, sent_path_));
-    }
-  }
-  return value;
-}
-
-void Resolver::supply_parameters() {
-  for (AttributeId id = builtin_attributes; id < set_->attributes.size(); ++id) {
-    for (const Source& source : set_->attributes[id].sources) {
-      if (source.kind == Source::Kind::param && !attribute_values_.has(id)) {
-        set_attribute(id, parameter(source.name));
-      }
-    }
-  }
-}
-
-// Of several routes, each unit gets the highest cost.
-void Resolver::add_route(const Route& route) {
-  for (const PolicyId id : route.policies) {
-    add_policy(id);
-  }
-  cost_ = std::max(cost_, route.cost);
-  for (const auto& [unit, amount] : route.units) {
-    if (const auto known = std::ranges::find(units_, unit, &Units::value_type::first);
-        known != units_.end()) {
-      known->second = std::max(known->second, amount);
-    } else {
-      units_.emplace_back(unit, amount);
-    }
-  }
-}
-
-void Resolver::follow_routes(std::string_view method) {
-  method_ = method;
-  clean_value(method_attribute, set_->attributes[method_attribute], method_);
-  routes_ = routes_for(method_);
-  for (const PolicyId id : set_->always) {
-    add_policy(id);
-  }
-  cost_ = routes_.first != nullptr ? 0 : 1;
-  for (const Route* route : {routes_.first, routes_.second, routes_.third}) {
-    if (route != nullptr) {
-      add_route(*route);
-    }
-  }
-  const auto supply = [&](AttributeId id, std::string_view value) {
-    if (!attribute_values_.has(id)) {
-      attribute_values_.values[id] = value;
-    }
-  };
-  supply(method_attribute, method_);
-  supply(host_attribute, host_);
-  supply(path_attribute, path_);
-  if (routes_.first != nullptr) {
-    supply(route_attribute, routes_.first->match);
-  }
-}
-
 void Resolver::set_attribute(AttributeId id, std::string_view value) {
   attribute_values_.values[id] = value;
   clean_value(id, set_->attributes[id], attribute_values_.values[id]);
@@ -227,6 +120,14 @@ void Resolver::set_list(AttributeId id, std::span<const std::string> items) {
       attribute_values_.list_items.emplace_back(id, std::move(item));
     }
   }
+}
+
+void Resolver::set_hashed(AttributeId id, std::string_view hash) {
+  if (id == ip_attribute) {
+    attribute_values_.ip = net::IpAddress();
+  }
+  attribute_values_.values[id] = hash;
+  attribute_values_.hashed.push_back(id);
 }
 
 std::optional<Error> Resolver::set_named(std::string_view name, std::string_view value) {
@@ -402,6 +303,8 @@ std::optional<Error> Resolver::append_policy(store::Transaction& transaction, Po
       !from_always && (method_changed_ || brings_it(routes_.second) || brings_it(routes_.third));
   const Instant now = set_->live->size() > 0 ? system_now() : Instant{};
   const LiveTable::Entry block = now > Instant{} && !policy.shadow ? find_block(policy, now) : nullptr;
+  const std::size_t first_added = transaction.limits.size();
+  in_subjects_.clear();
   for (const Limit& limit : policy.limits) {
     const Choice choice = choose(policy, limit, now);
     if (!block && (!choice.values->rule || needs_pending_attribute(policy, limit))) {
@@ -415,6 +318,8 @@ std::optional<Error> Resolver::append_policy(store::Transaction& transaction, Po
       }
       // Leaving an attribute out must not turn a block into an error, on which callers fail open.
       subject_ = block->subject;
+    } else if (keeps_provenance_) {
+      in_subjects_.insert(in_subjects_.end(), limit.per.begin(), limit.per.end());
     }
     store::LimitRequest& request =
         add_limit(transaction, policy, limit, choice.values->rule ? *choice.values : limit.base, subject_,
@@ -423,12 +328,18 @@ std::optional<Error> Resolver::append_policy(store::Transaction& transaction, Po
     request.cost_source.from_always = from_always;
     request.cost_source.from_other_route = from_other_route;
     request.operator_block = block ? block->until.value_or(now) - now : Micros::zero();
+    if (keeps_provenance_) {
+      describe_choice(choice, block, request.provenance);
+    }
     std::optional<Error> error = complete_rule(limit, choice, request.rule);
     // Like a missing attribute, a bad count or anchor is no error under a shadow policy or an operator's
     // block.
     if (error && !policy.shadow && !block) {
       return error;
     }
+  }
+  if (keeps_provenance_) {
+    describe_attributes(policy, std::span(transaction.limits).subspan(first_added));
   }
   return std::nullopt;
 }

@@ -20,6 +20,9 @@ enum class MethodSource : std::uint8_t {
 // Reusing a resolver allocates nothing. Not thread-safe.
 class Resolver {
  public:
+  // From now on fills in each limit's provenance, which only a server reports.
+  void keep_provenance() { keeps_provenance_ = true; }
+
   // `set` must outlive the transaction that is filled.
   void start(const PolicySet& set);
 
@@ -50,6 +53,11 @@ class Resolver {
 
   void set_attribute(AttributeId id, std::string_view value);
   void set_list(AttributeId id, std::span<const std::string> items);
+
+  // These two take a value from a subject: one that is clean already, and one of which only the hash is
+  // known.
+  void set_clean(AttributeId id, std::string_view value) { attribute_values_.values[id] = value; }
+  void set_hashed(AttributeId id, std::string_view hash);
 
   // Makes `fallback: skip` count by the address instead. It is for a request whose attributes are absent only
   // because nobody asked for them, which a client could bring about.
@@ -85,6 +93,8 @@ class Resolver {
     LiveTable::Entry live{};                // Set if a live override chose them. It keeps them alive.
     bool takes_count = false;               // The count comes from the limit's `count_from` attribute.
     std::optional<std::int64_t> overage{};  // It replaces that of `values`.
+
+    [[nodiscard]] store::NumbersSource source() const;
   };
   [[nodiscard]] Choice choose(const Policy& policy, const Limit& limit, Instant now);
 
@@ -110,13 +120,20 @@ class Resolver {
                                store::Transaction& transaction);
 
  private:
+  // In resolver_routes.cpp, with the public functions that take a request.
   void follow_routes(std::string_view method);
   void add_route(const Route& route);
+
   [[nodiscard]] Choice choose_from_file(const Limit& limit) const;
   std::optional<Error> take_count(const Limit& limit, algorithms::Rule& rule) const;
   std::optional<Error> take_anchor(const Limit& limit, algorithms::Rule& rule) const;
   std::optional<Error> append_policy(store::Transaction& transaction, PolicyId id);
   [[nodiscard]] bool needs_pending_attribute(const Policy& policy, const Limit& limit) const;
+
+  // In provenance.cpp.
+  static void describe_choice(const Choice& choice, const LiveTable::Entry& block,
+                              store::Provenance& provenance);
+  void describe_attributes(const Policy& policy, std::span<store::LimitRequest> limits) const;
 
   // Returns the error for a limit that lacks an attribute, or nothing if the limit is only left out.
   std::optional<Error> on_missing(const Policy& policy, const Limit& limit, AttributeId id,
@@ -137,6 +154,8 @@ class Resolver {
   bool method_changed_ = false;
   bool is_preflight_ = false;
   bool may_skip_ = true;
+  bool keeps_provenance_ = false;
+  std::vector<AttributeId> in_subjects_;  // What the subjects of the policy that is being added have shown.
   std::string subject_;
   std::string missing_attribute_;
   AttributeId missing_attribute_id_ = 0;

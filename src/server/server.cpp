@@ -14,6 +14,7 @@
 #include "server/connection_limiter.hpp"
 #include "server/event_sender.hpp"
 #include "server/identity_fetcher.hpp"
+#include "server/refusal_sync.hpp"
 #include "server/server_thread.hpp"
 #include "server/systemd.hpp"
 
@@ -74,6 +75,8 @@ class Server {
     for (const std::unique_ptr<ServerThread>& thread : threads_) {
       thread->set_fetcher(*fetcher_);
     }
+    refusals_ = std::make_unique<RefusalSync>(loop(), first().context().worker(), metrics_);
+    first().set_refusals(*refusals_);
     events_ = std::make_unique<EventSender>(loop(), first().context().shared_policies(), metrics_);
     engine.stores().on_threshold = [this](const ThresholdEvent& event) { events_->add(event); };
   }
@@ -277,6 +280,7 @@ class Server {
   std::atomic<std::size_t> drained_ = 0;
   std::vector<std::unique_ptr<ServerThread>> threads_;
   std::unique_ptr<IdentityFetcher> fetcher_;
+  std::unique_ptr<RefusalSync> refusals_;
   std::unique_ptr<EventSender> events_;
   std::deque<Port> ports_;
   std::optional<net::Timer> drain_timer_;

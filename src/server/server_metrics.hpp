@@ -26,7 +26,7 @@ struct ServerMetrics {
     reloads_.last_error = std::move(error);
   }
 
-  [[nodiscard]] std::array<Alarm*, 13> alarms() {
+  [[nodiscard]] std::array<Alarm*, 14> alarms() {
     return {&refused_connections,
             &bad_requests,
             &evicted_connections,
@@ -35,6 +35,7 @@ struct ServerMetrics {
             &unsearched_bodies,
             &missing_costs,
             &dropped_events,
+            &refusal_sync_failures,
             &identity.stale_lookups,
             &identity.failed_lookups,
             &identity.skipped_lookups,
@@ -76,6 +77,10 @@ struct ServerMetrics {
   Alarm dropped_events{"dropped_events", Alarm::Severity::warning,
                        "an event was given up, since events.url failed for too long or too many were "
                        "waiting; it has its line in the log"};
+  Alarm refusal_sync_failures{
+      "refusal_sync_failures", Alarm::Severity::warning,
+      "recent refusals could not be shared through Redis, so the dashboard and explain may lack some; "
+      "no decision depends on them"};
   std::atomic<std::int64_t> events = 0;
   std::atomic<std::int64_t> waiting_events = 0;
   std::atomic<std::int64_t> delivered_events = 0;

@@ -17,6 +17,7 @@ class ServerThread {
   void accept(std::size_t frontend, AcceptedSocket accepted, std::shared_ptr<ConnectionPermit> permit);
 
   void set_fetcher(IdentityFetcher& fetcher) { context_.fetcher_ = &fetcher; }
+  void set_refusals(RefusalSync& refusals) { context_.refusals_ = &refusals; }
 
   void set_policies(std::shared_ptr<const policy::PolicySet> policies) {
     context_.policies_ = std::move(policies);

@@ -9,6 +9,7 @@
 namespace penstock::server {
 
 class IdentityFetcher;
+class RefusalSync;
 
 // The per-thread services that a front end may use.
 class ThreadContext {
@@ -19,7 +20,9 @@ class ThreadContext {
         engine_(engine),
         metrics_(metrics),
         thread_metrics_(metrics.threads.emplace_back(metrics.refusal_log)),
-        worker_(engine, loop_, &thread_metrics_) {}
+        worker_(engine, loop_, &thread_metrics_) {
+    scratch_.resolver.keep_provenance();
+  }
 
   [[nodiscard]] const config::Config& config() const { return config_; }
   [[nodiscard]] const policy::PolicySet& policies() const { return *policies_; }
@@ -29,6 +32,7 @@ class ThreadContext {
   [[nodiscard]] net::Loop& loop() { return loop_; }
   [[nodiscard]] engine::Worker& worker() { return worker_; }
   [[nodiscard]] IdentityFetcher& fetcher() const { return *fetcher_; }
+  [[nodiscard]] RefusalSync& refusals() const { return *refusals_; }  // Only the first thread has them.
 
   // Returns the job's empty Charge, under the policies that are now in force.
   store::Transaction& start(engine::Job& job) const { return job.start(policies_); }
@@ -62,6 +66,7 @@ class ThreadContext {
   net::Loop loop_;
   engine::Worker worker_;
   IdentityFetcher* fetcher_ = nullptr;
+  RefusalSync* refusals_ = nullptr;
   Scratch scratch_;
   bool shutting_down_ = false;
   Deadline draining_since_ = Deadline::max();

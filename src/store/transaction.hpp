@@ -8,6 +8,7 @@
 #include "algorithms/block.hpp"
 #include "algorithms/definition.hpp"
 #include "store/key.hpp"
+#include "store/provenance.hpp"
 
 // What a store is asked to do. A store reads these types and never changes them.
 namespace penstock::store {
@@ -73,6 +74,15 @@ struct LimitTerms {
 // One limit's part in a transaction.
 struct LimitRequest : LimitTerms {
   Key key;
+  Provenance provenance;
+
+  // Takes over the operator's block of another request on the same key, if that one lasts longer.
+  void take_longer_block(const LimitRequest& other) {
+    if (other.operator_block > operator_block) {
+      operator_block = other.operator_block;
+      provenance.blocked_on = other.provenance.blocked_on;
+    }
+  }
 };
 
 // A list that keeps the buffers of removed limits, so that filling it again allocates nothing.
@@ -84,12 +94,14 @@ class LimitList {
       limits_.emplace_back();
     }
     static_cast<LimitTerms&>(limits_[size_]) = terms;
+    limits_[size_].provenance.clear();
     return limits_[size_++];
   }
 
   LimitRequest& add_copy(const LimitRequest& limit) {
     LimitRequest& copy = add(limit);
     copy.key = limit.key;
+    copy.provenance = limit.provenance;
     return copy;
   }
 

@@ -72,8 +72,8 @@ def listed(penstock):
 
 
 def table(text):
-    """The rows, by the headings that their cells stand under."""
-    head, *rows = text.splitlines()
+    """The rows of the first paragraph, by the headings that their cells stand under."""
+    head, *rows = text.split("\n\n")[0].splitlines()
     headings = list(re.finditer(r"\S+(?: \S+)*", head))
     ends = [heading.start() for heading in headings[1:]] + [None]
     return [{heading[0]: row[heading.start():end].strip() for heading, end in zip(headings, ends)} for row in rows]

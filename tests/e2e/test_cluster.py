@@ -9,7 +9,8 @@ import pytest
 from parts.cluster import Cluster, slot_of
 from parts.penstock import run
 from parts.process import wait_for
-from parts.redis_admin import BUILDS, CLUSTER_GRANTS, LEAST_GRANTS, REPLAY_GRANTS, add_user, ask, calls, errors, locate
+from parts.redis_admin import (BUILDS, CLUSTER_GRANTS, LEAST_GRANTS, REPLAY_GRANTS, add_user, ask, calls, errors,
+                               limit_keys, locate)
 from parts.store_certificates import Authority
 from parts.store_load import (ALGORITHMS, QUOTA, Load, assert_exact, await_store, check, config, limit, outcome,
                               readiness, remaining)
@@ -67,7 +68,7 @@ def test_tls_to_every_node(binary, running, serve, tmp_path):
                             tls={"ca_file": authority.certificate, "server_name": "store.test"}))
     for tenant in one_tenant_on_each(cluster, cluster.masters):
         assert_exact(penstock, tenant)
-    assert [ask(node.port, "DBSIZE") for node in cluster.masters] == [len(ALGORITHMS)] * 3
+    assert [len(limit_keys(node.port)) for node in cluster.masters] == [len(ALGORITHMS)] * 3
     assert " error " not in penstock.log()
 
 

@@ -7,6 +7,7 @@ import yaml
 
 from parts.penstock import PROGRAM, Client, run
 from parts.process import ROOT, Process, free_port
+from parts.redis_admin import limit_keys
 from parts.redis_server import RedisServer
 
 VERSION = run("--version").stdout.split()[1]
@@ -84,7 +85,7 @@ def test_a_kubernetes_manifest_limits_passes_its_probes_and_drains(manifest, pat
 
     assert (probe("readinessProbe"), probe("livenessProbe")) == (200, 200)
     assert [ask("192.0.2.1") for _ in range(101)] == [200] * 100 + [429]
-    assert redis.client().dbsize() == 1
+    assert len(limit_keys(redis.port)) == 1
     server.child.terminate()
     server.wait_until(lambda: probe("readinessProbe") == 503, "the readiness probe to fail")
     assert (probe("livenessProbe"), ask("192.0.2.2")) == (200, 200)
@@ -109,4 +110,4 @@ def test_the_compose_file_limits_on_its_redis(launch, redis):
         answers = [client.request("POST", "/v1/check", '{"policies": ["demo"], "attributes": {"tenant": "acme"}}',
                                   {"X-Penstock-Token": "a-token"})[2] for _ in range(6)]
     assert [answer.startswith(b'{"allowed":true') for answer in answers] == [True] * 5 + [False]
-    assert redis.client().dbsize() == 1
+    assert len(limit_keys(redis.port)) == 1

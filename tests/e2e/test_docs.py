@@ -161,7 +161,7 @@ def test_a_policy_example_passes_check_without_a_warning(example, tmp_path):
     (tmp_path / "policy.yaml").write_text(example, encoding="utf-8")
     if "key_file" in keys.get("jwt", {}):
         shutil.copy(Authority(tmp_path).certificate, tmp_path / keys["jwt"]["key_file"])
-    secrets = dict.fromkeys(re.findall(r"_env: (\w+)", example), "a-secret-of-thirty-two-characters")
+    secrets = {name: f"{name}-is-a-secret-of-over-32-characters" for name in re.findall(r"_env: (\w+)", example)}
 
     checked = run("check", "--envoy-config" if "domain" in keys else "-c", tmp_path / "policy.yaml", env=secrets)
 

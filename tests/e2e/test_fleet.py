@@ -92,4 +92,4 @@ def test_every_redis_key_has_a_ttl_that_covers_its_state(processes, redis):
         stampede(processes, f"two_{algorithm}", "expiring")
     client = redis.client()
     assert len(client.keys("rl:*{tenant=expiring}*")) == 2 * len(ALGORITHMS)
-    assert [key for key in client.keys() if client.ttl(key) < 86_400] == []
+    assert [key for key in client.keys() if b":{refusals}:" not in key and client.ttl(key) < 86_400] == []

@@ -157,6 +157,9 @@ def test_every_operation(serve):
     assert all(call("admin POST /v1/unblock", {**ACME, "policy": "api"}).values())
     call("admin POST /v1/reset", {**ACME, "policy": "api", "limit": "all"})
     call("admin GET /metrics")
+    [refusal, *_] = call("admin GET /v1/refusals")["refusals"]
+    assert refusal in call("admin POST /v1/explain", {"subject": refusal["lookup"]})["refusals"]
+    assert call("admin POST /v1/explain", {"query": "acme"})["lookup"] == "tenant=acme"
     assert all(call("admin GET /v1/status")[rows] for rows in ("policies", "limits", "most_refused"))
     assert call.succeeded == set(OPERATIONS)
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from parts.process import wait_for
-from parts.redis_admin import BUILDS, ask, calls, errors, locate
+from parts.redis_admin import BUILDS, ask, calls, errors, limit_keys, locate
 from parts.redis_server import RedisServer
 from parts.relay import Relay
 from parts.store_load import (ALGORITHMS, QUOTA, Load, assert_exact, await_store, check, config, outcome, readiness,
@@ -96,7 +96,7 @@ def test_a_call_that_redis_runs_after_its_deadline_charges_nothing(server, serve
         assert outcome(client.check("deny", tenant="late")) == ("store_unavailable", True)
         server.resume()
         wait_for(lambda: not client.check("deny", tenant="other", dry_run=True)["degraded"], "an exact answer")
-    assert ask(server.port, "KEYS", "*") == []
+    assert limit_keys(server.port) == []
 
 
 def test_a_killed_and_restarted_redis(server, serve, running):

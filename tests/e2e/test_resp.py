@@ -10,7 +10,7 @@ import redis
 
 from parts.cluster import Cluster
 from parts.process import program
-from parts.redis_admin import LEAST_GRANTS, PASSWORD, USER, add_user, ask, locate
+from parts.redis_admin import LEAST_GRANTS, PASSWORD, USER, add_user, ask, limit_keys, locate
 from parts.redis_server import RedisServer
 
 DAY = 86400
@@ -219,7 +219,7 @@ def test_redis_holds_the_documented_key_and_value(serve, running, tmp_path):
     store = running(RedisServer(tmp_path))
     throttle(connect(launch(serve, store.url), db=2), "user:{1}", 5, 3, 10000)
     key = b"rl:@throttle:{key=user:%7B1%7D}:2:v1"
-    assert ask(store.port, "KEYS", "*") == [key]
+    assert limit_keys(store.port) == [key]
     letter, _, *level = struct.unpack("c7s7s7s", ask(store.port, "GET", key))
     assert (letter, [int.from_bytes(part, "big") for part in level]) == (b"t", [3333333333, 333])
     assert 3000 < ask(store.port, "TTL", key) <= 3361  # 3,334 s, up to a minute, and one more.

@@ -76,6 +76,8 @@ const std::map<std::string_view, Target>& targets() {
                                                       {"snapshot", snapshot},
                                                       {"logs", logs},
                                                       {"usage", usage},
+                                                      {"admin_look_up", admin_look_up},
+                                                      {"refusal_report", refusal_report},
                                                       {"policy_tests", policy_test_file}};
   return all;
 }

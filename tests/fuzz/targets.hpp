@@ -48,6 +48,10 @@ void envoy_file(std::string_view bytes);
 void snapshot(std::string_view bytes);
 void logs(std::string_view bytes);
 
+// In admin.cpp.
+void admin_look_up(std::string_view bytes);
+void refusal_report(std::string_view bytes);
+
 // In policy_tests.cpp.
 void policy_test_file(std::string_view bytes);
 

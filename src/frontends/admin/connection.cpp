@@ -1,48 +1,19 @@
 #include "frontends/admin/connection.hpp"
 
-#include <algorithm>
 #include <boost/json/serialize.hpp>
 #include <utility>
 
+#include "base/error.hpp"
+#include "frontends/admin/access.hpp"
 #include "frontends/admin/override_list.hpp"
 #include "frontends/admin/service.hpp"
 #include "frontends/admin/views.hpp"
 #include "frontends/web_assets.hpp"
 #include "policy/path.hpp"
-#include "server/access.hpp"
 #include "server/http_connection.hpp"
 
 namespace penstock::server::admin {
 namespace {
-
-// Without a token, a web page could reach this port through the operator's browser, by CSRF or DNS rebinding.
-std::optional<http::RequestError> check_caller(const config::Listener& listener, const http::Head& head) {
-  if (!listener.token.empty()) {
-    // Prometheus has a setting for this header, and none for ours.
-    const std::string_view given = head.value("Authorization");
-    const bool as_bearer = equal_ignoring_case(given.substr(0, 7), "Bearer ") &&
-                           equal_secrets(listener.token, trim(given.substr(7)));
-    return as_bearer ? std::nullopt : check_token(listener, head);
-  }
-  const std::string_view given = head.value("Host");
-  std::string host(given);
-  policy::clean_host(host);
-  const bool own_host = host.empty() || host == "localhost" || net::IpAddress::parse(host) ||
-                        (listener.address && equal_ignoring_case(host, listener.address->host)) ||
-                        (listener.tls && !listener.tls->ca_file.empty());
-  const bool own_origin = std::ranges::all_of(head.headers, [&](const http::Header& header) {
-    return !equal_ignoring_case(header.name, "Origin") ||
-           (!given.empty() && equal_ignoring_case(policy::authority_of(header.value), given));
-  });
-  if (own_host && own_origin) {
-    return std::nullopt;
-  }
-  return http::RequestError{
-      403,
-      {"foreign_origin",
-       "the admin port has no token, so it refuses a foreign Host or Origin; reach it by its "
-       "address, or give it a token"}};
-}
 
 constexpr std::string_view page_headers =
     "Content-Security-Policy: default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
@@ -70,20 +41,20 @@ std::string_view media_type_of(std::string_view file) {
   return file.ends_with(".css") ? "text/css; charset=utf-8" : "text/javascript; charset=utf-8";
 }
 
-std::string name_of(const std::optional<net::IpAddress>& peer) {
-  std::string name = peer ? "" : "a local caller";
+// Returns what the log calls the author of a change.
+std::string describe(const Caller& caller, const std::optional<net::IpAddress>& peer) {
+  std::string place = peer ? "" : "a local caller";
   if (peer) {
-    peer->append_to(name);
+    peer->append_to(place);
   }
-  return name;
+  return caller.name.empty() ? place : fmt::format("{} ({})", caller.name, place);
 }
 
 class AdminConnection final : public HttpConnection {
  public:
   AdminConnection(ThreadContext& context, NothingShared& /*shared*/, AcceptedSocket accepted)
       : HttpConnection(context, std::move(accepted)),
-        service_(context, name_of(peer()),
-                 [this](Result<boost::json::object> answer) { on_answer(std::move(answer)); }),
+        service_(context, [this](Result<boost::json::object> answer) { on_answer(std::move(answer)); }),
         list_(context,
               [this](std::string_view page) {
                 start_response(200);
@@ -97,20 +68,33 @@ class AdminConnection final : public HttpConnection {
  private:
   void on_request(const http::Head& head, std::string_view body) override {
     const std::string_view path = policy::path_of(head.target);
-    const std::optional<http::RequestError> denial = check_caller(listener(), head);
+    const std::variant<Caller, http::RequestError> access = identify_caller(listener(), head);
+    const auto* const denial = std::get_if<http::RequestError>(&access);
     if (path == "/healthz") {
       start_response(200);
       finish_response(R"({"status":"ok"})");
     } else if (path == "/readyz") {
-      answer_readiness(!denial);
+      answer_readiness(denial == nullptr);
     } else if (const std::string_view file = dashboard_file(path); !file.empty() && is_get_or_head(head)) {
       start_response(200) += page_headers;
       finish_response(web::asset(file), media_type_of(file));
-    } else if (denial && (path != "/metrics" || denial->status != 403)) {
+    } else if (denial == nullptr) {
+      serve_api(head, path, body, std::get<Caller>(access));
+    } else if (path == "/metrics" && denial->status == 403) {
       // The metrics name no subject, and a scraper may know this machine by any name.
+      serve_api(head, path, body, {.may_write = false});
+    } else {
       respond_with(denial->status, denial->error);
-    } else if (path == "/metrics" || path == "/v1/status") {
-      show(head, path == "/metrics");
+    }
+  }
+
+  void serve_api(const http::Head& head, std::string_view path, std::string_view body, const Caller& caller) {
+    if (path == "/metrics" || path == "/v1/status" || path == "/v1/refusals") {
+      show(head, path, caller);
+    } else if (head.method == "POST" && !caller.may_write && AdminService::serves(path) &&
+               AdminService::makes_changes(path)) {
+      respond_with(403, make_error("read_only", "the token {} may only read; use one whose role is write",
+                                   quote(caller.name)));
     } else if (needs_all_overrides(head, path) && context().engine().stores().awaits_overrides()) {
       respond_with(503, {"store_unavailable",
                          "the live overrides have not been read from Redis, so the answer could be wrong; "
@@ -118,29 +102,31 @@ class AdminConnection final : public HttpConnection {
     } else if (head.method == "GET" && path == "/v1/overrides") {
       list_.start(head.target);
     } else if (!AdminService::serves(path)) {
-      respond_with(
-          404,
-          make_error(
-              "not_found",
-              "there is no {} here; use /v1/explain, /v1/reset, /v1/block, "
-              "/v1/unblock, /v1/overrides, /v1/overrides/remove, /v1/status, /metrics, /healthz or /readyz",
-              quote(path)));
+      respond_with(404, make_error("not_found",
+                                   "there is no {} here; use /v1/explain, /v1/reset, /v1/block, "
+                                   "/v1/unblock, /v1/overrides, /v1/overrides/remove, /v1/refusals, "
+                                   "/v1/status, /metrics, /healthz or /readyz",
+                                   quote(path)));
     } else if (head.method != "POST") {
       respond_with(405, {"method_not_allowed", "this endpoint takes a JSON body; use POST"},
                    path == "/v1/overrides" ? "Allow: GET, POST\r\n" : "Allow: POST\r\n");
     } else {
-      service_.post(path, body);
+      service_.post(path, body, describe(caller, peer()));
     }
   }
 
-  void show(const http::Head& head, bool as_metrics) {
+  void show(const http::Head& head, std::string_view path, const Caller& caller) {
     if (!is_get_or_head(head)) {
       respond_with(405, {"method_not_allowed", "this endpoint only shows; use GET"}, "Allow: GET, HEAD\r\n");
-      return;
+    } else if (path == "/v1/refusals") {
+      service_.list_refusals();
+    } else if (path == "/metrics") {
+      start_response(200) += "Cache-Control: no-store\r\n";
+      finish_response(render_metrics(context()), "text/plain; version=0.0.4; charset=utf-8");
+    } else {
+      start_response(200) += "Cache-Control: no-store\r\n";
+      finish_response(printable_json(render_status(context(), caller)));
     }
-    start_response(200) += "Cache-Control: no-store\r\n";
-    as_metrics ? finish_response(render_metrics(context()), "text/plain; version=0.0.4; charset=utf-8")
-               : finish_response(printable_json(render_status(context())));
   }
 
   // Sending is deferred, since the next request would clear AdminService's state mid-call.
@@ -151,8 +137,8 @@ class AdminConnection final : public HttpConnection {
 
   void send_answer() {
     if (const Result<boost::json::object> answer = std::exchange(answer_, Error{})) {
-      start_response(200);
-      finish_response(serialize(*answer));
+      start_response(200) += "Cache-Control: no-store\r\n";
+      finish_response(printable_json(serialize(*answer)));
     } else {
       respond_with(answer.error().code == "store_unavailable" ? 503 : 400, answer.error());
     }

@@ -178,6 +178,8 @@ std::string render_metrics(const ThreadContext& context) {
   page.add(reloads.failed, {{"result", "failed"}});
   page.family("last_reload_ok", "0 while the files on disk are not the policies in force.")
       .add(reloads.last_error.empty() ? 1 : 0);
+  page.family("policy_info", "The hash of the policy file in force, as a label.")
+      .add(1, {{"hash", context.policies().file_hash}});
   page.family("live_overrides", "Overrides and blocks set through the admin API.")
       .add(context.policies().live->shown_size());
   page.family("live_overrides_loaded", "0 until they have been read from Redis.")

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "frontends/admin/request.hpp"
+#include "server/refusal_sync.hpp"
 #include "server/thread_context.hpp"
 
 namespace penstock::server::admin {
@@ -16,7 +17,17 @@ struct SelectedLimit {
   std::string subject;
   policy::Resolver::Choice choice{};
   policy::LiveTable::Entry block_entry;
+  std::vector<std::string> untested;  // For explain: the attributes that could change the answer.
   engine::Job job;
+
+  store::LimitRequest& add_to_job(const policy::LimitValues& limit_values) {
+    return add_limit(job.transaction(), *policy, *limit, limit_values, subject, 1);
+  }
+
+  // Returns the fields that begin a limit's line in every answer.
+  [[nodiscard]] boost::json::object identify() const {
+    return {{"policy", policy->name}, {"name", limit->name}, {"subject", subject}};
+  }
 };
 
 // Runs admin API requests one at a time. Each calls `answer` once, at once or from the loop, and the service
@@ -25,14 +36,18 @@ class AdminService {
  public:
   using Answer = std::function<void(Result<boost::json::object>)>;
 
-  // The log names `caller` as the author of each change.
-  AdminService(ThreadContext& context, std::string caller, Answer answer)
-      : context_(context), caller_(std::move(caller)), answer_(std::move(answer)) {}
+  AdminService(ThreadContext& context, Answer answer) : context_(context), answer_(std::move(answer)) {}
 
   static bool serves(std::string_view path) { return endpoints.contains(path); }
 
-  // Requires serves(path).
-  void post(std::string_view path, std::string_view body);
+  // These two require serves(path). The log names `caller` as the author of each change.
+  static bool makes_changes(std::string_view path) {
+    return endpoints.at(path).action != &AdminService::explain;
+  }
+  void post(std::string_view path, std::string_view body, std::string caller);
+
+  // Answers GET /v1/refusals.
+  void list_refusals();
 
  private:
   struct Endpoint {
@@ -44,8 +59,13 @@ class AdminService {
 
   std::optional<Error> dispatch(const Endpoint& endpoint, std::string_view body);
 
-  // In subjects.cpp.
+  // In explain.cpp.
+  struct Reading;
   std::optional<Error> explain(const AdminRequest& request);
+  Result<Reading> start_reading(AdminRequest request);
+  void answer_with_best(std::vector<Reading> readings, bool from_bare_value);
+
+  // In subjects.cpp.
   std::optional<Error> reset(const AdminRequest& request);
   std::optional<Error> unblock(const AdminRequest& request);
   void select_limits(const AdminRequest& request, bool with_global);
@@ -61,6 +81,12 @@ class AdminService {
   void write(std::vector<store::Change> changes, const std::vector<std::string>& log_lines,
              const boost::json::object& reply);
 
+  static Error no_subject() {
+    return {"no_subject",
+            "no limit counts by these attributes; give all those of a limit's per, or for a global one name "
+            "its policy"};
+  }
+
   void log_change(std::string_view what) const;
   [[nodiscard]] policy::Resolver& resolver() const { return context_.scratch().resolver; }
 
@@ -70,6 +96,7 @@ class AdminService {
   std::shared_ptr<const policy::PolicySet> set_;
   std::deque<SelectedLimit> selected_;
   std::size_t unanswered_ = 0;
+  RefusalSync::Subscription refresh_;
 };
 
 }  // namespace penstock::server::admin

@@ -8,6 +8,7 @@
 #include "base/version.hpp"
 #include "frontends/admin/views.hpp"
 #include "policy/summary.hpp"
+#include "server/refusal_sync.hpp"
 #include "store/redis/context.hpp"
 
 namespace penstock::server::admin {
@@ -69,28 +70,16 @@ bj::array limits_of(const policy::PolicySet& set) {
   return limits;
 }
 
-bj::array most_refused(const ServerMetrics& metrics, Instant now) {
-  std::map<std::string, TopKSketch::Item> by_key;
-  for (const engine::ThreadMetrics& thread_metrics : metrics.threads) {
-    for (const TopKSketch::Item& item : thread_metrics.most_refused(now)) {
-      TopKSketch::Item& sum = by_key[item.key];
-      sum = {.key = item.key, .count = sum.count + item.count, .last = std::max(sum.last, item.last)};
-    }
-  }
-  std::multimap<std::int64_t, const TopKSketch::Item*, std::greater<>> by_count;
-  for (const auto& [key, item] : by_key) {
-    by_count.emplace(item.count, &item);
-  }
+bj::array most_refused(const RefusalSync& refusals) {
   bj::array subjects;
-  for (auto next = by_count.begin(); next != by_count.end() && subjects.size() < subjects_shown; ++next) {
-    std::string_view key = next->second->key;
-    const std::string_view policy = take_until(key, '\n');
-    const std::string_view limit = take_until(key, '\n');
-    subjects.push_back({{"policy", policy},
-                        {"limit", limit},
-                        {"subject", key},
-                        {"refusals", next->first},
-                        {"last_ms", unix_millis(next->second->last)}});
+  for (const engine::RecentRefusal& refusal : refusals.of_this_instance()) {
+    if (!refusal.shadow && subjects.size() < subjects_shown) {
+      subjects.push_back({{"policy", refusal.policy},
+                          {"limit", refusal.limit},
+                          {"subject", refusal.subject},
+                          {"refusals", refusal.count},
+                          {"last_ms", unix_millis(refusal.last)}});
+    }
   }
   return subjects;
 }
@@ -104,7 +93,7 @@ std::string_view store_state(const std::optional<store::StoreProblem>& problem) 
   return problem->kind == store::StoreFailure::overloaded ? "overloaded" : "unavailable";
 }
 
-std::string render_status(const ThreadContext& context) {
+std::string render_status(const ThreadContext& context, const Caller& caller) {
   const Instant now = system_now();
   const MetricsSnapshot snapshot(context);
   bj::array policies;
@@ -123,6 +112,10 @@ std::string render_status(const ThreadContext& context) {
   return serialize(bj::object{
       {"version", version},
       {"instance", host_name()},
+      {"policy_hash", context.policies().file_hash},
+      {"caller",
+       {{"name", caller.name.empty() ? bj::value() : bj::value(caller.name)},
+        {"role", caller.may_write ? "write" : "read"}}},
       {"time_ms", unix_millis(now)},
       {"started_ms", unix_millis(context.metrics().started_at)},
       {"store", store_of(context)},
@@ -134,7 +127,7 @@ std::string render_status(const ThreadContext& context) {
       {"policies", std::move(policies)},
       {"limits", limits_of(context.policies())},
       {"live_overrides", context.policies().live->shown_size()},
-      {"most_refused", most_refused(context.metrics(), now)},
+      {"most_refused", most_refused(context.refusals())},
       {"reloads",
        {{"ok", reloads.succeeded},
         {"failed", reloads.failed},

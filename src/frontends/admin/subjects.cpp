@@ -3,78 +3,12 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "frontends/admin/service.hpp"
-#include "policy/rate.hpp"
 
 namespace penstock::server::admin {
 namespace {
 
 using boost::json::array;
 using boost::json::object;
-using boost::json::value;
-
-store::LimitRequest& add_to_job(SelectedLimit& item, const policy::LimitValues& limit_values) {
-  return add_limit(item.job.transaction(), *item.policy, *item.limit, limit_values, item.subject, 1);
-}
-
-// Returns the fields that begin a limit's line in every answer.
-object identify(const SelectedLimit& item) {
-  return {{"policy", item.policy->name}, {"name", item.limit->name}, {"subject", item.subject}};
-}
-
-value describe_source(const policy::Resolver::Choice& choice) {
-  if (choice.live) {
-    return {{"kind", "live"},
-            {"when", choice.live->subject},
-            {"until", to_json(choice.live->until)},
-            {"note", choice.live->note}};
-  }
-  if (choice.takes_count) {
-    return object{{"kind", "attribute"}};
-  }
-  return choice.values->when ? value{{"kind", "file"}, {"when", choice.values->describe_when()}}
-                             : value(object{{"kind", "base"}});
-}
-
-// Describes the operator's block or the limit's own, whichever ends later.
-value describe_block(const store::Outcome& outcome, const policy::LiveTable::Entry& block_entry) {
-  const std::optional<algorithms::BlockState> own =
-      outcome.limits.empty() ? std::nullopt : outcome.limits.front().block;
-  if (own && own->at < own->until && (!block_entry || block_entry->until < own->until)) {
-    return {{"by", "limit"}, {"until", to_json(own->until)}, {"offences", own->offences}};
-  }
-  return block_entry ? value{{"by", "operator"},
-                             {"until", to_json(block_entry->until)},
-                             {"when", block_entry->subject},
-                             {"note", block_entry->note}}
-                     : value();
-}
-
-object explain_limit(const SelectedLimit& item) {
-  object line = identify(item);
-  line["algorithm"] = name_in_policies(item.limit->base.rule.value_or(algorithms::Rule{}));
-  line["shadow"] = item.policy->shadow;
-  line["rate"] = "unlimited";
-  if (!item.job.transaction().limits.empty()) {
-    const store::LimitResult& result = item.job.outcome().limits.front();
-    const algorithms::Rule& rule = result.rule(item.job.transaction().limits[0]);
-    const algorithms::Remaining remaining = of(rule).remaining(rule, result.before);
-    line["rate"] = policy::format_rate(rule);
-    line["limit"] = stated_limit(rule);
-    line["used"] = load(rule, result.before);
-    line["remaining"] = remaining.count;
-    line["reset_after_ms"] = ceil_millis(remaining.reset_after);
-    if (const std::int64_t overage = overage_of(rule); overage > 0) {
-      line["overage"] = overage == algorithms::max_count ? value("unlimited") : value(overage);
-      line["overage_used"] = std::max<std::int64_t>(load(rule, result.before) - rule.count, 0);
-    }
-  }
-  if (!item.limit->unit.empty()) {
-    line["unit"] = item.limit->unit;
-  }
-  line["source"] = describe_source(item.choice);
-  line["block"] = describe_block(item.job.outcome(), item.block_entry);
-  return line;
-}
 
 }  // namespace
 
@@ -127,10 +61,7 @@ void AdminService::run_jobs(const std::function<void()>& then) {
 // Runs the jobs, and answers with a line for each limit.
 std::optional<Error> AdminService::run_and_list(const std::function<object(const SelectedLimit&)>& describe) {
   if (selected_.empty()) {
-    return Error{
-        "no_subject",
-        "no limit counts by these attributes; give all those of a limit's per, or for a global one name "
-        "its policy"};
+    return no_subject();
   }
   run_jobs([this, describe] {
     array lines;
@@ -140,19 +71,6 @@ std::optional<Error> AdminService::run_and_list(const std::function<object(const
     answer_(object{{"limits", std::move(lines)}});
   });
   return std::nullopt;
-}
-
-std::optional<Error> AdminService::explain(const AdminRequest& request) {
-  select_limits(request, true);
-  for (SelectedLimit& item : selected_) {
-    item.job.transaction().charge().dry_run = true;
-    item.job.is_query = true;
-    if (item.choice.values->rule) {
-      store::LimitRequest& added = add_to_job(item, *item.choice.values);
-      RETURN_IF_ERROR(resolver().complete_rule(*item.limit, item.choice, added.rule));
-    }
-  }
-  return run_and_list(explain_limit);
 }
 
 // A subject's reset must not free everybody, so a global limit is reset only when asked for alone.
@@ -170,7 +88,7 @@ std::optional<Error> AdminService::reset(const AdminRequest& request) {
     for (const policy::LimitValues* limit_values : variants) {
       if (limit_values->rule && transaction.key_count() + 3 <= store::max_keys &&
           suffixes.insert(limit_values->key_suffix).second) {
-        store::LimitRequest& added = add_to_job(item, *limit_values);
+        store::LimitRequest& added = item.add_to_job(*limit_values);
         if (transaction.limits.size() > 1) {
           added.block.reset();  // All windows share the first one's block.
         }
@@ -179,7 +97,7 @@ std::optional<Error> AdminService::reset(const AdminRequest& request) {
   }
   return run_and_list([this](const SelectedLimit& item) {
     log_change(fmt::format("reset {}/{} for {}", item.policy->name, item.limit->name, quote(item.subject)));
-    object line = identify(item);
+    object line = item.identify();
     line["had_state"] = item.job.outcome().changed;
     return line;
   });
@@ -190,14 +108,14 @@ std::optional<Error> AdminService::unblock(const AdminRequest& request) {
   for (SelectedLimit& item : selected_) {
     store::Transaction& transaction = item.job.transaction();
     transaction.operation = store::Reset{};
-    add_to_job(item, item.limit->base).only_key = store::KeyKind::block;
+    item.add_to_job(item.limit->base).only_key = store::KeyKind::block;
     if (transaction.key_count() == 0) {
       transaction.limits.truncate(0);  // This limit has no block.
     }
   }
   std::vector<std::string> ids;
   for (const policy::Policy& policy : set_->policies) {
-    if (request.applies_to(*set_, policy)) {
+    if (!request.limit && request.applies_to(*set_, policy)) {
       ids.push_back(policy::LiveOverride{.policy = policy.name, .subject = request.subject}.id());
     }
   }
@@ -218,7 +136,7 @@ std::optional<Error> AdminService::unblock(const AdminRequest& request) {
       if (item.job.outcome().changed) {
         log_change(fmt::format("lifted the block of {}/{} on {}", item.policy->name, item.limit->name,
                                quote(item.subject)));
-        lines.emplace_back(identify(item));
+        lines.emplace_back(item.identify());
       }
     }
     remove(ids, {{"limits", std::move(lines)}});

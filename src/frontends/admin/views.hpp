@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "frontends/admin/access.hpp"
 #include "server/thread_context.hpp"
 
 namespace penstock::server::admin {
@@ -40,7 +41,7 @@ Readiness readiness_of(const ThreadContext& context, bool in_detail);
 std::vector<const Alarm*> alarms_of(const ThreadContext& context);
 
 // Returns the dashboard's data as JSON.
-std::string render_status(const ThreadContext& context);
+std::string render_status(const ThreadContext& context, const Caller& caller);
 
 // Returns "available", "overloaded" or "unavailable".
 std::string_view store_state(const std::optional<store::StoreProblem>& problem);

@@ -207,10 +207,13 @@ class Planner {
     }
     if (other.enforced() && (!kept.enforced() || other.rule.capacity < kept.rule.capacity)) {
       kept.rule = other.rule;
+      kept.provenance.source = other.provenance.source;
+      kept.provenance.when = other.provenance.when;
+      kept.provenance.attributes = other.provenance.attributes;
       kept.shadow_group = 0;
       kept.on_store_error = other.on_store_error;
     }
-    kept.operator_block = std::max(kept.operator_block, other.operator_block);
+    kept.take_longer_block(other);
   }
 
   // Returns the limit's index in the transaction.

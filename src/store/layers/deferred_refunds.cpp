@@ -47,7 +47,7 @@ void DeferredRefunds::on_answer(Completion completion, std::int64_t /*user_data*
     const LimitRequest& limit = completion.transaction().limits[index];
     auto log = std::ranges::find(logs_, limit.key, [](const Log& known) -> auto& { return known.limit.key; });
     if (log == logs_.end()) {
-      log = logs_.insert(log, {.limit = {{.rule = limit.rule}, limit.key}});
+      log = logs_.insert(log, {.limit = {{.rule = limit.rule}, limit.key, {}}});
     }
     owe(*log, refund);
     time_ = std::max(time_, completion.transaction().time);

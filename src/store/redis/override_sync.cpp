@@ -36,10 +36,7 @@ OverrideSync::OverrideSync(net::Loop& loop, Context& context, Router& router, Re
   timer_.soon();
 }
 
-Session* OverrideSync::session() {
-  Node* const node = router_.node_for(slot_of(tag));
-  return node != nullptr && node->session().state() == Session::State::ready ? &node->session() : nullptr;
-}
+Session* OverrideSync::session() { return router_.ready_session_for(tag); }
 
 void OverrideSync::run_script(Session& session, const std::vector<std::string>& arguments,
                               RedisConnection::OnReply on_reply) {
@@ -52,9 +49,7 @@ void OverrideSync::run_script(Session& session, const std::vector<std::string>& 
 bool OverrideSync::on_error(Session& session, std::string_view error) {
   if (error.starts_with("NOSCRIPT")) {
     session.load_scripts();
-  } else if (context_.options.location.topology == Topology::cluster &&
-             (error.starts_with("MOVED") || error.starts_with("ASK") || error.starts_with("TRYAGAIN") ||
-              error.starts_with("CLUSTERDOWN"))) {
+  } else if (is_resharding(context_, error)) {
     router_.refresh();
   } else {
     return false;

@@ -55,6 +55,12 @@ void RedisStore::write(std::vector<Change> changes,
   override_sync_->write(std::move(changes), std::move(on_written));
 }
 
+std::unique_ptr<ReportExchange> RedisStore::exchange_reports(std::string topic, Micros lifetime,
+                                                             ReportExchange::OnFailure on_publish_failure) {
+  return std::make_unique<ReportExchange>(loop_, context_, *router_, std::move(topic), lifetime,
+                                          std::move(on_publish_failure));
+}
+
 void RedisStore::await_connection(Micros timeout) {
   const auto replies_read = [this] { return override_sync_ ? override_sync_->replies_read() : 0; };
   const auto is_over = [this] {

@@ -6,6 +6,7 @@
 #include "net/loop.hpp"
 #include "store/changes.hpp"
 #include "store/redis/context.hpp"
+#include "store/redis/report_exchange.hpp"
 #include "store/store.hpp"
 
 namespace penstock::store::redis {
@@ -28,6 +29,10 @@ class RedisStore final : public Store {
 
   // Requires follow(). Calls back once, within a few seconds.
   void write(std::vector<Change> changes, std::function<void(const std::optional<Error>&)> on_written);
+
+  // The exchange uses this store's connections, so it must not be destroyed while the loop still runs.
+  std::unique_ptr<ReportExchange> exchange_reports(std::string topic, Micros lifetime,
+                                                   ReportExchange::OnFailure on_publish_failure);
 
   // Runs the loop until the first connection attempt ends, and any live overrides have been read. It gives up
   // after `timeout` without progress.

@@ -32,6 +32,11 @@ def ask(port: int, *words: str | bytes | int) -> Any:
         return execute(*words)
 
 
+def limit_keys(port: int) -> list[bytes]:
+    """Every key but the reports of recent refusals, which appear a moment after a refusal."""
+    return [key for key in ask(port, "KEYS", "*") if b":{refusals}:" not in key]
+
+
 def info(port: int, section: str) -> dict[str, str]:
     lines = ask(port, "INFO", section).decode().splitlines()
     return dict(line.split(":", 1) for line in lines if ":" in line)

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "frontends/admin/request.hpp"
+
+namespace penstock::server::admin {
+
+// Finds what a look-up cannot test with the attributes that it was given, and puts that into words.
+class Caveats {
+ public:
+  // It borrows all three. `values` are those that the request gave the resolver.
+  Caveats(const policy::PolicySet& set, const AdminRequest& request, const policy::AttributeValues& values);
+
+  // Examines a limit that the look-up reached. Returns the attributes that could change its answer.
+  std::vector<std::string> examine(const policy::Policy& policy, const policy::Limit& limit,
+                                   const policy::Resolver::Choice& choice);
+
+  // Examines the policy's limits that count by a given attribute, but also by one that was not given.
+  void examine_unreached(const policy::Policy& policy, const policy::Resolver& resolver);
+
+  // Whether the limit takes its count or its anchor from a value of which only the hash is known.
+  [[nodiscard]] bool has_hashed_number(const policy::Limit& limit) const;
+
+  [[nodiscard]] const std::vector<std::string>& notes() const { return notes_; }
+
+ private:
+  void note(std::string text);
+
+  // Says how the policy file lets the attribute change this limit, or returns nothing if that was tested.
+  [[nodiscard]] std::string_view untested_role(const policy::Limit& limit, policy::AttributeId id) const;
+
+  const policy::PolicySet& set_;
+  const AdminRequest& request_;
+  const policy::AttributeValues& values_;
+  std::vector<std::string> notes_;
+};
+
+}  // namespace penstock::server::admin

@@ -1,0 +1,132 @@
+"""A look-up says what it could not test, and takes values as they were typed."""
+import pytest
+
+from test_admin import attempt, command, post, send
+from test_recent_refusals import SECRET, checks, config, explain, lines
+
+NO_USE = "no use is recorded under these limits: it has drained, or nothing was counted under exactly this value"
+
+
+@pytest.fixture
+def penstock(serve):
+    return serve(config())
+
+
+def error_of(penstock, path="/v1/explain", **body):
+    status, answer = send(penstock, "admin", path, body)
+    assert status == 400, answer
+    return answer["error"], answer["message"]
+
+
+def test_it_names_the_overrides_that_it_could_not_test(penstock):
+    checks(penstock, 9, tenant="acme", plan="pro")
+    answer = explain(penstock, attributes={"tenant": "acme"})
+    assert {name: line["untested"] for name, line in lines(answer).items() if line["untested"]} == {
+        "api/short": ["ip", "plan"]}
+    assert answer["notes"] == [f"api/short has overrides on {name}, which was not given" for name in ("ip", "plan")]
+    assert [entry["lookup"] for entry in answer["refusals"]] == ["ip=,plan=pro,tenant=acme"]
+    assert explain(penstock, query="tenant=acme plan=free")["refusals"] == []
+
+    text = " ".join(command(penstock, "explain tenant=acme").split())
+    assert "note: api/short has overrides on plan, which was not given" in text
+    assert "8/30d file override when plan is 'pro' cost 1, with 8 of 8 used" in text
+
+
+def test_it_names_live_overrides_counts_and_anchors_too(serve):
+    penstock = serve({"policies": {"api": {"per": "tenant", "limits": {
+        "sold": {"rate": "5/month", "algorithm": "fixed_window", "count_from": "quota", "anchor_from": "since"},
+        "plain": "5/30d"}}}})
+    command(penstock, "override set path=/export -p api --to plain=1/30d")
+    assert set(explain(penstock, query="acme")["notes"]) == {
+        "api/sold takes its count from quota, which was not given",
+        "api/sold starts its periods at since, which was not given",
+        "api/plain has live overrides on path, which was not given", NO_USE}
+
+
+def test_it_names_the_limits_that_need_another_attribute(penstock):
+    assert "login/pair also needs email" in explain(penstock, query="ip=192.0.2.1")["notes"]
+    code, message = error_of(penstock, query="email=a@example.org")
+    assert code == "no_subject" and "login/pair also needs ip" in message
+    assert "login/pair also needs ip" in attempt(penstock, "explain email=a@example.org").stderr
+
+
+def test_it_says_when_no_use_is_recorded(penstock):
+    checks(penstock, 1, tenant="acme")
+    assert NO_USE in explain(penstock, query="tenant=Acme")["notes"]
+    assert NO_USE not in explain(penstock, query="tenant=acme")["notes"]
+
+
+@pytest.mark.parametrize("value", ["ab%41", "a,b", "two words", "a,b=c", "{x}", "#tag", "YWJjZA==", "é"])
+def test_values_are_literal(penstock, value):
+    checks(penstock, 3, tenant=value)
+    checks(penstock, 1, tenant="abA")
+    answer = explain(penstock, query=f"tenant={value}")
+    assert lines(answer)["api/short"]["used"] == 3
+    for again in ({"query": value}, {"subject": answer["lookup"]}, {"attributes": {"tenant": value}}):
+        assert explain(penstock, **again)["lookup"] == answer["lookup"]
+
+
+def test_a_bare_value_finds_its_attribute(penstock):
+    checks(penstock, 1, tenant="ann")
+    checks(penstock, 1, "strict", user="ann")
+    checks(penstock, 1, "strict", user="bob")
+    assert explain(penstock, query=" bob ")["lookup"] == "user=bob"
+    assert "the value was taken as tenant, and is also known as user" in explain(penstock, query="ann")["notes"]
+    assert explain(penstock, query="2001:db8::/64")["lookup"] == "ip=2001:db8::/64"
+    assert "user=bob" in command(penstock, "explain bob")
+    assert "has no value" in attempt(penstock, "block bob").stderr
+
+
+def test_an_unknown_bare_value_is_not_repeated_since_it_may_be_a_secret(penstock):
+    code, message = error_of(penstock, query=SECRET)
+    assert code == "no_subject" and SECRET not in message
+    assert "recorded for this value as api_key or tenant or email or user" in message
+
+
+def test_a_literal_value_that_looks_like_a_hash_gets_a_note(penstock):
+    answer = explain(penstock, attributes={"tenant": "#" + "a" * 32})
+    assert answer["lookup"] == "tenant=%23" + "a" * 32 and "was taken literally" in answer["notes"][0]
+
+
+def test_a_list_chooses_the_override_again(serve):
+    penstock = serve({"policies": {"api": {"per": "tenant", "limits": {"all": "1/30d"},
+                                           "overrides": [{"when": {"scope": "bulk"}, "limits": {"all": "9/30d"}}]}}})
+    subject = "scope=read,scope=bulk,tenant=acme"
+    answer = explain(penstock, subject=subject)
+    assert (answer["lookup"], answer["limits"][0]["limit"]) == (subject, 9)
+
+
+@pytest.mark.parametrize("subject", ["tenant=", "plan=,tenant=acme", "plan=a,plan=b"])
+def test_an_empty_value_or_a_list_never_widens_a_change(penstock, subject):
+    checks(penstock, 1, tenant="acme")
+    for path in ("/v1/block", "/v1/unblock", "/v1/overrides/remove"):
+        assert error_of(penstock, path, subject=subject, policy="api")[0] == "bad_attribute"
+    assert post(penstock, "admin", "/v1/overrides", None)["overrides"] == []
+
+
+def test_a_reset_with_only_absent_attributes_leaves_a_global_limit_alone(serve):
+    penstock = serve({"policies": {"api": {"limits": {"all": {"rate": "1/30d", "per": "global"},
+                                                      "own": {"rate": "9/30d", "per": "tenant"}}}}})
+    checks(penstock, 1, tenant="acme")
+    assert error_of(penstock, "/v1/reset", subject="tenant=", policy="api")[0] == "no_subject"
+    [refusal] = checks(penstock, 1, tenant="acme") and explain(penstock, query="global")["refusals"]
+    assert (refusal["subject"], refusal["lookup"]) == ("global", "tenant=acme")
+
+
+@pytest.mark.parametrize("body, advice", [
+    ({"query": "tenat=acme"}, "did you mean 'tenant'?"), ({"query": " "}, "nothing to look up"),
+    ({"query": "tenant="}, "is blank"), ({"query": "tenant=a,tenant=b"}, "given twice"),
+    ({"subject": "acme"}, "as it is shown"), ({"subject": ""}, "as it is shown"), ({"subject": 7}, "a string"),
+    ({"subject": "tenant=#abc"}, "as it is shown"), ({"subject": "ip=nowhere"}, "IPv4 or IPv6"),
+    ({"subject": "tenant=a", "attributes": {}}, "give one of them")])
+def test_bad_input_names_its_cause(penstock, body, advice):
+    assert advice in error_of(penstock, **body)[1]
+
+
+def test_unblock_with_a_limit_lifts_only_that_limits_own_block(penstock):
+    who = {"ip": "192.0.2.1", "email": "a@example.org"}
+    checks(penstock, 2, "login", **who)
+    post(penstock, "admin", "/v1/block", {"attributes": who})
+    answer = post(penstock, "admin", "/v1/unblock", {"attributes": who, "policy": "login", "limit": "pair"})
+    assert ([line["name"] for line in answer["limits"]], answer["overrides"]) == (["pair"], [])
+    assert lines(explain(penstock, attributes=who))["login/pair"]["block"]["by"] == "operator"
