@@ -18,7 +18,7 @@ TEXT = (ROOT / "examples/grafana/penstock.json").read_text()
 DASHBOARD = json.loads(TEXT)
 PANELS = {panel["title"]: panel for panel in DASHBOARD["panels"] if panel["type"] != "row"}
 VARIABLES = {variable["name"]: variable for variable in DASHBOARD["templating"]["list"]}
-TOKEN = "t" * 32
+TOKENS = {"READ_TOKEN": "r" * 32, "WRITE_TOKEN": "w" * 32}
 WINDOW_SECONDS = 3600  # The window of each rate holds the whole test.
 MAX_KEYS, MAX_BYTES = 1000, 2**20
 
@@ -88,6 +88,8 @@ def policy_file(store, api_count):
     return json.dumps({
         "store": {"url": store.url, "timeout": "20s", "max_keys": MAX_KEYS, "max_memory": "1MiB"},
         "server": {"threads": 1},
+        "listen": {"admin": {"tokens": {"prometheus": {"token_env": "READ_TOKEN", "role": "read"},
+                                        "support": {"token_env": "WRITE_TOKEN", "role": "write"}}}},
         "policies": {"api": policy(api_count), "trial": policy(2, mode="shadow"),
                      "login": policy(100, on_store_error="deny"), "search": policy(100, on_store_error="local")}})
 
@@ -98,7 +100,7 @@ def policy_hash(text):
 
 def ask(server, listener, method, path, body=None):
     with closing(server.client(listener)) as client:
-        return client.request(method, path, body and json.dumps(body), {"X-Penstock-Token": TOKEN})[0]
+        return client.request(method, path, body and json.dumps(body), {"X-Penstock-Token": TOKENS["WRITE_TOKEN"]})[0]
 
 
 def reload(server, text, logged):
@@ -116,14 +118,14 @@ def send(server, count, *policies, **fields):
 def test_every_query_gives_the_right_values(running, serve, tmp_path):
     store, started = running(RedisServer(tmp_path)), time.time()
     old, new = policy_file(store, 5), policy_file(store, 6)
-    first, second = (serve(old, env={"PENSTOCK_ADMIN_TOKEN": TOKEN}) for _ in range(2))
+    first, second = (serve(old, env=TOKENS) for _ in range(2))
     one, two = instance(first), instance(second)
 
     # A rate needs a sample from before the traffic. Three early checks make the shadow limit's series appear.
     await_store(first, "available")
     await_store(second, "available")
     send(first, 3, "trial", tenant="early")
-    prometheus = running(Prometheus(tmp_path, [first, second], TOKEN))
+    prometheus = running(Prometheus(tmp_path, [first, second], TOKENS["READ_TOKEN"]))
     viewer = Viewer(prometheus)
     viewer.expect({"Checks by instance": {one: 0, two: 0}, "Refused": {}, "Degraded checks": {},
                    "Store state": {one: 1, two: 1}, "Instances with a failing store": {"failing": 0},
@@ -150,7 +152,7 @@ def test_every_query_gives_the_right_values(running, serve, tmp_path):
     send(first, 7, "api", tenant="during")          # All pass uncounted.
     send(first, 3, "login", tenant="during")        # All are refused for want of a store.
     send(second, 2, "search", tenant="during")      # Both are counted locally, in one key.
-    send(second, 1, "api", tenant="acme")           # The refusal from before the outage stands.
+    send(second, 1, "api", tenant="acme", cost=2)   # The earlier refusal stands; no check of this cost is cached.
 
     viewer.expect({"Checks": rates({"checks": 25})})
     # These two counts depend on timing, so they are taken from the counters themselves.
