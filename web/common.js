@@ -45,7 +45,7 @@ const present = (children) => children.flatMap((child) => child ? [child] : []);
  * @template {Element} T
  * @param {T} node @param {Record<string, string | number>} attributes @param {Child[]} children
  */
-function furnish(node, attributes, children) {
+function populate(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, String(value));
   node.append(...present(children));
   return node;
@@ -55,14 +55,17 @@ function furnish(node, attributes, children) {
  * @template {keyof HTMLElementTagNameMap} K
  * @param {K} tag @param {Record<string, string | number>} attributes @param {...Child} children
  */
-const el = (tag, attributes, ...children) => furnish(document.createElement(tag), attributes, children);
+const el = (tag, attributes, ...children) => populate(document.createElement(tag), attributes, children);
 
 /** @param {string} tag @param {Record<string, string | number>} attributes @param {...Child} children */
 const svg = (tag, attributes, ...children) =>
-  furnish(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+  populate(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-/** A stranger's text, with the characters that would hide or reorder it as percent escapes. @param {string} text */
-const literal = (text) => el("code", {}, text.replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, encodeURIComponent));
+/** Writes the characters that would hide or reorder text as percent escapes. @param {string} text */
+const escapeInvisible = (text) => text.replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, encodeURIComponent);
+
+/** Shows text that came from a request. @param {string} text */
+const literal = (text) => el("code", {}, escapeInvisible(text));
 
 /** @param {string} text @param {Tone} tone */
 const badge = (text, tone) => el("span", {class: `badge ${tone}`}, text);

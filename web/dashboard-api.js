@@ -10,7 +10,7 @@ const messageOf = (error) => error instanceof Error ? error.message : String(err
 const api = {
   token: "",
 
-  /** Takes a token, or else the tab's last. @param {string} [token] */
+  /** Without a token, uses the one that this tab has stored. @param {string} [token] */
   useToken(token) {
     this.token = token ?? "";
     try {
@@ -22,14 +22,17 @@ const api = {
     }
   },
 
-  /** @param {string} path @param {Order} [order] @returns {Promise<any>} */
-  async call(path, order) {
+  /**
+   * Posts `request`, or without one gets `path`.
+   * @param {string} path @param {AdminRequest} [request] @returns {Promise<any>}
+   */
+  async call(path, request) {
     // A header is bytes, and the server compares them with its UTF-8.
     const token = Array.from(new TextEncoder().encode(this.token), (byte) => String.fromCharCode(byte)).join("");
     const response = await fetch(path, {
-      method: order ? "POST" : "GET",
-      body: order && JSON.stringify(order),
-      headers: {...token && {"X-Penstock-Token": token}, ...order && {"Content-Type": "application/json"}},
+      method: request ? "POST" : "GET",
+      body: request && JSON.stringify(request),
+      headers: {...token && {"X-Penstock-Token": token}, ...request && {"Content-Type": "application/json"}},
       redirect: "error",
       signal: AbortSignal.timeout(10_000),
     }).catch(() => {

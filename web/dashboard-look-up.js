@@ -1,140 +1,188 @@
-// Explains a subject, and resets it.
+// Runs look-ups, and keeps the search box, the URL and the result in step.
+//
+// Typed text may hold a secret, and only the server knows. So the text leaves the box when it is sent, and goes nowhere
+// but into that request. The box and the URL get the server's form of it, in which secrets are hashes.
 "use strict";
 /* exported LookUp */
 
-/** @param {string} subject */
-const isHashed = (subject) => /=#[0-9a-f]{32}(,|$)/.test(subject);
-
-/** The attributes of a subject, written as the server shows it. @param {string} subject */
-function attributesOf(subject) {
-  if (subject === "global") return {};
-  if (isHashed(subject)) throw new Error("a hash cannot be looked up; put the attribute's value in its place");
-  const pairs = subject.split(/, *(?=[\w.-]+=)/).map((part) => {
-    const [, name, text] = /^([\w.-]+)=(.+)$/s.exec(part) ?? [];
-    if (!name) throw new Error("write the subject as NAME=VALUE, with commas between several, or as global");
-    let value;
-    try {
-      value = decodeURIComponent(text);
-    } catch {
-      throw new Error(`the value of ${name} has a bad percent escape; write a percent sign as %25`);
-    }
-    // A subject's path is clean already, and the server will clean it again.
-    return [name, name === "path" ? value.replace(/[%?#]/g, encodeURIComponent) : value];
-  });
-  if (new Map(pairs.map(([name]) => [name, 0])).size < pairs.length) throw new Error("an attribute is given twice");
-  return Object.fromEntries(pairs);
-}
-
-/** @param {{when?: string, until?: string | null, note?: string}} rule @returns {Child[]} */
-const termsOf = ({when, until, note}) =>
-  [when && " on ", when && literal(when), until && `, until ${utc(until)} UTC`, note && ": ", note && literal(note)];
-
-/** @param {Standing} line @param {Child} action */
-function standingCard(line, action) {
-  const {limit, used = 0, remaining = 0, reset_after_ms: wait = 0, source, block} = line;
-  const {overage = 0, overage_used: overageUsed = 0} = line;
-  const spent = limit !== undefined && remaining === 0 && overage !== "unlimited" && overageUsed >= overage;
-  const origin = {
-    base: "the limit", file: "the file's override", live: "a live override", attribute: "its count_from",
-  }[source.kind];
-  return el("div", {class: "standing"},
-    el("header", {}, el("div", {class: "row"}, el("h3", {}, `${line.policy} / ${line.name}`), literal(line.subject),
-      line.shadow && badge("shadow", "shadow"),
-      block ? badge("Blocked", "refused") : badge(spent ? "Used up" : "Has room", spent ? "refused" : "good")), action),
-    limit !== undefined && bar(used, limit, spent ? "refused" : "allowed"),
-    limit !== undefined && el("p", {}, el("b", {}, `${count(used)} of ${count(limit)} used`),
-      line.unit && ` (${line.unit})`, `, ${count(remaining)} left`,
-      overage !== 0 && `, ${count(overageUsed)} of ${overage === "unlimited" ? overage : count(overage)} overage used`,
-      wait > 0 && `, more in ${span(wait)}`),
-    el("p", {class: "hint"}, `${line.rate}${limit === undefined ? "" : `, ${words(line.algorithm)}`}, from ${origin}`,
-      ...termsOf(source)),
-    block && notice("refused", `Blocked by ${block.by === "limit" ? "the limit" : "an operator"}`, ...termsOf(block),
-      block.offences ? `, after ${counted(block.offences, "offence")}.` : "",
-      block.by !== "limit" && el("small", {}, "A reset does not lift this; penstock unblock does.")));
-}
-
 class LookUp {
   #input = /** @type {HTMLInputElement} */ (byId("subject"));
-  #dialog = /** @type {HTMLDialogElement} */ (byId("confirm"));
+  #message = byId("look-up-message");
   #result = byId("look-up-result");
+  #dialog;
+  #findListed;
+  #onChange;
+  /** Null while nobody is signed in. @type {Status["caller"]["role"] | null} */
+  #role = null;
   /** Only the newest request's answer is shown. */
-  #turn = 0;
+  #requestNumber = 0;
+  /** The refusal on show, which is kept in case the server forgets it. @type {Refusal | undefined} */
+  #refusal;
 
-  constructor() {
+  /**
+   * @param {ChangeDialog} dialog
+   * @param {(key: RefusalKey) => Refusal | undefined} findListed Finds a refusal in the page's lists.
+   * @param {() => void} onChange Called after the operator has made a change.
+   */
+  constructor(dialog, findListed, onChange) {
+    this.#dialog = dialog;
+    this.#findListed = findListed;
+    this.#onChange = onChange;
     byId("look-up").addEventListener("submit", (event) => {
       event.preventDefault();
-      this.#explain(this.#input.value.trim());
+      // The server's form has escapes, which typed text does not, so it must go back as a subject.
+      if (this.#input.value === targetOf(location.hash).lookup) this.refresh();
+      else this.#search(this.#input.value);
     });
-    byId("most-refused").addEventListener("click", ({target}) => {
-      const button = target instanceof Element && target.closest("button");
-      if (button) {
-        this.#input.value = button.value.replace(/\s+$/, encodeURIComponent);
-        this.#explain(button.value).then(() => this.#result.focus());
-      }
-    });
-    byId("confirm-cancel").addEventListener("click", () => this.#dialog.close());
-  }
-
-  clear() {
-    ++this.#turn;
-    this.#input.value = "";
-    this.#dialog.close();
-    this.#result.replaceChildren();
-    byId("look-up-message").replaceChildren();
-  }
-
-  /** @param {string} subject @param {Node} [news] What to say above the answer. */
-  async #explain(subject, news) {
-    const turn = ++this.#turn;
-    let [message, content] = /** @type {Child[][]} */ ([[news], []]);
-    try {
-      const attributes = attributesOf(subject);
-      /** @type {{limits: Standing[]}} */
-      const {limits} = await api.call("v1/explain", {attributes});
-      content = this.#describe(subject, attributes, limits);
-      message.push(el("small", {}, `${counted(limits.length, "limit")}, as of ${new Date().toLocaleTimeString("en-GB")}`));
-    } catch (error) {
-      message = [news, notice("refused", `Cannot look that up: ${messageOf(error)}`)];
-    }
-    if (turn === this.#turn) {
-      byId("look-up-message").replaceChildren(...present(message));
-      this.#result.replaceChildren(...present(content));
-    }
-  }
-
-  /** @param {string} subject @param {Order["attributes"]} attributes @param {Standing[]} limits @returns {Child[]} */
-  #describe(subject, attributes, limits) {
-    /** @param {string} label @param {string} scope @param {Order} order */
-    const resetButton = (label, scope, order) => {
-      const button = el("button", {type: "button", class: "end", "aria-label": `${label}: ${scope}`}, label);
-      button.addEventListener("click", () => this.#confirm(subject, scope, order));
-      return button;
-    };
-    // A global limit is everybody's, so it has a button only when it was asked for by itself.
-    const own = limits.filter((line) => line.subject !== "global" || subject === "global");
-    return [
-      ...limits.map((line) => standingCard(line, own.includes(line) &&
-        resetButton("Reset", `${line.policy} / ${line.name}`, {attributes, policy: line.policy, limit: line.name}))),
-      own.length > 1 && subject !== "global" &&
-        el("div", {class: "row"}, resetButton("Reset all", counted(own.length, "limit"), {attributes})),
-    ];
-  }
-
-  /** @param {string} subject @param {string} scope @param {Order} order */
-  #confirm(subject, scope, order) {
-    byId("confirm-text").replaceChildren("This forgets the use and offences of ",
-      subject === "global" ? "everybody" : literal(subject), ` under ${scope}. It cannot be undone.`);
-    byId("confirm-reset").onclick = async () => {
+    byId("board").addEventListener("click", (event) => this.#followLink(event));
+    addEventListener("popstate", () => {
       this.#dialog.close();
-      const turn = ++this.#turn;
-      const news = await api.call("v1/reset", order).then(
-        ({limits}) => notice("good", `Reset ${counted(limits.length, "limit")} for `, literal(subject)),
-        (error) => notice("refused", `The reset was not confirmed: ${messageOf(error)}`));
-      if (turn === this.#turn) {
-        await this.#explain(subject, news);
-        this.#result.focus();
-      }
-    };
-    this.#dialog.showModal();
+      this.refresh();
+    });
+  }
+
+  /** Runs the URL's look-up once somebody is signed in. @param {Status["caller"]["role"]} role */
+  setRole(role) {
+    if (role === this.#role) return;
+    this.#role = role;
+    this.refresh();
+  }
+
+  /** Empties the view. The URL stays, so that a shared link opens after signing in. */
+  signOut() {
+    ++this.#requestNumber;
+    this.#role = null;
+    this.#refusal = undefined;
+    this.#input.value = "";
+    this.#show([], []);
+  }
+
+  /** Looks up what the URL names. @param {Node} [outcome] The outcome of a change, to show above the answer. */
+  async refresh(outcome) {
+    if (!this.#role) return;
+    const {lookup, refusal: key} = targetOf(location.hash);
+    const isCurrent = this.#startWaiting(lookup ?? "", outcome);
+    /** @type {Explanation | undefined} */
+    let answer;
+    /** @type {Refusal | undefined} */
+    let refusal;
+    let failure;
+    try {
+      if (lookup) answer = await api.call("v1/explain", {subject: lookup});
+    } catch (error) {
+      failure = LookUp.#failure(error);
+    }
+    try {
+      if (key) refusal = await this.#findRefusal(key, lookup, answer);
+    } catch (error) {
+      failure ??= LookUp.#failure(error);
+    }
+    if (!isCurrent()) return;
+    this.#refusal = refusal;
+    if (answer && answer.lookup !== lookup) {
+      history.replaceState(null, "", fragmentOf({lookup: answer.lookup, refusal: key}));
+      if (this.#input.value === lookup) this.#input.value = answer.lookup;
+    }
+    const isGone = key && !refusal && !failure;
+    this.#show([outcome, failure, answer && LookUp.#summary(answer)], [
+      refusal && refusalCard(refusal),
+      isGone && notice("warn", "The refusal that this link names is no longer among the recent ones."),
+      refusal && !lookup &&
+        el("p", {class: "hint"}, "This limit is not in the policy file, so its present use cannot be looked up."),
+      !key && !lookup && el("p", {class: "empty"}, "A subject's refusals, use, overrides and blocks will show here."),
+      ...answer ? explanationView(answer, refusal, this.#changeButton) : [],
+    ]);
+  }
+
+  /** @param {string} query */
+  async #search(query) {
+    const isCurrent = this.#startWaiting("");
+    try {
+      /** @type {Explanation} */
+      const answer = await api.call("v1/explain", {query});
+      if (!isCurrent()) return;
+      LookUp.#pushUrl(fragmentOf({lookup: answer.lookup, refusal: null}));
+      this.#input.value ||= answer.lookup;
+      this.#show([LookUp.#summary(answer)], explanationView(answer, undefined, this.#changeButton));
+    } catch (error) {
+      if (!isCurrent()) return;
+      LookUp.#pushUrl("");
+      this.#show([LookUp.#failure(error), el("small", {}, "The box was emptied, in case it held a secret.")], []);
+    }
+  }
+
+  /**
+   * Prefers the newest record of the refusal. A record with other attributes would not match the limits shown below it.
+   * @param {RefusalKey} key @param {string | null} lookup @param {Explanation | undefined} answer
+   */
+  async #findRefusal(key, lookup, answer) {
+    /** @param {Refusal | undefined} refusal */
+    const matches = (refusal) => refusal && isSameRefusal(refusal, key) && refusal.lookup === lookup;
+    const known = [...answer?.refusals ?? [], this.#findListed(key), this.#refusal].find(matches);
+    if (known) return known;
+    /** @type {RecentRefusals} */
+    const {refusals, shadow} = await api.call("v1/refusals");
+    return [...refusals, ...shadow].find(matches);
+  }
+
+  /** @param {MouseEvent} event */
+  #followLink(event) {
+    const link = event.target instanceof Element && event.target.closest("a");
+    if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    LookUp.#pushUrl(link.hash);
+    this.refresh();
+    this.#result.focus({preventScroll: true});
+    if (this.#input.getBoundingClientRect().top < 0) byId("look-up-card").scrollIntoView();
+  }
+
+  /** @type {ChangeButton} */
+  #changeButton = (label, scope, change) => {
+    if (this.#role !== "write") return null;
+    const button = el("button", {type: "button", class: "small", "aria-label": `${label}: ${scope}`}, label);
+    button.addEventListener("click", () => this.#dialog.open(change, (outcome) => {
+      this.refresh(outcome);
+      this.#result.focus({preventScroll: true});
+      this.#message.scrollIntoView({block: "nearest"});
+      this.#onChange();
+    }));
+    return button;
+  };
+
+  /**
+   * Puts the waiting state in place of the last result. Returns a test of whether this request is still the newest.
+   * @param {string} boxText @param {Node} [outcome]
+   */
+  #startWaiting(boxText, outcome) {
+    const number = ++this.#requestNumber;
+    this.#input.value = boxText;
+    this.#show([outcome], [el("p", {class: "empty"}, "Looking up…")]);
+    this.#result.ariaBusy = "true";
+    return () => number === this.#requestNumber;
+  }
+
+  /** @param {Child[]} message @param {Child[]} content */
+  #show(message, content) {
+    this.#message.replaceChildren(...present(message));
+    this.#result.replaceChildren(...present(content));
+    this.#result.ariaBusy = "false";
+  }
+
+  /** @param {string} fragment */
+  static #pushUrl(fragment) {
+    const url = new URL(location.href);
+    url.hash = fragment;
+    if (url.href !== location.href) history.pushState(null, "", url);
+  }
+
+  /** @param {Explanation} answer */
+  static #summary({lookup, limits}) {
+    return el("small", {}, literal(lookup),
+      ` reaches ${counted(limits.length, "limit")}, as of ${utcClock(Date.now())} UTC.`);
+  }
+
+  /** @param {unknown} error */
+  static #failure(error) {
+    return notice("refused", `Cannot look that up: ${escapeInvisible(messageOf(error))}`);
   }
 }

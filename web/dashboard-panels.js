@@ -2,25 +2,6 @@
 "use strict";
 /* exported showStatus */
 
-/** Makes `holder` hold the like of `wanted`, changing only what differs, so that a click or a selection survives.
- * @param {Element} holder @param {Child[]} wanted */
-function patch(holder, ...wanted) {
-  const nodes = present(wanted).map((child) => typeof child === "string" ? new Text(child) : child);
-  while (holder.childNodes.length > nodes.length) holder.lastChild?.remove();
-  nodes.forEach((node, i) => {
-    const old = holder.childNodes[i];
-    if (!old) {
-      holder.append(node);
-    } else if (old instanceof Element && node instanceof Element && old.tagName === node.tagName) {
-      for (const name of old.getAttributeNames()) if (!node.hasAttribute(name)) old.removeAttribute(name);
-      for (const {name, value} of node.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
-      patch(old, ...node.childNodes);
-    } else if (!old.isEqualNode(node)) {
-      old.replaceWith(node);
-    }
-  });
-}
-
 /** @param {number} rate */
 const rateText = (rate) => Number.isNaN(rate) ? "–" : count(Number(rate.toFixed(rate < 10 ? 1 : 0)));
 
@@ -73,35 +54,8 @@ function showPolicies({policies, limits}, rates) {
   ]));
 }
 
-/** @param {Status["most_refused"][0]} entry */
-function subjectCell({policy, limit, subject}) {
-  const place = `${policy} / ${limit}`;
-  if (policy.startsWith("@") || isHashed(subject)) {
-    const why = policy.startsWith("@") ? "has no look-up" : "a hash; look it up by its value";
-    return [literal(subject), el("small", {}, `${place} · ${why}`)];
-  }
-  return [el("button", {type: "button", class: "link", value: subject, "data-place": place}, literal(subject)),
-    el("small", {}, place)];
-}
-
 /** @param {Status} status */
-function showMostRefused({most_refused: entries, time_ms: now}) {
-  const holder = byId("most-refused");
-  /** @param {HTMLButtonElement} button */
-  const keyOf = (button) => `${button.dataset.place} ${button.value}`;
-  const buttons = () => [...holder.querySelectorAll("button")];
-  const focused = buttons().filter((button) => button === document.activeElement).map(keyOf)[0];
-  patch(holder, table(entries, "Nobody has been refused lately.", [
-    {title: "Subject", cell: subjectCell},
-    {title: "Refusals", numeric: true, cell: ({refusals}) => [count(refusals), bar(refusals, entries[0].refusals, "refused")]},
-    {title: "Last", numeric: true, cell: ({last_ms: last}) => now - last < 2000 ? "now" : `${span(now - last)} ago`},
-  ]));
-  // The focus follows its subject up and down the ranks.
-  buttons().find((button) => keyOf(button) === focused)?.focus({preventScroll: true});
-}
-
-/** @param {Status} status */
-function showHealth({store, checks, reloads, live_overrides: overrides}) {
+function showHealth({store, checks, reloads, live_overrides: overrides, policy_hash: policyHash}) {
   const facts = [
     ...store.kind === "redis" ? [["Redis", store.location], ["Open breakers", count(store.open_breakers)]] : [],
     ["Keys in memory", `${count(store.keys)} of ${count(store.max_keys)}`],
@@ -109,9 +63,10 @@ function showHealth({store, checks, reloads, live_overrides: overrides}) {
     ["Degraded checks", count(checks.degraded)],
     ["Bad requests", count(checks.bad)],
     ["Reloads", `${count(reloads.ok)} done, ${count(reloads.failed)} failed`],
+    ["Policy hash", policyHash],
     ["Live overrides, blocks", count(overrides) + (store.kind === "redis" ? ", for all instances" : "")],
   ];
-  patch(byId("health"), ...facts.map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value))));
+  patch(byId("health"), ...facts.map(([name, value]) => fact(name, value)));
 }
 
 /** @param {Status} status */
@@ -127,10 +82,18 @@ function showLimits({limits}) {
   ]), limits.length >= 1000 && el("p", {class: "hint"}, "The list stops at 1,000 limits."));
 }
 
+/** @param {Status} status */
+function showCaller({caller}) {
+  patch(byId("caller"), caller.name !== null && el("span", {}, "Signed in as ", el("b", {}, caller.name)),
+    caller.role === "read" && badge("Read-only", "warn"));
+}
+
 /** @param {Status} status @param {RateHistory} rates */
 function showStatus(status, rates) {
   patch(byId("instance"),
     `Instance ${status.instance} · version ${status.version} · up ${span(status.time_ms - status.started_ms)}`);
-  patch(byId("look-up-scope"), status.store.kind === "redis" ? "All instances" : "This instance");
-  for (const show of [showAlerts, showTiles, showPolicies, showMostRefused, showHealth, showLimits]) show(status, rates);
+  for (const id of ["look-up-scope", "overrides-scope"]) {
+    patch(byId(id), status.store.kind === "redis" ? "All instances" : "This instance");
+  }
+  for (const show of [showCaller, showAlerts, showTiles, showPolicies, showHealth, showLimits]) show(status, rates);
 }

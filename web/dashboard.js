@@ -4,39 +4,17 @@
 (() => {
   const pollMillis = 2000;
   const rates = new RateHistory();
-  const lookUp = new LookUp();
+  const chart = new TrafficChart(rates);
+  const dialog = new ChangeDialog();
+  const pause = new ListPause();
+  const refusalLists = new RefusalLists(pause);
+  /** @type {OverrideList} */
+  const overrideList = new OverrideList(pause, dialog, () => lookUp.refresh());
+  const lookUp = new LookUp(dialog, (key) => refusalLists.find(key), () => overrideList.refresh());
   const tokenInput = /** @type {HTMLInputElement} */ (byId("token"));
-  const chosen = /** @type {HTMLSelectElement} */ (byId("chart-policy"));
-  const kinds = /** @type {const} */ (["refused", "shadow", "allowed"]);
-  const labels = {allowed: "Admitted", refused: "Refused", shadow: "Refused in shadow"};
-  const chart = timeChart(/** @type {HTMLCanvasElement} */ (byId("traffic")),
-    kinds.map((tone) => ({label: labels[tone], tone, data: []})),
-    (millis) => new Date(millis).toLocaleTimeString("en-GB"));
-  Object.assign(chart.options.plugins?.legend?.labels ?? {}, {
-    filter: (/** @type {{text: string}} */ {text}) =>
-      text !== labels.shadow || chart.data.datasets[kinds.indexOf("shadow")].data.length > 0,
-  });
   let timer = 0;
-  let turn = 0;
-
-  function drawChart() {
-    kinds.forEach((kind, i) => {
-      const points = rates.points(chosen.value, kind);
-      chart.data.datasets[i].data = kind !== "shadow" || points.some(({y}) => y > 0) ? points : [];
-    });
-    const max = rates.samples.at(-1)?.time ?? 0;
-    const first = rates.samples.find(({all}) => all)?.time ?? max;
-    Object.assign(chart.options.scales?.x ?? {}, {min: Math.min(first, max - 60_000), max});
-    chart.update();
-  }
-
-  /** @param {Status} status */
-  function offerPolicies({policies}) {
-    const [choice, names] = [chosen.value, policies.map(({name}) => name)];
-    patch(chosen, ...["", ...names].map((value) => el("option", {value}, value || "All policies")));
-    const kept = names.includes(choice) ? choice : "";
-    if (chosen.value !== kept) chosen.value = kept;
-  }
+  /** Only the newest poll's answer is shown. */
+  let pollNumber = 0;
 
   /** @param {string} state @param {Tone} tone @param {string} outage */
   function showConnection(state, tone, outage = "") {
@@ -49,11 +27,15 @@
 
   /** @param {string} complaint */
   function askForToken(complaint) {
-    ++turn;
+    ++pollNumber;
     clearTimeout(timer);
     api.useToken("");
     rates.interrupt();
-    lookUp.clear();
+    dialog.close();
+    lookUp.signOut();
+    refusalLists.clear();
+    overrideList.clear();
+    patch(byId("caller"));
     showConnection("Locked", "muted");
     byId("board").hidden = byId("sign-out").hidden = true;
     byId("sign-in").hidden = false;
@@ -62,22 +44,24 @@
   }
 
   async function poll() {
-    const own = ++turn;
+    const own = ++pollNumber;
     clearTimeout(timer);
     try {
       /** @type {Status} */
       const status = await api.call("v1/status");
-      if (own !== turn) return;
+      if (own !== pollNumber) return;
       rates.add(status);
       byId("sign-in").hidden = true;
       byId("board").hidden = false;
       byId("sign-out").hidden = !api.token;
       showConnection("Live", "good");
       showStatus(status, rates);
-      offerPolicies(status);
-      drawChart();
+      chart.update(status);
+      lookUp.setRole(status.caller.role);
+      refusalLists.update(status);
+      overrideList.update(status);
     } catch (error) {
-      if (own !== turn) return;
+      if (own !== pollNumber) return;
       if (error instanceof TokenRefused) {
         askForToken(api.token ? "The server refused that token." : "");
         return;
@@ -95,7 +79,6 @@
     poll();
   });
   byId("sign-out").addEventListener("click", () => askForToken(""));
-  chosen.addEventListener("change", drawChart);
   api.useToken();
   poll();
 })();

@@ -31,8 +31,9 @@ class Browser:
         self.driver.set_page_load_timeout(60)
 
     def open(self, url: str) -> None:
-        """Loads a page, wide and light, with empty records."""
+        """Loads a page, wide and light, with empty records and the pointer in a corner."""
         self.driver.get("about:blank")
+        self.move_pointer(0, 0)
         self.errors()
         self.requests()
         self.emulate()
@@ -43,6 +44,17 @@ class Browser:
                                     {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False})
         self.driver.execute_cdp_cmd("Emulation.setEmulatedMedia",
                                     {"features": [{"name": "prefers-color-scheme", "value": scheme}]})
+
+    def set_time_zone(self, name: str) -> None:
+        """An empty name restores the system's zone."""
+        self.driver.execute_cdp_cmd("Emulation.setTimezoneOverride", {"timezoneId": name})
+
+    def move_pointer(self, x: float, y: float) -> None:
+        self.driver.execute_cdp_cmd("Input.dispatchMouseEvent", {"type": "mouseMoved", "x": x, "y": y})
+
+    def history(self) -> list[str]:
+        """The URLs that Back and Forward can reach."""
+        return [entry["url"] for entry in self.driver.execute_cdp_cmd("Page.getNavigationHistory", {})["entries"]]
 
     def evaluate(self, expression: str, *arguments: object) -> Any:
         return self.driver.execute_script(f"return {expression}", *arguments)
@@ -86,7 +98,7 @@ class Browser:
 
     def wait_to_fit_a_phone(self) -> None:
         self.emulate(375, 700)
-        self.wait(lambda: self.evaluate("innerWidth === 375 && [...document.querySelectorAll('html, .card')]"
+        self.wait(lambda: self.evaluate("innerWidth === 375 && [...document.querySelectorAll('html, .card, dialog')]"
                                         ".every(node => node.scrollWidth <= node.clientWidth)"), "the page to fit")
 
     def errors(self) -> list[str]:
