@@ -32,6 +32,9 @@ class ScriptBatch {
   // A header of zeros. It has no keys and no steps, so the script only tells the time.
   static constexpr std::string_view empty_request{"\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0", 26};
 
+  // The most checks that share a step. A byte of the reply that is higher is a Status.
+  static constexpr std::int64_t max_repeats = 250;
+
   enum class Status : std::uint8_t {
     decided = 0,
     damaged = 251,  // A key holds something else. Nothing was charged.
