@@ -137,6 +137,11 @@ Result<Span> parse_span(std::string_view text, bool allow_zero) {
     return make_error(bad_number, "{} has no known unit of time; use ms, s, min, h, d or w, as in 15min",
                       quote(text));
   }
+  if (unit->length == std::chrono::milliseconds{1} && number.find('.') != std::string_view::npos &&
+      !parse_count(number)) {
+    return make_error(bad_number, "{} is not a whole number of milliseconds; round it, to 1ms at least",
+                      quote(text));
+  }
   ASSIGN_OR_RETURN(const std::int64_t times, number.empty() ? 1 : parse_count(number));
   if ((times == 0 && !allow_zero) || times > algorithms::max_window / unit->length) {
     return make_error(bad_number, "{} is out of range; use from 1ms to 366d", quote(text));

@@ -53,6 +53,7 @@ TEST(PolicyFile, BadLimitsAreRefusedByNameOnTheirLine) {
       {"1/0s", "out of range"},
       {"1/367d", "out of range"},
       {"1/1.5s", "not a whole number"},
+      {"1/0.5ms", "to 1ms at least"},
       {"1/fortnight", "no known unit"},
       {"1/month", "write 30d or 365d"},
       {"0.001/d", "too fine"},
