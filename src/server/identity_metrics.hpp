@@ -52,6 +52,10 @@ struct IdentityMetrics {
   Alarm unreadable_addresses{"unreadable_client_addresses", Alarm::Severity::warning,
                              "a trusted proxy named its client in a way that is no address, so the request "
                              "was counted as the proxy's own; check client_ip.header"};
+  Alarm ignored_addresses{
+      "ignored_client_addresses", Alarm::Severity::warning,
+      "a peer on a private network named another client, and was not believed, so all its clients "
+      "share one count; if it is your balancer, list it in client_ip.trusted_proxies"};
 };
 
 }  // namespace penstock::server

@@ -26,7 +26,7 @@ struct ServerMetrics {
     reloads_.last_error = std::move(error);
   }
 
-  [[nodiscard]] std::array<Alarm*, 14> alarms() {
+  [[nodiscard]] std::array<Alarm*, 15> alarms() {
     return {&refused_connections,
             &bad_requests,
             &evicted_connections,
@@ -40,7 +40,8 @@ struct ServerMetrics {
             &identity.failed_lookups,
             &identity.skipped_lookups,
             &identity.unusable_attributes,
-            &identity.unreadable_addresses};
+            &identity.unreadable_addresses,
+            &identity.ignored_addresses};
   }
 
   [[nodiscard]] Reloads reloads() const {

@@ -101,6 +101,16 @@ def test_cloudflares_pseudo_ipv4_gives_way_to_the_real_address(start):
     expect(start(trusted_proxies=TRUSTED), "240.16.0.1", "X-Forwarded-For: 240.16.0.1", real)
 
 
+def test_a_private_peer_that_names_a_client_in_vain_is_reported(start):
+    site = start(trusted_proxies=TRUSTED)
+    expect(site, CLIENT, f"X-Forwarded-For: {CLIENT}")
+    expect(site, STRANGER, peer=STRANGER)
+    assert Scrape(site.penstock)("ignored_client_addresses_total") == 0
+    expect(site, STRANGER, f"X-Forwarded-For: {CLIENT}", peer=STRANGER)
+    assert Scrape(site.penstock)("ignored_client_addresses_total") == 1
+    wait_for(lambda: f"the last peer was '{STRANGER}'" in site.penstock.log(), "the log to name the peer")
+
+
 def test_an_unreadable_entry_is_reported_only_if_a_trusted_proxy_wrote_it(start):
     site = start(trusted_proxies=TRUSTED)
     expect(site, CLIENT, f"X-Forwarded-For: from-a-client, {CLIENT}")

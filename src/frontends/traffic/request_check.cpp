@@ -12,6 +12,14 @@ bool refuses(const store::LimitRequest& limit, const store::LimitResult& result)
   return limit.enforced() && result.read && (!result.allowed || result.is_banned());
 }
 
+// A public peer that names another client is most likely lying. A private one is most likely a balancer.
+bool is_from_unlisted_proxy(const identity::Request& request, const policy::ClientIp& client_ip) {
+  static const policy::ClientIp private_networks{.trusted_proxies = policy::named_ranges("private")};
+  const std::string_view named = request.via_trusted ? "" : request.head.value(client_ip.header);
+  return !named.empty() && private_networks.trusts(request.client) &&
+         policy::parse_hop(named) != request.client;
+}
+
 }  // namespace
 
 RequestCheck::RequestCheck(ThreadContext& context, Owner& owner, std::optional<Micros> max_wait_for_keys)
@@ -22,6 +30,11 @@ RequestCheck::RequestCheck(ThreadContext& context, Owner& owner, std::optional<M
 void RequestCheck::start(const identity::Request& request) {
   if (!request.unreadable_hop.empty()) {
     context_.metrics().identity.unreadable_addresses.raise_with("the last was", request.unreadable_hop);
+  }
+  if (is_from_unlisted_proxy(request, context_.policies().client_ip)) {
+    std::string peer;
+    request.client.append_to(peer);
+    context_.metrics().identity.ignored_addresses.raise_with("the last peer was", peer);
   }
   context_.start(job_);
   remote_.reset();
