@@ -738,17 +738,7 @@ components:
       additionalProperties: false
       oneOf: &names-whom [{required: [attributes]}, {required: [subject]}]
       properties:
-        attributes: &whom
-          type: object
-          description: Literal values, or their hashes. Empty for everybody.
-          additionalProperties:
-            oneOf:
-              - {type: [string, integer]}
-              - type: object
-                additionalProperties: false
-                required: [hash]
-                properties: {hash: {type: string, pattern: "^#[0-9a-f]{32}$"}}
-          examples: [{tenant: acme}]
+        attributes: &whom {$ref: "#/components/schemas/Attributes", description: Literal values. Empty for everybody.}
         subject: &subject {type: string, description: "A subject or a `lookup`, exactly as Penstock wrote it."}
         policy: *optional
         limit: &of-policy {type: [string, "null"], description: Needs `policy`.}

@@ -130,30 +130,42 @@ Result<object> pairs_of(const std::vector<std::string>& words, std::string_view 
   return pairs;
 }
 
-// Only `explain` takes a bare value, since a change must not rest on a guess.
+// Base64 only ends in `=`, and so is no pair.
+bool is_pair(std::string_view word) {
+  const std::size_t sign = word.find('=');
+  return sign != std::string_view::npos && word.find_first_not_of('=', sign) != std::string_view::npos;
+}
+
+// Whether a NAME=VALUE word is more likely a subject that was pasted from Penstock's output.
+bool looks_pasted(std::string_view word) {
+  take_until(word, '=');
+  return server::admin::is_hash(word) || word.find('=', word.find(',')) != std::string_view::npos;
+}
+
 std::optional<Error> add_whom(const AdminArguments& arguments, object& body) {
   const std::vector<std::string>& words = arguments.attributes;
   const bool is_global = words.size() == 1 && words.front() == "global";
-  if (arguments.command == "explain" && words.size() == 1 && !is_global &&
-      !server::admin::looks_like_pair(words.front())) {
-    body["query"] = words.front();
-    return std::nullopt;
+  if (arguments.subject) {
+    body["subject"] = *arguments.subject;
+  } else if (arguments.command == "explain" && words.size() == 1 && !is_global && !is_pair(words.front())) {
+    body["query"] =
+        words.front();  // Only `explain` takes a bare value, since a change must not rest on a guess.
+  } else {
+    ASSIGN_OR_RETURN(body["attributes"],
+                     pairs_of(is_global ? std::vector<std::string>() : words, "tenant=acme"));
   }
-  ASSIGN_OR_RETURN(object attributes,
-                   pairs_of(is_global ? std::vector<std::string>() : words, "tenant=acme"));
-  for (auto& attribute : attributes) {
-    if (server::admin::is_hash(attribute.value().get_string())) {
-      attribute.value() = object{{"hash", attribute.value()}};
-    }
+  if (std::ranges::any_of(words, looks_pasted)) {
+    print(stderr,
+          "warning: values are taken literally; to give a hash, or a subject as Penstock shows it, use "
+          "--subject");
   }
-  body["attributes"] = std::move(attributes);
   return std::nullopt;
 }
 
 Result<object> body_of(const AdminArguments& arguments) {
   using Words = std::vector<std::string>;
   object body;
-  if (arguments.attributes.empty() && !arguments.id) {
+  if (arguments.attributes.empty() && !arguments.id && !arguments.subject) {
     return Error{"bad_request", "say whom this is for, like tenant=acme, or global"};
   }
   RETURN_IF_ERROR(add_whom(arguments, body));

@@ -93,13 +93,13 @@ std::string why_refused(const value& refusal) {
 }
 
 std::string refusals_table(std::span<const value> refusals) {
-  std::vector<Row> rows{{"POLICY", "LIMIT", "ATTRIBUTES", "TIMES", "LAST", "RATE", "NUMBERS FROM", "WHY"}};
+  std::vector<Row> rows{{"POLICY", "LIMIT", "SUBJECT", "TIMES", "LAST", "WHY", "NUMBERS FROM", "CONTEXT"}};
   for (const value& refusal : refusals) {
     const auto at = [&](std::string_view pointer) { return text_at(refusal, pointer); };
-    rows.push_back({at("/policy") + (at("/shadow") == "true" ? " (shadow)" : ""), at("/limit"), at("/lookup"),
-                    at("/refusals"),
+    rows.push_back({at("/policy") + (at("/shadow") == "true" ? " (shadow)" : ""), at("/limit"),
+                    at("/subject"), at("/refusals"),
                     format_time(Instant{std::chrono::milliseconds{parse_digits(at("/last_ms")).value_or(0)}}),
-                    at("/rate"), source_of(refusal), why_refused(refusal)});
+                    why_refused(refusal), source_of(refusal), at("/lookup")});
   }
   return format_table(rows);
 }
@@ -125,7 +125,7 @@ std::string format_explanation(const object& answer) {
     text += "\nOperators' blocks:\n" + overrides_table(blocks);
   }
   if (const std::span<const value> refusals = items_at(answer, "refusals"); !refusals.empty()) {
-    text += "\nRecent refusals:\n" + refusals_table(refusals);
+    text += "\nRecent refusals, each with the facts of its last time:\n" + refusals_table(refusals);
   }
   return text;
 }

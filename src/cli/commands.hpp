@@ -39,6 +39,7 @@ struct LogArguments {
 struct AdminArguments {
   std::string command;  // explain, reset, block, unblock, set, list or remove.
   std::vector<std::string> attributes;
+  std::optional<std::string> subject;  // In place of the attributes.
   std::optional<std::string> policy;
   std::optional<std::string> limit;
   std::optional<std::string> id;

@@ -115,8 +115,13 @@ CLI::App& add_admin_command(CLI::App& parent, const std::string& name, const std
   CLI::App& command = *parent.add_subcommand(name, purpose);
   command.callback([&arguments, name] { arguments.command = name; });
   if (name != "list") {
-    add_option(command, "attributes", "NAME=VALUE", arguments.attributes,
-               "Whom it is for, like tenant=acme; or global");
+    CLI::Option* const attributes =
+        add_option(command, "attributes", "NAME=VALUE", arguments.attributes,
+                   name == "explain" ? "Whom it is for, like tenant=acme; or a bare value; or global"
+                                     : "Whom it is for, like tenant=acme; or global");
+    add_option(command, "--subject", "TEXT", arguments.subject,
+               "In place of those: a subject as Penstock shows it, hashes included")
+        ->excludes(attributes);
   }
   add_option(command, "-p,--policy", "NAME", arguments.policy,
              name == "set" || name == "remove" ? "The policy" : "Only this policy");

@@ -12,7 +12,7 @@ constexpr std::size_t max_name_bytes = 64;
 
 }  // namespace
 
-std::vector<NamedToken> read_named_tokens(const Node& section, const Context& context, bool reads_secrets) {
+std::vector<NamedToken> read_named_tokens(const Node& section, const Context& context) {
   const std::vector<Node::Entry>& entries = section.entries("tokens");
   if (entries.empty() || entries.size() > max_tokens) {
     section.fail(fmt::format(
@@ -27,7 +27,7 @@ std::vector<NamedToken> read_named_tokens(const Node& section, const Context& co
                             quote(named.name), max_name_bytes));
     }
     // The message must not repeat a secret that was written in place of the map.
-    const Setting secret = secret_setting("token", context, named.token, reads_secrets);
+    const Setting secret = secret_setting("token", context, named.token, context.overrides.listening);
     if (node->kind() != Node::Kind::map ||
         std::ranges::none_of(secret.keys, [&, section = node](const std::string& name) {
           return section->find(name) != nullptr;
@@ -44,7 +44,7 @@ std::vector<NamedToken> read_named_tokens(const Node& section, const Context& co
                             named.name));
     }
     const auto twin = std::ranges::find(tokens, named.token, &NamedToken::token);
-    if (reads_secrets && context.overrides.reads_secrets && twin != tokens.end()) {
+    if (context.overrides.listening && twin != tokens.end()) {
       key->fail(fmt::format(
           "tokens '{}' and '{}' have the same secret, so they cannot be told apart; give each its own",
           twin->name, named.name));

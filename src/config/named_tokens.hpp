@@ -5,6 +5,6 @@
 namespace penstock::config {
 
 // Reads `listen.admin.tokens`. Their secrets are read only if the listeners will open.
-std::vector<NamedToken> read_named_tokens(const Node& section, const Context& context, bool reads_secrets);
+std::vector<NamedToken> read_named_tokens(const Node& section, const Context& context);
 
 }  // namespace penstock::config

@@ -84,15 +84,14 @@ std::optional<Error> set_up_listener(const Node* node, const ListenerSetting& de
   if (node != nullptr && declared.access == Access::open) {
     node->refuse_if(set_address(node->text(fmt::format("the {}'s address", declared.name)), listener));
   } else if (node != nullptr) {
-    const Setting named_tokens = setting("tokens", [&](const Node& tokens) {
-      listener.named_tokens = read_named_tokens(tokens, context, context.overrides.listening);
-    });
+    const Setting named_tokens = setting(
+        "tokens", [&](const Node& tokens) { listener.named_tokens = read_named_tokens(tokens, context); });
     read_listener(*node, context, context.overrides.listening && !token, listener,
                   declared.name == "admin" ? std::vector{named_tokens} : std::vector<Setting>());
   }
   listener.token = token.value_or(listener.token);
   if (const auto twin = std::ranges::find(listener.named_tokens, listener.token, &NamedToken::token);
-      !listener.token.empty() && context.overrides.reads_secrets && twin != listener.named_tokens.end()) {
+      !listener.token.empty() && twin != listener.named_tokens.end()) {
     return make_error("bad_config",
                       "token '{}' has the same secret as the admin listener's own token, which may change "
                       "everything; give each its own",

@@ -112,7 +112,8 @@ void read_secret(const Node& section, const std::string& key, const Context& con
     secret = node->text(name);
     if (!suffix.empty() && !secret.empty() &&
         context.skips_secret(node->place(), fmt::format("{} {}", name, quote(secret)))) {
-      secret = "a-stand-in-for-a-secret-that-was-not-read";
+      // Two stand-ins are equal if they name the same place, as the secrets would be.
+      secret = sha256_hex(name.substr(key.size()) + secret);
     } else if (suffix == "_file") {
       secret = std::string(trim_unicode(context.read(*node, max_secret_bytes)));
     } else if (suffix == "_env") {

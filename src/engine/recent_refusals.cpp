@@ -106,6 +106,38 @@ bool would_refuse(const LimitVerdict& limit, const Verdict& verdict) {
   return !limit.request->enforced() && !limit.admits() && std::ranges::none_of(verdict.limits, comes_before);
 }
 
+// One limit and subject, over all threads and both periods.
+struct Total {
+  bool shadow = false;
+  std::int64_t count = 0;
+  Instant last{};
+  bool is_wanted = false;
+};
+using Totals = boost::unordered_flat_map<std::size_t, Total>;
+
+// Marks the `most` highest counts and the `most` latest of the rest. Returns whether that was all of this
+// kind.
+bool mark_wanted(Totals& totals, bool shadow, std::size_t most) {
+  std::vector<Total*> ranking;
+  for (auto& [id, total] : totals) {
+    if (total.shadow == shadow) {
+      ranking.push_back(&total);
+    }
+  }
+  const bool all_fit = ranking.size() <= 2 * most;
+  if (!all_fit) {
+    const auto rest = ranking.begin() + static_cast<std::ptrdiff_t>(most);
+    std::ranges::nth_element(ranking, rest, std::greater{}, &Total::count);
+    std::ranges::nth_element(rest, rest + static_cast<std::ptrdiff_t>(most), ranking.end(), std::greater{},
+                             &Total::last);
+    ranking.resize(2 * most);
+  }
+  for (Total* const total : ranking) {
+    total->is_wanted = true;
+  }
+  return all_fit;
+}
+
 }  // namespace
 
 void RecentRefusals::add(const store::Transaction& transaction, const store::Outcome& outcome,
@@ -143,44 +175,65 @@ RecentRefusal& RecentRefusals::note(const store::Transaction& transaction, const
   const std::size_t place = table.sketch.add(key_, now).place;
   table.facts.resize(std::max(table.facts.size(), place + 1));
 
-  auto& [refusal, rule] = table.facts[place];
+  auto& [refusal, rule, attribute_lines] = table.facts[place];
   rule = result.rule(limit);
   refusal.shadow = !limit.enforced();
   refusal.used = result.read ? std::optional{load(rule, result.before)} : std::nullopt;
   refusal.cost = limit.cost;
   refusal.unit = limit.unit;
-  refusal.provenance = limit.provenance;
-  collect_attributes(transaction, limit, refusal.provenance.attributes);
+  refusal.source = limit.provenance.source;
+  refusal.when = limit.provenance.when;
+  refusal.blocked_on = limit.provenance.blocked_on;
+  collect_attributes(transaction, limit, attribute_lines);
   return refusal;
 }
 
-void RecentRefusals::list(Instant now, std::size_t most, const RefusalFilter& filter,
-                          std::vector<RecentRefusal>& out) const {
-  std::vector<std::pair<TopKSketch::Item, Facts>> copies;
-  std::unique_lock lock(mutex_);
+template <typename Visit>
+bool RecentRefusals::for_each(Instant now, Visit visit) const {
+  bool is_complete = true;
+  const std::scoped_lock lock(mutex_);
   for (const Table& table : tables_) {
-    std::vector<const TopKSketch::Item*> items;
-    table.sketch.for_each([&](const TopKSketch::Item& item) {
-      if (table.period_number + 1 >= now.time_since_epoch() / period &&
-          (!filter || filter(table.facts[item.place].refusal.provenance.attributes, subject_in(item.key)))) {
-        items.push_back(&item);
-      }
-    });
-    if (items.size() > 2 * most) {
-      const auto step = static_cast<std::ptrdiff_t>(most);
-      std::ranges::nth_element(items, items.begin() + step, std::greater{}, &TopKSketch::Item::count);
-      std::ranges::nth_element(items.begin() + step, items.begin() + 2 * step, items.end(), std::greater{},
-                               &TopKSketch::Item::last);
-      items.resize(2 * most);
-    }
-    for (const TopKSketch::Item* item : items) {
-      copies.emplace_back(*item, table.facts[item->place]);
+    if (table.period_number + 1 >= now.time_since_epoch() / period) {
+      table.sketch.for_each([&](const TopKSketch::Item& item) { visit(item, table.facts[item.place]); });
+      is_complete = is_complete && table.sketch.is_exact();
     }
   }
-  lock.unlock();
+  return is_complete;
+}
 
+// The first pass only adds up numbers, so that the facts of few entries are copied while a thread waits.
+RefusalList RecentRefusals::gather(std::span<const RecentRefusals* const> threads, Instant now,
+                                   std::size_t most, const RefusalFilter& filter) {
+  const auto id_of = [](const TopKSketch::Item& item, const Facts& facts) {
+    return std::hash<std::string>{}(item.key) + (facts.refusal.shadow ? 1 : 0);
+  };
+  RefusalList list;
+  Totals totals;
+  for (const RecentRefusals* thread : threads) {
+    list.is_complete &= thread->for_each(now, [&](const TopKSketch::Item& item, const Facts& facts) {
+      if (!filter ||
+          (!facts.attribute_lines.empty() && filter(facts.attribute_lines, subject_in(item.key)))) {
+        Total& total = totals[id_of(item, facts)];
+        total = {.shadow = facts.refusal.shadow,
+                 .count = total.count + item.count,
+                 .last = std::max(total.last, item.last)};
+      }
+    });
+  }
+  list.is_complete &= mark_wanted(totals, false, most);
+  list.is_complete &= mark_wanted(totals, true, most);
+
+  std::vector<std::pair<TopKSketch::Item, Facts>> copies;
+  for (const RecentRefusals* thread : threads) {
+    thread->for_each(now, [&](const TopKSketch::Item& item, const Facts& facts) {
+      if (const auto total = totals.find(id_of(item, facts));
+          total != totals.end() && total->second.is_wanted) {
+        copies.emplace_back(item, facts);
+      }
+    });
+  }
   for (auto& [item, facts] : copies) {
-    RecentRefusal& refusal = out.emplace_back(std::move(facts.refusal));
+    RecentRefusal& refusal = list.refusals.emplace_back(std::move(facts.refusal));
     std::string_view key = item.key;
     refusal.policy = take_until(key, '\n');
     refusal.limit = take_until(key, '\n');
@@ -189,9 +242,12 @@ void RecentRefusals::list(Instant now, std::size_t most, const RefusalFilter& fi
     refusal.last = item.last;
     refusal.rate = policy::format_numbers(facts.rule);
     refusal.capacity = facts.rule.capacity;
-    std::string& attributes = refusal.provenance.attributes;
-    attributes = attributes.empty() ? "" : sorted_attributes(attributes);
+    if (!facts.attribute_lines.empty()) {
+      refusal.context = sorted_attributes(facts.attribute_lines);
+    }
   }
+  list.refusals = merge_refusals(std::move(list.refusals));
+  return list;
 }
 
 std::vector<RecentRefusal> merge_refusals(std::vector<RecentRefusal> refusals) {

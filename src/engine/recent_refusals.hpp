@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <mutex>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -27,14 +28,22 @@ struct RecentRefusal {
   std::string unit{};
   std::optional<Micros> retry_after{};
   bool degraded = false;
-  // Its attributes are all that is known of the request, with the subjects', sorted by name. They are empty
-  // for a limit that is not the policy file's, and `global` if there are none.
-  store::Provenance provenance{};
+  store::NumbersSource source = store::NumbersSource::base;
+  std::string when{};        // The conditions of the override that chose the numbers.
+  std::string blocked_on{};  // The subject of the operator's block, if one refused.
+  // All that the policies read of the request, written like a subject and sorted by name, or `global` if they
+  // read nothing. Only the policy file's limits have one.
+  std::optional<std::string> context{};
 };
 
-// Says whether a refusal is wanted. The parts of `attributes` may repeat, come in any order, and have line
-// feeds between.
-using RefusalFilter = std::function<bool(std::string_view attributes, std::string_view subject)>;
+struct RefusalList {
+  std::vector<RecentRefusal> refusals{};  // The most refused come first.
+  bool is_complete = true;                // No refusal that was asked for has been dropped or left out.
+};
+
+// Says whether a refusal by a limit of the policy file is wanted. The parts of `context` may repeat, come in
+// any order, and have line feeds between.
+using RefusalFilter = std::function<bool(std::string_view context, std::string_view subject)>;
 
 // One thread's refusals of the last minutes, in bounded memory. That thread adds, and any may read.
 class RecentRefusals {
@@ -47,18 +56,19 @@ class RecentRefusals {
   void add(const store::Transaction& transaction, const store::Outcome& outcome, const Verdict& verdict,
            Instant now);
 
-  // Appends the `most` that came most often and the `most` latest, of each period and of real and shadow
-  // refusals. So a subject may come twice; see merge_refusals().
-  void list(Instant now, std::size_t most, const RefusalFilter& filter,
-            std::vector<RecentRefusal>& out) const;
+  // Adds up the threads' counts, and returns the `most` that came most often and the `most` latest, of real
+  // and of shadow refusals. An empty filter takes all.
+  static RefusalList gather(std::span<const RecentRefusals* const> threads, Instant now, std::size_t most,
+                            const RefusalFilter& filter);
 
  private:
   static constexpr std::size_t capacity = 256;
 
-  // The rule is turned into text only when it is listed.
+  // The rule and the attributes get their final form only when they are listed.
   struct Facts {
     RecentRefusal refusal;
     algorithms::Rule rule;
+    std::string attribute_lines;  // Empty unless the limit is the policy file's.
   };
 
   // The refusals of one period. A key is the policy, a line feed, the limit, a line feed and the subject.
@@ -71,6 +81,10 @@ class RecentRefusals {
   // Requires the lock. Fills in what every kind of refusal has.
   RecentRefusal& note(const store::Transaction& transaction, const store::Outcome& outcome, std::size_t index,
                       Instant now);
+
+  // Takes the lock, and calls `visit(item, facts)` for each recent entry. Returns false if some were dropped.
+  template <typename Visit>
+  bool for_each(Instant now, Visit visit) const;
 
   mutable std::mutex mutex_;
   std::array<Table, 4> tables_;  // Two periods of real refusals, and then two of shadow ones.

@@ -3,6 +3,36 @@
 #include "policy/resolver.hpp"
 
 namespace penstock::policy {
+namespace {
+
+bool paths_hold_secrets(const PolicySet& set) {
+  return std::ranges::any_of(set.attributes, [](const Attribute& attribute) {
+    return attribute.secret && attribute.comes_from(Source::Kind::param);
+  });
+}
+
+// Of a list, only the item that chose each limit's override is kept. Those items choose the same overrides
+// again.
+void append_deciding_items(std::string& out, const PolicySet& set, const Policy& policy, AttributeId id,
+                           const AttributeValues& values) {
+  for (const Limit& limit : policy.limits) {
+    const LimitValues* const chosen = limit.overrides.find(values);
+    for (const Condition& condition :
+         chosen != nullptr ? std::span(*chosen->when) : std::span<const Condition>()) {
+      const auto item = std::ranges::find_if(values.list_items, [&](const auto& candidate) {
+        return condition.attribute == id && candidate.first == id &&
+               condition.values.contains(candidate.second);
+      });
+      if (item != values.list_items.end()) {
+        (out += set.attributes[id].name) += '=';
+        append_escaped(out, item->second, set.fingerprinter, set.attributes[id].secret);
+        out += ',';
+      }
+    }
+  }
+}
+
+}  // namespace
 
 store::NumbersSource Resolver::Choice::source() const {
   if (live) {
@@ -33,32 +63,29 @@ void Resolver::describe_attributes(const Policy& policy, std::span<store::LimitR
     return;
   }
   std::string& out = limits.front().provenance.attributes;
-  const auto start_part = [&](AttributeId id) {
-    out += set_->attributes[id].name;
-    out += '=';
-  };
   for (const AttributeId id : policy.reads) {
-    const bool secret = set_->attributes[id].secret;
-    if (id == ip_attribute && attribute_values_.ip && !attribute_values_.ip->is_v4() && !secret) {
-      // A subject has only the network of an IPv6 address, and an override may name a part of that.
-      start_part(id);
-      attribute_values_.ip->append_to(out);
-      out += ',';
-    } else if (attribute_values_.has(id)) {
-      if (std::ranges::find(in_subjects_, id) == in_subjects_.end()) {
-        set_->append_subject_part(out, id, attribute_values_);
-        out += ',';
-      }
-    } else if (!attribute_values_.is_list(id) && !attribute_values_.is_pending(id)) {
-      start_part(id);
-      out += ',';
+    const bool is_secret = set_->attributes[id].secret || (id == path_attribute && paths_hold_secrets(*set_));
+    // A subject has only the network of an IPv6 address, and an override may name a part of that.
+    const bool needs_address =
+        id == ip_attribute && attribute_values_.ip && !attribute_values_.ip->is_v4() && !is_secret;
+    const bool is_present = attribute_values_.has(id);
+    if ((is_present && !needs_address && std::ranges::count(in_subjects_, id) > 0) ||
+        attribute_values_.is_pending(id)) {
+      continue;
     }
-    for (const auto& [owner, item] : attribute_values_.list_items) {
-      if (owner == id) {
-        start_part(id);
-        append_escaped(out, item, set_->fingerprinter, secret);
-        out += ',';
+    if (is_present && id == ip_attribute && !needs_address) {
+      set_->append_subject_part(out, id, attribute_values_);
+    } else {
+      (out += set_->attributes[id].name) += '=';
+      if (needs_address) {
+        attribute_values_.ip->append_to(out);
+      } else if (is_present) {
+        append_escaped(out, attribute_values_.values[id], set_->fingerprinter, is_secret);
       }
+    }
+    out += ',';
+    if (attribute_values_.is_list(id)) {
+      append_deciding_items(out, *set_, policy, id, attribute_values_);
     }
   }
   if (out.empty()) {

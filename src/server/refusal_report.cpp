@@ -61,10 +61,12 @@ RecentRefusal from_json(const object& json) {
                         .cost = number_of(json.at("cost")),
                         .unit = text_of(json.at("unit")),
                         .degraded = json.at("degraded").as_bool(),
-                        .provenance = {.source = source_of(source.at("kind")),
-                                       .when = source.contains("when") ? text_of(source.at("when")) : "",
-                                       .blocked_on = text_of(json.at("blocked_on")),
-                                       .attributes = text_of(json.at("lookup"))}};
+                        .source = source_of(source.at("kind")),
+                        .when = source.contains("when") ? text_of(source.at("when")) : "",
+                        .blocked_on = text_of(json.at("blocked_on"))};
+  if (const value& context = json.at("lookup"); !context.is_null()) {
+    refusal.context = text_of(context);
+  }
   if (const value& used = json.at("used"); !used.is_null()) {
     refusal.used = number_of(used);
   }
@@ -91,10 +93,9 @@ std::vector<const RecentRefusal*> ranked(std::span<const RecentRefusal> refusals
 }  // namespace
 
 object to_json(const RecentRefusal& refusal) {
-  const store::Provenance& provenance = refusal.provenance;
-  object source{{"kind", store::numbers_source_names.at(static_cast<std::size_t>(provenance.source))}};
-  if (!provenance.when.empty()) {
-    source["when"] = provenance.when;
+  object source{{"kind", store::numbers_source_names.at(static_cast<std::size_t>(refusal.source))}};
+  if (!refusal.when.empty()) {
+    source["when"] = refusal.when;
   }
   // A wait may be as long as a bucket's debt takes to drain, which has no useful bound.
   const Micros wait = std::min(refusal.retry_after.value_or(Micros::zero()), algorithms::max_drain_time);
@@ -104,7 +105,7 @@ object to_json(const RecentRefusal& refusal) {
           {"shadow", refusal.shadow},
           {"refusals", refusal.count},
           {"last_ms", unix_micros(refusal.last) / 1000},
-          {"lookup", text_or_null(provenance.attributes)},
+          {"lookup", text_or_null(refusal.context.value_or(""))},
           {"reason", to_string(refusal.reason)},
           {"rate", refusal.rate},
           {"capacity", refusal.capacity},
@@ -114,42 +115,51 @@ object to_json(const RecentRefusal& refusal) {
           {"retry_after_ms", refusal.retry_after ? value(ceil_millis(wait)) : value()},
           {"degraded", refusal.degraded},
           {"source", std::move(source)},
-          {"blocked_on", text_or_null(provenance.blocked_on)}};
+          {"blocked_on", text_or_null(refusal.blocked_on)}};
 }
 
-std::string write_refusal_report(std::span<const RecentRefusal> refusals, std::size_t max_bytes) {
-  constexpr std::string_view end = "]}";
+std::string write_refusal_report(const engine::RefusalList& list, std::size_t max_bytes) {
+  constexpr std::string_view incomplete_end = R"(],"complete":false})";
   constexpr std::size_t most_per_ranking = 64;
-  const std::array rankings{ranked(refusals, false, &RecentRefusal::count),
-                            ranked(refusals, false, &RecentRefusal::last),
-                            ranked(refusals, true, &RecentRefusal::count)};
+  const std::array rankings{ranked(list.refusals, false, &RecentRefusal::count),
+                            ranked(list.refusals, false, &RecentRefusal::last),
+                            ranked(list.refusals, true, &RecentRefusal::count)};
   std::string report = R"({"refusals":[)";
   std::set<const RecentRefusal*> tried;
+  std::size_t written = 0;
   for (std::size_t rank = 0; rank < most_per_ranking; ++rank) {
     for (const std::vector<const RecentRefusal*>& ranking : rankings) {
       if (rank >= ranking.size() || !tried.insert(ranking[rank]).second) {
         continue;
       }
-      const std::string entry = (report.ends_with('[') ? "" : ",") + serialize(to_json(*ranking[rank]));
-      if (report.size() + entry.size() + end.size() <= max_bytes) {
+      const std::string entry = (written == 0 ? "" : ",") + serialize(to_json(*ranking[rank]));
+      if (report.size() + entry.size() + incomplete_end.size() <= max_bytes) {
         report += entry;
+        ++written;
       }
     }
   }
-  return report += end;
+  return report +=
+         list.is_complete && written == list.refusals.size() ? R"(],"complete":true})" : incomplete_end;
 }
 
-Result<std::vector<RecentRefusal>> read_refusal_report(std::string_view report) {
-  try {
-    const value document = boost::json::parse(report);
-    std::vector<RecentRefusal> refusals;
-    for (const value& entry : document.at("refusals").as_array()) {
-      refusals.push_back(from_json(entry.as_object()));
-    }
-    return refusals;
-  } catch (const std::exception& /*error*/) {
+Result<engine::RefusalList> read_refusal_report(std::string_view report) {
+  boost::json::error_code code;
+  const value document = boost::json::parse(report, code);
+  const value* const entries = document.find_pointer("/refusals", code);
+  if (entries == nullptr || !entries->is_array()) {
     return Error{"bad_report", "a value among the other instances' reports is not a report"};
   }
+  const value* const complete = document.find_pointer("/complete", code);
+  engine::RefusalList list{.is_complete = complete != nullptr && *complete == true};
+  for (const value& entry : entries->get_array()) {
+    try {
+      list.refusals.push_back(from_json(entry.as_object()));
+    } catch (const std::exception& /*error*/) {
+      list.is_complete = false;
+    }
+  }
+  return list;
 }
 
 }  // namespace penstock::server

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <boost/json/object.hpp>
-#include <span>
 
 #include "engine/recent_refusals.hpp"
 #include "penstock/result.hpp"
@@ -12,10 +11,10 @@ namespace penstock::server {
 
 boost::json::object to_json(const engine::RecentRefusal& refusal);
 
-// Takes the most refused and the latest in turn, real and shadow ones alike, for as long as they fit.
-std::string write_refusal_report(std::span<const engine::RecentRefusal> refusals, std::size_t max_bytes);
+// Takes the most refused, the latest, and the most refused in shadow in turn, for as long as they fit.
+std::string write_refusal_report(const engine::RefusalList& list, std::size_t max_bytes);
 
-// Ignores fields that it does not know, so that a later release may add some.
-Result<std::vector<engine::RecentRefusal>> read_refusal_report(std::string_view report);
+// A later release may add fields, which are ignored, and kinds of entries, which make the list incomplete.
+Result<engine::RefusalList> read_refusal_report(std::string_view report);
 
 }  // namespace penstock::server

@@ -14,7 +14,7 @@ using store::redis::ReportExchange;
 constexpr Micros publish_interval = std::chrono::seconds{2};
 constexpr Micros copy_lifetime = std::chrono::seconds{1};
 constexpr Micros report_lifetime = 2 * engine::RecentRefusals::period;
-constexpr std::size_t most_per_table = 32;
+constexpr std::size_t most_listed = 64;
 
 }  // namespace
 
@@ -32,8 +32,8 @@ RefusalSync::~RefusalSync() = default;
 
 void RefusalSync::publish() {
   publisher_.start_in(publish_interval);
-  if (const std::vector<RecentRefusal> refusals = of_this_instance(); !refusals.empty()) {
-    exchange_->publish(write_refusal_report(refusals, ReportExchange::max_report_bytes));
+  if (const engine::RefusalList list = of_this_instance(); !list.refusals.empty()) {
+    exchange_->publish(write_refusal_report(list, ReportExchange::max_report_bytes));
   }
 }
 
@@ -54,14 +54,15 @@ void RefusalSync::on_read(const Result<std::vector<std::string>>& reports) {
   others_ = {.covers_fleet = static_cast<bool>(reports), .problem = reports ? "" : reports.error().message};
   const Instant oldest = system_now() - report_lifetime;
   for (const std::string& report : reports ? std::span(*reports) : std::span<const std::string>()) {
-    Result<std::vector<RecentRefusal>> refusals = read_refusal_report(report);
-    if (!refusals) {
-      others_.problem = refusals.error().message;
+    Result<engine::RefusalList> list = read_refusal_report(report);
+    if (!list) {
+      others_.problem = list.error().message;
       continue;
     }
-    std::erase_if(*refusals, [&](const RecentRefusal& refusal) { return refusal.last < oldest; });
-    others_.instances += refusals->empty() ? 0U : 1U;
-    std::ranges::move(*refusals, std::back_inserter(others_.refusals));
+    std::erase_if(list->refusals, [&](const RecentRefusal& refusal) { return refusal.last < oldest; });
+    others_.instances += list->refusals.empty() ? 0U : 1U;
+    others_.list.is_complete &= list->is_complete;
+    std::ranges::move(list->refusals, std::back_inserter(others_.list.refusals));
   }
   if (!others_.problem.empty()) {
     metrics_.refusal_sync_failures.raise_with("the last cause was", others_.problem);
@@ -77,25 +78,26 @@ void RefusalSync::notify() {
   }
 }
 
-std::vector<RecentRefusal> RefusalSync::of_this_instance(const engine::RefusalFilter& filter) const {
-  const Instant now = system_now();
-  std::vector<RecentRefusal> refusals;
+engine::RefusalList RefusalSync::of_this_instance(const engine::RefusalFilter& filter) const {
+  std::vector<const engine::RecentRefusals*> threads;
   for (const engine::ThreadMetrics& thread : metrics_.threads) {
-    thread.recent_refusals.list(now, most_per_table, filter, refusals);
+    threads.push_back(&thread.recent_refusals);
   }
-  return engine::merge_refusals(std::move(refusals));
+  return engine::RecentRefusals::gather(threads, system_now(), most_listed, filter);
 }
 
 RefusalSync::View RefusalSync::of_fleet(const engine::RefusalFilter& filter) const {
-  std::vector<RecentRefusal> refusals = of_this_instance(filter);
-  const std::size_t instances = others_.instances + (refusals.empty() ? 0U : 1U);
-  std::ranges::copy_if(others_.refusals, std::back_inserter(refusals), [&](const RecentRefusal& refusal) {
-    return !filter || filter(refusal.provenance.attributes, refusal.subject);
-  });
-  return {.refusals = engine::merge_refusals(std::move(refusals)),
-          .covers_fleet = others_.covers_fleet,
-          .instances = instances,
-          .problem = others_.problem};
+  View view{
+      .list = of_this_instance(filter), .covers_fleet = others_.covers_fleet, .problem = others_.problem};
+  std::vector<RecentRefusal>& refusals = view.list.refusals;
+  view.instances = others_.instances + (refusals.empty() ? 0U : 1U);
+  view.list.is_complete &= others_.list.is_complete;
+  std::ranges::copy_if(others_.list.refusals, std::back_inserter(refusals),
+                       [&](const RecentRefusal& refusal) {
+                         return !filter || (refusal.context && filter(*refusal.context, refusal.subject));
+                       });
+  refusals = engine::merge_refusals(std::move(refusals));
+  return view;
 }
 
 }  // namespace penstock::server

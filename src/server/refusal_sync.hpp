@@ -21,7 +21,7 @@ class RefusalSync {
   using Subscription = std::shared_ptr<const std::function<void()>>;
 
   struct View {
-    std::vector<engine::RecentRefusal> refusals{};  // The most refused first.
+    engine::RefusalList list{};
     bool covers_fleet = false;
     std::size_t instances = 0;  // How many had refusals to report.
     std::string problem{};      // Why some of the others' reports could not be read, if they could not.
@@ -34,8 +34,7 @@ class RefusalSync {
   [[nodiscard]] Subscription refresh(std::function<void()> then);
 
   // These return the most refused and the latest of those that pass the filter.
-  [[nodiscard]] std::vector<engine::RecentRefusal> of_this_instance(
-      const engine::RefusalFilter& filter = {}) const;
+  [[nodiscard]] engine::RefusalList of_this_instance(const engine::RefusalFilter& filter = {}) const;
   [[nodiscard]] View of_fleet(const engine::RefusalFilter& filter = {}) const;
 
  private:

@@ -84,11 +84,13 @@ def test_named_tokens_guard_a_public_address_and_check_can_go_without_their_secr
     (with_tokens({"a": {"token": "hunter2", "role": "admin"}}), "read"),
     (with_tokens({"a": {"token": "hunter2\nx"}}), "cannot travel in a header"),
     (with_tokens({"a": {"token": "hunter2"}, "b": {"token": "hunter2"}}), "the same secret"),
+    (with_tokens({"a": {"token_env": "ALICE"}, "b": {"token_env": "ALICE"}}), "the same secret"),
     (with_tokens({"a": {"token": "hunter2"}}, token="hunter2"), "the same secret"),
     (config() | {"listen": {"api": {"tokens": {"a": {"token": "hunter2"}}}}}, "'tokens'")])
 def test_a_mistake_is_named_without_the_secret(tmp_path, policy, advice):
-    done = checked(tmp_path, policy)
-    assert done.returncode == 1 and advice in done.stderr and "hunter2" not in done.stderr
+    for flags in ([], ["--no-secrets"]):
+        done = checked(tmp_path, policy, *flags, env=ENV)
+        assert done.returncode == 1 and advice in done.stderr and "hunter2" not in done.stderr
 
 
 def test_the_policy_hash_is_that_of_the_file_in_force(serve):

@@ -1,6 +1,7 @@
 """A look-up says what it could not test, and takes values as they were typed."""
 import pytest
 
+from parts.process import wait_for
 from test_admin import attempt, command, post, send
 from test_recent_refusals import SECRET, checks, config, explain, lines
 
@@ -25,11 +26,14 @@ def test_it_names_the_overrides_that_it_could_not_test(penstock):
         "api/short": ["ip", "plan"]}
     assert answer["notes"] == [f"api/short has overrides on {name}, which was not given" for name in ("ip", "plan")]
     assert [entry["lookup"] for entry in answer["refusals"]] == ["ip=,plan=pro,tenant=acme"]
-    assert explain(penstock, query="tenant=acme plan=free")["refusals"] == []
+    for more in ("plan=free", "plan=pro ip=192.0.2.1"):
+        assert explain(penstock, query=f"tenant=acme {more}")["refusals"] == answer["refusals"]
+    assert explain(penstock, query="tenant=acm")["refusals"] == []
 
     text = " ".join(command(penstock, "explain tenant=acme").split())
     assert "note: api/short has overrides on plan, which was not given" in text
-    assert "8/30d file override when plan is 'pro' cost 1, with 8 of 8 used" in text
+    assert "cost 1, with 8 of 8 used file override when plan is 'pro' ip=,plan=pro,tenant=acme" in text
+    assert "8 of 8" in command(penstock, "explain --subject ip=,plan=pro,tenant=acme").splitlines()[1]
 
 
 def test_it_names_live_overrides_counts_and_anchors_too(serve):
@@ -80,7 +84,9 @@ def test_a_bare_value_finds_its_attribute(penstock):
 def test_an_unknown_bare_value_is_not_repeated_since_it_may_be_a_secret(penstock):
     code, message = error_of(penstock, query=SECRET)
     assert code == "no_subject" and SECRET not in message
-    assert "recorded for this value as api_key or tenant or email or user" in message
+    assert "found for this value as api_key or tenant or email or user; as email, login/pair also needs ip" in message
+    for query in (f"{SECRET}=x", f"tenant=acme apikey={SECRET}"):
+        assert SECRET not in error_of(penstock, query=query)[1]
 
 
 def test_a_literal_value_that_looks_like_a_hash_gets_a_note(penstock):
@@ -88,10 +94,32 @@ def test_a_literal_value_that_looks_like_a_hash_gets_a_note(penstock):
     assert answer["lookup"] == "tenant=%23" + "a" * 32 and "was taken literally" in answer["notes"][0]
 
 
+@pytest.mark.parametrize("word, subject", [("tenant=#" + "a" * 32, "tenant=%23" + "a" * 32),
+                                           ("tenant=acme,plan=pro", "tenant=acme%2Cplan=pro")])
+def test_a_command_takes_a_pasted_subject_literally_and_warns(penstock, word, subject):
+    done = attempt(penstock, f"block {word}")
+    assert subject in done.stdout and "use --subject" in done.stderr
+
+
+def test_a_fallback_to_the_address_is_no_answer_about_the_subject(serve):
+    penstock = serve({"policies": {"api": {"per": ["org", "user"], "fallback": "ip", "limits": {"all": "1/30d"}}}})
+    answer = explain(penstock, query="org=o ip=192.0.2.7")
+    assert answer["limits"][0]["untested"] == ["user"]
+    assert "api/all is shown for the address, but counts by user, which was not given" in answer["notes"]
+
+
+def test_a_block_that_a_later_policy_inherits_gets_a_note(serve):
+    penstock = serve({"policies": {"old": {"per": "tenant", "limits": {"all": "1/30d"}}}})
+    command(penstock, "block ip=192.0.2.55")
+    (penstock.folder / "policy.yaml").write_text("policies: {new: {per: tenant, limits: {all: 1/30d}}}")
+    wait_for(lambda: "reloaded the policies" in penstock.log(), "the reload")
+    assert "an operator has blocks on ip under new, and no ip was given" in explain(penstock, query="acme")["notes"]
+
+
 def test_a_list_chooses_the_override_again(serve):
     penstock = serve({"policies": {"api": {"per": "tenant", "limits": {"all": "1/30d"},
                                            "overrides": [{"when": {"scope": "bulk"}, "limits": {"all": "9/30d"}}]}}})
-    subject = "scope=read,scope=bulk,tenant=acme"
+    subject = "scope=,scope=bulk,tenant=acme"
     answer = explain(penstock, subject=subject)
     assert (answer["lookup"], answer["limits"][0]["limit"]) == (subject, 9)
 

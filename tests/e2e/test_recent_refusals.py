@@ -135,8 +135,9 @@ def test_a_hashed_subject_opens_and_changes_without_its_secret(pair, store_url):
     answer = explain(asked, subject=refusal["lookup"])
     line = lines(answer)["keyed/all"]
     assert (line["used"], line["limit"], line["source"]["kind"]) == (2, 2, "file")
-    assert explain(asked, query=SECRET)["lookup"] == refusal["lookup"]
-    shown = json.dumps([refusal, answer]) + command(asked, f"explain {refusal['subject']}")
+    assert explain(asked, query=SECRET)["lookup"] \
+        == explain(asked, query=refusal["subject"])["lookup"] == refusal["lookup"]
+    shown = json.dumps([refusal, answer]) + command(asked, f"explain --subject {refusal['subject']}")
     assert "2 of 2" in shown and SECRET not in shown
     if store_url != "memory":
         port = int(store_url.rsplit(":", 1)[1])
@@ -145,7 +146,7 @@ def test_a_hashed_subject_opens_and_changes_without_its_secret(pair, store_url):
 
     post(refusing, "admin", "/v1/overrides", {"subject": refusal["subject"], "policy": "keyed", "limits": "unlimited"})
     assert checks(refusing, 1, "keyed", api_key=SECRET) == ["ok"]
-    command(refusing, f"block {refusal['subject']}")
+    command(refusing, f"block --subject {refusal['subject']}")
     assert checks(refusing, 1, "keyed", api_key=SECRET) + checks(refusing, 1, "keyed", api_key="k") == ["blocked", "ok"]
 
 
@@ -182,6 +183,36 @@ def test_the_fleet_adds_up_on_the_least_acl_and_then_leaves_redis_alone(running,
     assert refusals(fleet[2], 5) and calls(server, "setex") == writes
 
 
+def test_a_report_is_written_again_after_redis_has_lost_it(running, serve, tmp_path):
+    server = running(RedisServer(tmp_path))
+    checks(serve(config(server.url)), 6, tenant="acme")
+    for _ in range(2):
+        wait_for(lambda: ask(server.port, "KEYS", "rl:{refusals}:*"), "the report")
+        ask(server.port, "FLUSHALL")
+
+
+def test_a_known_secret_never_reaches_redis_unhashed(running, serve, tmp_path):
+    server = running(RedisServer(tmp_path))
+    penstock = serve(config(server.url))
+    checks(penstock, 1, "keyed", api_key=SECRET)
+    ask(server.port, "CONFIG", "SET", "slowlog-log-slower-than", "0")
+    assert explain(penstock, query=SECRET)["lookup"].startswith("api_key=#")
+    commands = repr(ask(server.port, "SLOWLOG", "GET", "128"))
+    assert "api_key=#" in commands and SECRET not in commands
+
+
+def test_a_path_that_holds_a_secret_is_kept_as_a_hash(serve):
+    penstock = serve({"attributes": {"token": {"param": "token", "secret": True}},
+                      "routes": [{"match": "/files/{token}", "policies": ["files"]}],
+                      "policies": {"files": {"per": "token", "limits": {"all": "1/30d"}, "overrides": [
+                          {"when": {"path": "/files/public"}, "limits": {"all": "2/30d"}}]}}})
+    for token in [SECRET] * 3 + ["public"] * 3:
+        post(penstock, "api", "/v1/check", {"request": {"method": "GET", "path": f"/files/{token}"}})
+    secret, public = refusals(penstock, 3)
+    assert re.fullmatch("path=#[0-9a-f]{32},token=#[0-9a-f]{32}", secret["lookup"])
+    assert [explain(penstock, subject=one["lookup"])["limits"][0]["limit"] for one in (secret, public)] == [1, 2]
+
+
 def test_a_cluster_shares_them_too(running, serve, tmp_path):
     cluster = running(Cluster(tmp_path, locate("redis-server")))
     refusing, asked = serve(config(cluster.url)), serve(config(cluster.url))
@@ -198,6 +229,8 @@ def test_a_flood_of_subjects_makes_a_bounded_report_with_the_heaviest_and_the_la
             client.check("api", cost=6, tenant=f"light-{number}")
     wait_for(lambda: explain(asked, query="tenant=light-599")["refusals"], "the latest refusal")
     assert [listed(asked)["refusals"][0][key] for key in ("subject", "refusals")] == ["tenant=heavy", 50]
+    left_out = explain(asked, query="tenant=light-300")
+    assert left_out["refusals"] == [] and any("may not have been kept" in note for note in left_out["notes"])
     [key] = ask(server.port, "KEYS", "rl:{refusals}:*")
     assert ask(server.port, "STRLEN", key) <= 16 * 1024 + 17
 

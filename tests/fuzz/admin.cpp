@@ -48,9 +48,9 @@ void admin_look_up(std::string_view bytes) {
 
 void refusal_report(std::string_view bytes) {
   constexpr std::size_t max_bytes = 2048;
-  if (Result<std::vector<engine::RecentRefusal>> refusals = server::read_refusal_report(bytes)) {
+  if (Result<engine::RefusalList> list = server::read_refusal_report(bytes)) {
     const std::string report =
-        server::write_refusal_report(engine::merge_refusals(*std::move(refusals)), max_bytes);
+        server::write_refusal_report({engine::merge_refusals(std::move(list->refusals))}, max_bytes);
     require(report.size() <= max_bytes && server::read_refusal_report(report),
             "a written report fits, and can be read");
   }

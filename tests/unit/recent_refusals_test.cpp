@@ -34,7 +34,7 @@ TEST(TypedLookUp, SplitsOnlyBeforeAKnownName) {
 }
 
 TEST(TypedLookUp, TellsABareValueFromAPair) {
-  for (const char* const bare : {"acme", "YWJj=", "YQ==", "a b=c", "=x"}) {
+  for (const char* const bare : {"acme", "YWJj=", "YQ==", "a b=c", "=x", "c2VjcmV0=abc"}) {
     EXPECT_EQ(typed(bare), (Attributes{{"", bare}}));
   }
   EXPECT_EQ(typed("tenat=acme"), (Attributes{{"tenat", "acme"}}));
@@ -70,9 +70,7 @@ class Refusals : public testing::Test {
   }
 
   std::vector<RecentRefusal> listed(Micros at, std::size_t most = 32) const {
-    std::vector<RecentRefusal> refusals;
-    recent_.list(start + at, most, {}, refusals);
-    return engine::merge_refusals(std::move(refusals));
+    return engine::RecentRefusals::gather(std::array{&recent_}, start + at, most, {}).refusals;
   }
 
  private:
@@ -92,8 +90,8 @@ TEST_F(Refusals, AddUpOverTwoPeriodsWithTheFactsOfTheLast) {
   refuse("acme", 4min);
   refuse("acme", 6min, {"read", "bulk"});
   const RecentRefusal both = listed(9min).at(0);
-  EXPECT_EQ(std::tuple(both.count, both.rate, both.provenance.when, both.provenance.attributes),
-            std::tuple(2, "5/min", "scope is 'bulk'", "scope=read,scope=bulk,tenant=acme"));
+  EXPECT_EQ(std::tuple(both.count, both.rate, both.when, both.context),
+            std::tuple(2, "5/min", "scope is 'bulk'", "scope=,scope=bulk,tenant=acme"));
   EXPECT_EQ(listed(10min).at(0).count, 1);
   EXPECT_TRUE(listed(15min).empty());
 }
@@ -107,11 +105,11 @@ TEST_F(Refusals, KeepTheirOwnFactsThroughAFlood) {
   }
   const std::vector<RecentRefusal> refusals = listed(1min, 1);
   ASSERT_EQ(refusals.size(), 2);
-  EXPECT_EQ(std::tuple(refusals[0].count, refusals[0].provenance.attributes),
-            std::tuple(500, "scope=bulk,tenant=heavy"));
-  EXPECT_EQ(refusals[1].provenance.attributes, "scope=,tenant=light-4999");
+  EXPECT_EQ(std::tuple(refusals[0].count, refusals[0].context),
+            std::tuple(500, "scope=,scope=bulk,tenant=heavy"));
+  EXPECT_EQ(refusals[1].context, "scope=,tenant=light-4999");
   for (const RecentRefusal& refusal : listed(1min, 256)) {
-    EXPECT_TRUE(refusal.provenance.attributes.ends_with(refusal.subject));
+    EXPECT_TRUE(refusal.context.value_or("").ends_with(refusal.subject));
   }
 }
 
@@ -120,13 +118,24 @@ TEST_F(Refusals, MakeAReportThatFitsAndReadsBack) {
     refuse("tenant, \"" + std::to_string(i), i * 1ms);
   }
   const std::vector<RecentRefusal> refusals = listed(1min, 256);
-  const std::string report = server::write_refusal_report(refusals, 2000);
-  const std::vector<RecentRefusal> read = *server::read_refusal_report(report);
+  const std::string report = server::write_refusal_report({refusals}, 2000);
+  const auto [read, is_complete] = *server::read_refusal_report(report);
+  EXPECT_FALSE(is_complete);
   EXPECT_LE(report.size(), 2000);
   ASSERT_GE(read.size(), 2);
   EXPECT_EQ(server::to_json(read[0]), server::to_json(refusals[0]));
   EXPECT_EQ(read[1].subject, "tenant=tenant%2C \"99");
   EXPECT_FALSE(server::read_refusal_report(report.substr(0, report.size() - 1)));
+}
+
+TEST_F(Refusals, OfAnUnknownKindCostOnlyTheirOwnEntry) {
+  refuse("a", 0ms);
+  refuse("b", 0ms);
+  std::string report = server::write_refusal_report({listed(1min)}, 2000);
+  EXPECT_TRUE(server::read_refusal_report(report)->is_complete);
+  report.replace(report.find("cost_too_high"), 4, "next");
+  const auto [read, is_complete] = *server::read_refusal_report(report);
+  EXPECT_EQ(std::tuple(read.size(), is_complete), std::tuple(1, false));
 }
 
 }  // namespace

@@ -11,6 +11,14 @@ bool has_overrides_on(const policy::Limit& limit, policy::AttributeId id) {
   });
 }
 
+bool has_blocks_on(const policy::PolicySet& set, const policy::Policy& policy, policy::AttributeId id) {
+  const std::string& name = set.attributes[id].name;
+  const bool can_match = id < policy::builtin_attributes || std::ranges::count(policy.reads, id) > 0;
+  return !policy.shadow && can_match &&
+         (set.live->names_attribute(policy.name, "", name) ||
+          set.live->names_attribute(policy::later_policies, "", name));
+}
+
 }  // namespace
 
 Caveats::Caveats(const policy::PolicySet& set, const AdminRequest& request,
@@ -18,9 +26,8 @@ Caveats::Caveats(const policy::PolicySet& set, const AdminRequest& request,
     : set_(set), request_(request), values_(values) {
   for (const GivenAttribute& given : request.attributes) {
     if (given.form == GivenAttribute::Form::literal && is_hash(given.value)) {
-      note(fmt::format(
-          R"(the value of {} was taken literally; to look up a hash, write it as {{"hash": "#..."}})",
-          given.name));
+      note(fmt::format("the value of {} was taken literally; to look up a hash, give it in a subject",
+                       given.name));
     }
   }
 }
@@ -56,14 +63,16 @@ std::vector<std::string> Caveats::examine(const policy::Policy& policy, const po
     const bool is_given = request_.gives(name);
     const std::string_view lack = is_given ? "of which only the hash is known" : "which was not given";
     std::string_view role = file_has_no_say && id != limit.anchor_from ? "" : untested_role(limit, id);
+    if (!is_given && std::ranges::count(limit.per, id) > 0) {
+      role = "is shown for the address, but counts by";
+    }
     if (role.empty() && !is_given && set_.live->names_attribute(policy.name, limit.name, name)) {
       role = "has live overrides on";
     }
     if (!role.empty()) {
       note(fmt::format("{}/{} {} {}, {}", policy.name, limit.name, role, name, lack));
     }
-    const bool may_be_blocked =
-        !is_given && !policy.shadow && set_.live->names_attribute(policy.name, "", name);
+    const bool may_be_blocked = !is_given && has_blocks_on(set_, policy, id);
     if (may_be_blocked) {
       note(
           fmt::format("an operator has blocks on {} under {}, and no {} was given", name, policy.name, name));
@@ -78,8 +87,8 @@ std::vector<std::string> Caveats::examine(const policy::Policy& policy, const po
 void Caveats::examine_unreached(const policy::Policy& policy, const policy::Resolver& resolver) {
   for (const policy::Limit& limit : policy.limits) {
     std::string subject;
-    if (request_.limit.value_or(limit.name) != limit.name ||
-        !resolver.append_subject(subject, policy, limit)) {
+    const bool is_reached = !resolver.append_subject(subject, policy, limit).has_value();
+    if (is_reached || request_.limit.value_or(limit.name) != limit.name) {
       continue;
     }
     std::vector<std::string_view> missing;
@@ -93,6 +102,7 @@ void Caveats::examine_unreached(const policy::Policy& policy, const policy::Reso
         std::ranges::any_of(policy.reads, [&](policy::AttributeId id) { return values_.has(id); });
     if (missing.size() < limit.per.size()) {
       note(fmt::format("{}/{} also needs {}", policy.name, limit.name, fmt::join(missing, " and ")));
+      partly_given_.push_back(notes_.back());
     } else if (reads_given) {
       note(fmt::format("{}/{} needs {}", policy.name, limit.name, fmt::join(missing, " and ")));
     }

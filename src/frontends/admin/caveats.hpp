@@ -14,13 +14,16 @@ class Caveats {
   std::vector<std::string> examine(const policy::Policy& policy, const policy::Limit& limit,
                                    const policy::Resolver::Choice& choice);
 
-  // Examines the policy's limits that count by a given attribute, but also by one that was not given.
+  // Examines the limits that the look-up did not reach, if their policy reads some attribute that was given.
   void examine_unreached(const policy::Policy& policy, const policy::Resolver& resolver);
 
   // Whether the limit takes its count or its anchor from a value of which only the hash is known.
   [[nodiscard]] bool has_hashed_number(const policy::Limit& limit) const;
 
   [[nodiscard]] const std::vector<std::string>& notes() const { return notes_; }
+
+  // The notes on the limits that count by a given attribute, but also by one that was not given.
+  [[nodiscard]] const std::vector<std::string>& partly_given() const { return partly_given_; }
 
  private:
   void note(std::string text);
@@ -32,6 +35,7 @@ class Caveats {
   const AdminRequest& request_;
   const policy::AttributeValues& values_;
   std::vector<std::string> notes_;
+  std::vector<std::string> partly_given_;
 };
 
 }  // namespace penstock::server::admin

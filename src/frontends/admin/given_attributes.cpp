@@ -17,10 +17,11 @@ GivenAttribute typed(std::string_view name, std::string_view value) {
           .form = is_hash(value) ? Form::hash : Form::literal};
 }
 
+// A misspelt name also starts a pair, so that it gets advice, and what follows it is never shown as a value.
 bool starts_with_pair(std::string_view text, const std::vector<std::string_view>& names) {
-  return std::ranges::any_of(names, [&](std::string_view name) {
-    return text.starts_with(name) && text.substr(name.size()).starts_with('=');
-  });
+  const std::size_t end = text.find('=');
+  const std::string_view name = text.substr(0, end);
+  return end != std::string_view::npos && is_word(name, name_marks) && !nearest_word(name, names).empty();
 }
 
 // Returns the value at the front of `text`, and leaves the next pair there.
@@ -42,11 +43,6 @@ bool is_hash(std::string_view text) {
   constexpr std::size_t digits = 32;
   return text.size() == 1 + digits && text.starts_with('#') &&
          text.find_first_not_of("0123456789abcdef", 1) == std::string_view::npos;
-}
-
-bool looks_like_pair(std::string_view text) {
-  const std::string_view name = take_until(text, '=');
-  return is_word(name, name_marks) && !text.empty() && !text.starts_with('=');
 }
 
 Result<std::vector<GivenAttribute>> parse_subject(std::string_view subject) {
@@ -81,7 +77,7 @@ Result<std::vector<GivenAttribute>> parse_query(std::string_view query,
   if (query == "global") {
     return attributes;
   }
-  if (!starts_with_pair(query, names) && !looks_like_pair(query)) {
+  if (!starts_with_pair(query, names)) {
     return std::vector{typed("", query)};
   }
   while (!query.empty()) {

@@ -25,11 +25,7 @@ struct GivenAttribute {
 // Whether the text is `#` and 32 lower-case hexadecimal digits, as a subject writes a secret.
 bool is_hash(std::string_view text);
 
-// Whether the text starts like NAME=VALUE, even with a misspelt name. Base64, which only ends in `=`, does
-// not.
-bool looks_like_pair(std::string_view text);
-
-// Reads a subject as Penstock writes it. A name that comes several times is a list.
+// Reads a subject as Penstock writes it. A list is an empty value, followed by its items under the same name.
 Result<std::vector<GivenAttribute>> parse_subject(std::string_view subject);
 
 // Reads what an operator typed: `global`, a bare value, or NAME=VALUE pairs with commas or spaces between.

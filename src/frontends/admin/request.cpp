@@ -45,11 +45,6 @@ Result<std::vector<GivenAttribute>> read_attributes(const value& given) {
     return type_error("attributes", "an object");
   }
   for (const auto& [name, item] : given.get_object()) {
-    if (const value* const hash = item.is_object() ? item.get_object().if_contains("hash") : nullptr;
-        !name.empty() && hash != nullptr && hash->is_string() && is_hash(hash->get_string())) {
-      attributes.push_back({.name = name, .value = text_of(*hash), .form = Form::hash});
-      continue;
-    }
     // An empty value must not widen a request to every subject.
     if (name.empty() ||
         (item.is_string() ? item.get_string().empty() : !item.is_int64() && !item.is_uint64())) {
@@ -99,7 +94,7 @@ std::optional<std::string> value_in_overrides(const policy::PolicySet& set, poli
   std::string written;
   const auto has_the_hash = [&](const std::string& candidate) {
     written.clear();
-    policy::append_escaped(written, candidate, set.fingerprinter, set.attributes[id].secret);
+    policy::append_escaped(written, candidate, set.fingerprinter, true);
     return written == hash;
   };
   for (const policy::Policy& policy : set.policies) {

@@ -48,7 +48,7 @@ void AdminService::list_refusals() {
     const RefusalSync::View view = context_.refusals().of_fleet();
     boost::json::array real;
     boost::json::array shadow;
-    for (const engine::RecentRefusal& refusal : view.refusals) {
+    for (const engine::RecentRefusal& refusal : view.list.refusals) {
       if (boost::json::array& list = refusal.shadow ? shadow : real; list.size() < most_shown) {
         list.emplace_back(server::to_json(refusal));
       }

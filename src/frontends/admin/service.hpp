@@ -4,31 +4,10 @@
 #include <functional>
 #include <map>
 
-#include "frontends/admin/request.hpp"
-#include "server/refusal_sync.hpp"
+#include "frontends/admin/interpretation.hpp"
 #include "server/thread_context.hpp"
 
 namespace penstock::server::admin {
-
-// A limit, with the subject that a request selects, and the job that reads or changes its state.
-struct SelectedLimit {
-  const policy::Policy* policy = nullptr;
-  const policy::Limit* limit = nullptr;
-  std::string subject;
-  policy::Resolver::Choice choice{};
-  policy::LiveTable::Entry block_entry;
-  std::vector<std::string> untested;  // For explain: the attributes that could change the answer.
-  engine::Job job;
-
-  store::LimitRequest& add_to_job(const policy::LimitValues& limit_values) {
-    return add_limit(job.transaction(), *policy, *limit, limit_values, subject, 1);
-  }
-
-  // Returns the fields that begin a limit's line in every answer.
-  [[nodiscard]] boost::json::object identify() const {
-    return {{"policy", policy->name}, {"name", limit->name}, {"subject", subject}};
-  }
-};
 
 // Runs admin API requests one at a time. Each calls `answer` once, at once or from the loop, and the service
 // must live until then.
@@ -60,10 +39,11 @@ class AdminService {
   std::optional<Error> dispatch(const Endpoint& endpoint, std::string_view body);
 
   // In explain.cpp.
-  struct Reading;
   std::optional<Error> explain(const AdminRequest& request);
-  Result<Reading> start_reading(AdminRequest request);
-  void answer_with_best(std::vector<Reading> readings, bool from_bare_value);
+  Result<Interpretation> interpret(AdminRequest request);
+  void complete(std::vector<Interpretation> pending, std::function<void(std::vector<Interpretation>)> then);
+  void search(const AdminRequest& request, bool as_secret, std::vector<Interpretation> tried);
+  void answer_with(const Interpretation& found);
 
   // In subjects.cpp.
   std::optional<Error> reset(const AdminRequest& request);

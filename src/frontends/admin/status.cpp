@@ -72,7 +72,8 @@ bj::array limits_of(const policy::PolicySet& set) {
 
 bj::array most_refused(const RefusalSync& refusals) {
   bj::array subjects;
-  for (const engine::RecentRefusal& refusal : refusals.of_this_instance()) {
+  const engine::RefusalList list = refusals.of_this_instance();
+  for (const engine::RecentRefusal& refusal : list.refusals) {
     if (!refusal.shadow && subjects.size() < subjects_shown) {
       subjects.push_back({{"policy", refusal.policy},
                           {"limit", refusal.limit},

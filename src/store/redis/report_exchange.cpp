@@ -44,12 +44,7 @@ std::string ReportExchange::describe(const Reply& error) const {
 }
 
 void ReportExchange::publish(std::string_view report) {
-  std::string value = owner_line_ + std::string(report);
-  if (is_confirmed_ && value == value_) {
-    return;
-  }
-  value_ = std::move(value);
-  is_confirmed_ = false;
+  value_ = owner_line_ + std::string(report);
   ++publish_number_;
   claim_key(keys_per_claim);
 }
@@ -68,11 +63,11 @@ void ReportExchange::claim_key(std::size_t keys_left) {
         const std::string_view stored = reply[0].text();
         if (reply.is_error()) {
           on_publish_error(reply);
-        } else if (stored == value_) {
-          is_confirmed_ = true;
         } else if (stored.empty() || stored.starts_with(owner_line_)) {
           keys_found_taken_ = 0;
-          write(*session);
+          if (stored != value_) {
+            write(*session);
+          }
         } else {
           own_key_ = (own_key_ + 1) % max_instances;
           if (++keys_found_taken_ % max_instances == 0) {

@@ -15,7 +15,8 @@ class Router;
 class Session;
 
 // Lets each instance keep one small report in Redis, and read the others'. The reports lie under a fixed set
-// of numbered keys, so this needs only MGET and SETEX, which every check needs too. No check waits for it.
+// of numbered keys, so this needs only MGET and SETEX, which every check needs too. No decision depends on
+// it.
 class ReportExchange {
  public:
   static constexpr std::size_t max_instances = 128;
@@ -29,7 +30,7 @@ class ReportExchange {
                  OnFailure on_publish_failure);
 
   // Makes this the instance's report. Call it every few seconds, since a later call repairs what an outage or
-  // a race for a key has undone. Once Redis is seen to hold the report, such calls send nothing.
+  // a race for a key has undone. It writes only if Redis holds something else.
   void publish(std::string_view report);
 
   // Reads the other instances' reports, and calls back once, perhaps at once. Requires that no read is
@@ -54,7 +55,6 @@ class ReportExchange {
   std::size_t own_key_;
   std::size_t keys_found_taken_ = 0;  // In a row.
   std::string value_;
-  bool is_confirmed_ = false;
   std::uint64_t publish_number_ = 0;  // These two tell the replies that are still wanted from late ones.
   std::uint64_t read_number_ = 0;
   OnRead on_read_;

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "engine/job.hpp"
+#include "frontends/admin/request.hpp"
+
+namespace penstock::server::admin {
+
+// A limit, with the subject that a request selects, and the job that reads or changes its state.
+struct SelectedLimit {
+  const policy::Policy* policy = nullptr;
+  const policy::Limit* limit = nullptr;
+  std::string subject;
+  policy::Resolver::Choice choice{};
+  policy::LiveTable::Entry block_entry;
+  std::vector<std::string> untested;  // For explain: the attributes that could change the answer.
+  engine::Job job;
+
+  store::LimitRequest& add_to_job(const policy::LimitValues& limit_values) {
+    return add_limit(job.transaction(), *policy, *limit, limit_values, subject, 1);
+  }
+
+  // Returns the fields that begin a limit's line in every answer.
+  [[nodiscard]] boost::json::object identify() const {
+    return {{"policy", policy->name}, {"name", limit->name}, {"subject", subject}};
+  }
+};
+
+}  // namespace penstock::server::admin
