@@ -17,8 +17,8 @@ struct Provenance {
   NumbersSource source = NumbersSource::base;
   std::string when{};        // The conditions of the override that chose the numbers.
   std::string blocked_on{};  // The subject of the operator's block, if there is one.
-  // What the policy read of the request beyond its subjects. An absent attribute has an empty value, and a
-  // list has one part for each item.
+  // What the policy read of the request beyond its subjects. An absent attribute has an empty value. So has
+  // a list, and its items that chose an override follow under the same name.
   std::string attributes{};
 
   // The strings keep their buffers.
