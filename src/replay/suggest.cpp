@@ -163,7 +163,10 @@ struct Traffic {
   bool has_other_subjects = false;  // Some request was counted by the attribute, not by its address.
 };
 
-// Runs the file in a second pass. A refusal by the capacity goes to the subject of the request's route.
+// Runs the file in a second pass. A refusal by the capacity goes to the subject of the request's route. That
+// is the last limit's, since the resolver adds the `always` policies first and the file's last route takes
+// every request. Only a login without an address has no such limit: the tracker then does not find the last
+// limit's subject, which is `global`, and nobody is named.
 Result<SubjectSet> replay_refusals(const Input& input, const PolicyFile& file, const PeakTracker& peaks) {
   SubjectSet refused;
   const auto decide = [&](Simulator& simulator, const Record& /*record*/) {
@@ -205,6 +208,38 @@ std::vector<std::string> warnings_about_log(const Traffic& traffic, const InputS
   return warnings;
 }
 
+std::string describe_skew(const SuggestedPolicy& policy, const Skew& skew, const PeakTracker& peaks) {
+  const auto entry =
+      std::ranges::find(peaks.entries(policy.kind), skew.peak,
+                        [&](const PeakTracker::Entry& one) { return one.peak.at(skew.window); });
+  return fmt::format(
+      "Policy '{}' makes room for the {} of {}, though all but {} of its {} subjects stayed within {}. If "
+      "that "
+      "was abuse, give a lower --share, or set the limits by hand.",
+      policy_templates.at(policy.kind).name, rate_text(skew.peak, policy.kind, skew.window),
+      printable(peaks.subjects()[entry->subject]), with_commas(static_cast<std::int64_t>(skew.far_subjects)),
+      with_commas(static_cast<std::int64_t>(policy.subjects)),
+      rate_text(skew.rest_peak, policy.kind, skew.window));
+}
+
+void add_warnings_about_logins(std::vector<std::string>& warnings, const SuggestedPolicy& policy) {
+  const SuggestedLimit& limit = policy.limits.front();
+  if (limit.baseline > plausible_logins) {
+    warnings.push_back(fmt::format(
+        "The login limit makes room for {}, which is more than a person sends. If that was password "
+        "guessing, lower the limit.",
+        rate_text(limit.baseline, login_kind, limit.window)));
+  }
+  if (policy.subjects >= min_subjects_for_median && 2 * limit.above_baseline > policy.subjects) {
+    warnings.push_back(
+        fmt::format("The login limit takes {} of the {} addresses that log in for password guessers. If they "
+                    "are your own "
+                    "clients, raise the limit.",
+                    with_commas(static_cast<std::int64_t>(limit.above_baseline)),
+                    with_commas(static_cast<std::int64_t>(policy.subjects))));
+  }
+}
+
 void add_warnings_about_limits(std::vector<std::string>& warnings, const PolicyFile& file,
                                const Traffic& traffic, const LimitGoals& goals) {
   // A log of few requests already has a warning that covers every number.
@@ -215,12 +250,11 @@ void add_warnings_about_limits(std::vector<std::string>& warnings, const PolicyF
           "Policy '{}' met only {} subject{}, too few to support its numbers. Check them by hand.",
           policy_templates.at(policy.kind).name, policy.subjects, policy.subjects == 1 ? "" : "s"));
     }
-    if (const SuggestedLimit& limit = policy.limits.front();
-        policy.kind == login_kind && limit.baseline > plausible_logins) {
-      warnings.push_back(fmt::format(
-          "The login limit makes room for {}, which is more than a person sends. If that was password "
-          "guessing, lower the limit.",
-          rate_text(limit.baseline, login_kind, limit.window)));
+    if (policy.skew) {
+      warnings.push_back(describe_skew(policy, *policy.skew, traffic.peaks));
+    }
+    if (policy.kind == login_kind) {
+      add_warnings_about_logins(warnings, policy);
     }
   }
   if (const std::size_t subjects = traffic.peaks.subjects().size();

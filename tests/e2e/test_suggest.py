@@ -78,6 +78,29 @@ def test_a_browser_that_loads_images_is_not_taken_for_a_scraper(tmp_path):
     assert listed(report_of(tmp_path, got.text, log)["subjects"]) == {f"ip={address(1)}": 90}
 
 
+@pytest.mark.parametrize("seconds, causes", [
+    ([0] * 3000, "default/peak: 3000/min, default/sustained: 3000/hour"),
+    (range(0, 3600, 4), "default/sustained: 900/hour")], ids=["a burst", "slow and steady"])
+def test_a_policy_with_few_of_the_subjects_is_not_fitted_to_a_scraper(tmp_path, seconds, causes):
+    files = [line(60 * n, address(n % 600), "GET /a.css HTTP/1.1") for n in range(1500)]
+    logs = [write(tmp_path / "a.log", files), write(tmp_path / "b.log", visits(2, subjects=range(150))),
+            write(tmp_path / "c.log", [line(second, address(999)) for second in seconds])]
+    got = Suggestion(tmp_path, *logs)
+    assert (got.rates["default/peak"], got.rates["default/sustained"], got.warnings) == ("30/min", "150/hour", 0)
+    assert got.named == {f"ip={address(999)}": causes}
+    assert set(listed(report_of(tmp_path, got.text, *logs)["subjects"])) == set(got.named)
+
+
+def test_each_policy_that_rests_on_a_subject_far_above_the_rest_gets_a_warning(tmp_path):
+    lines = visits(3000) + visits(1000, "GET /a.css", [1]) + visits(2, "GET /a.css", range(2, 50)) + background()
+    got = Suggestion(tmp_path, write(tmp_path / "a.log", lines), "--share", "100")
+    assert got.warnings == 2
+    for warning in (f"'default' makes room for the 3000/min of ip={address(0)}, though all but 1 of its 401 subjects",
+                    f"'static' makes room for the 1000/min of ip={address(1)}, though all but 1 of its 49 subjects "
+                    "stayed within 2/min."):
+        assert warning in got.comments and warning in got.stderr
+
+
 @pytest.mark.parametrize("request_line, policies", [
     ("GET /a.js", {"static"}), ("HEAD /x/y/z.woff2?v=1", {"static"}), ("GET /DSC1.JPG", {"static"}),
     ("GET /_next/image?url=a", {"static"}), ("POST /a.png", {"default"}), ("GET /a.json", {"default"}),
@@ -107,6 +130,14 @@ def test_the_login_limit_is_not_fitted_to_a_password_guesser(tmp_path, people):
     assert listed(report_of(tmp_path, got.text, log)["subjects"]) == {f"ip={address(0)}": 190}
 
 
+def test_the_login_limit_is_not_fitted_to_guessers_who_outnumber_the_people(tmp_path):
+    lines = visits(186, "POST /wp-login.php", range(25)) + visits(2, "POST /wp-login.php", range(25, 43))
+    got = Suggestion(tmp_path, write(tmp_path / "a.log", lines))
+    assert got.rates["login/peak"] == "10/15min"
+    assert got.named == {f"ip={address(n)}": "login/peak: 186/15min" for n in range(25)}
+    assert "takes 25 of the 43 addresses that log in for password guessers" in got.stderr
+
+
 @pytest.mark.parametrize("subjects, flags", [(30, []), (1, ["--share", "100"])], ids=["usual", "asked for"])
 def test_a_high_login_limit_gets_a_warning(tmp_path, subjects, flags):
     got = Suggestion(tmp_path, write(tmp_path / "a.log", visits(60, "POST /oauth/token", range(subjects))), *flags)
@@ -134,7 +165,8 @@ def test_an_hourly_limit_is_well_above_the_minutes(tmp_path, seconds, rates):
     heavy = write(tmp_path / "a.log", [line(second, address(0)) for second in sorted(seconds)])
     got = Suggestion(tmp_path, heavy, write(tmp_path / "b.log", background()), "--share", "100")
     assert got.rates == rates
-    assert (got.warnings, got.stderr, got.promised) == (0, "", 0)
+    assert (got.warnings, got.stderr.count("\n"), got.promised) == (1, 1, 0)
+    assert f"of ip={address(0)}, though all but 1 of its 401 subjects" in got.stderr
 
 
 @pytest.mark.parametrize("lines, warnings, hourly", [
@@ -142,13 +174,14 @@ def test_an_hourly_limit_is_well_above_the_minutes(tmp_path, seconds, rates):
     (visits(1, subjects=range(1000)), ["less than a minute"], False),
     (background(96, [5] * 20), ["no hour has requests in more than 1 of its 60 minutes"], False),
     (background(3, sorted([*range(60)] * 6)), ["less than a day"], True),
+    ([line(-2 * 86400)] + background(1, sorted([*range(45)] * 30)), ["less than an hour"], False),
     (visits(1, "GET /a.css") + background(), ["Policy 'static' met only 1 subject"], True),
     ([line(60 * n, address(n % 50)) for n in range(1440)], ["too few subjects for a share of 99.5%"], True),
     (background() + ["junk"], ["1 of the log's lines could not be read"], True),
     ([json.dumps({"msec": NOON + 60 * n, "ip": address(n)}) for n in range(1440)], ["No request had a path"], True),
     (background(), [], True),
-], ids=["7 lines", "an instant", "a minute of each hour", "hours", "one subject", "few subjects", "junk", "no paths",
-        "a whole day"])
+], ids=["7 lines", "an instant", "a minute of each hour", "hours", "a stray line", "one subject", "few subjects",
+        "junk", "no paths", "a whole day"])
 def test_a_log_that_cannot_support_a_number_gets_a_warning(tmp_path, lines, warnings, hourly):
     got = Suggestion(tmp_path, write(tmp_path / "a.log", lines))
     assert got.warnings == len(warnings) and all(warning in got.comments for warning in warnings)

@@ -43,12 +43,82 @@ TEST(PeakTracker, TakesNoNewEntryOnceFull) {
 TEST(Coverage, AnHourlyLimitNeeds45ActiveMinutesInAnyHour) {
   for (const int minutes : {44, 45}) {
     Coverage coverage;
-    coverage.add(suggest_noon - 5h);
     for (int i = 0; i < minutes; ++i) {
       coverage.add(suggest_noon + 40min + std::chrono::minutes{i});
+      coverage.add(suggest_noon - 5h + std::chrono::minutes{i});
     }
     EXPECT_EQ(coverage.supports_hourly_limit(), minutes == 45);
   }
+}
+
+TEST(Coverage, AStrayLineDoesNotLengthenALog) {
+  for (const auto& [length, stray, warning] :
+       std::vector<std::tuple<Micros, Micros, std::string>>{{30s, -48h, "less than a minute"},
+                                                            {45min, -48h, "less than an hour"},
+                                                            {45min, 48h, "less than an hour"},
+                                                            {45min, -20min, "less than an hour"},
+                                                            {3h, -48h, "less than a day"}}) {
+    Coverage coverage;
+    coverage.add(suggest_noon + stray);
+    for (int i = 0; i < 1000; ++i) {
+      coverage.add(suggest_noon + length * i / 1000);
+    }
+    EXPECT_THAT(coverage.warnings(),
+                ElementsAre(HasSubstr("Apart from long pauses, the log covers " + warning)));
+    EXPECT_EQ(coverage.supports_hourly_limit(), length == 3h);
+  }
+}
+
+TEST(Coverage, KeepsABoundedNumberOfMinutes) {
+  Coverage coverage;
+  for (std::size_t i = 0; i < Coverage::max_minutes; ++i) {
+    coverage.add(suggest_noon + 3h * static_cast<int>(i));
+  }
+  for (int i = 0; i < 120; ++i) {
+    coverage.add(suggest_noon - std::chrono::minutes{i});
+  }
+  EXPECT_FALSE(coverage.supports_hourly_limit());
+  EXPECT_EQ(coverage.requests(), Coverage::max_minutes + 120);
+}
+
+// 600 subjects fetch static files, so the share lets 3 be refused. The default policy has 150 of them, and
+// these heavy ones.
+std::vector<SuggestedPolicy> policies_with(const std::vector<int>& heavy, int static_abusers = 0) {
+  PeakTracker tracker;
+  for (int i = 0; i < 600; ++i) {
+    add_requests(tracker, static_kind, std::to_string(i), i < static_abusers ? 1000 : 1 + i / 10 + i / 597);
+    add_requests(tracker, default_kind, std::to_string(i), i < 150 ? 2 : 0);
+  }
+  for (std::size_t i = 0; i < heavy.size(); ++i) {
+    add_requests(tracker, default_kind, "heavy" + std::to_string(i), heavy[i]);
+  }
+  return choose_limits(tracker, {.share = 995'000, .headroom = 500'000, .hourly = true});
+}
+
+TEST(ChooseLimits, ASmallPolicyGetsTheShareThatOthersLeaveUnused) {
+  for (const std::vector<int>& heavy :
+       std::vector<std::vector<int>>{{3000}, {3000, 2900, 2800}, {900, 300, 100}}) {
+    const SuggestedPolicy policy = policies_with(heavy).front();
+    ASSERT_EQ(policy.limits.size(), 2U);
+    EXPECT_EQ(policy.limits[0].count, 30);
+    EXPECT_EQ(policy.limits[1].count, 150);
+    EXPECT_FALSE(policy.skew);
+  }
+}
+
+TEST(ChooseLimits, TheUnusedShareIsNotSpentOnSubjectsThatAreCloseToTheRest) {
+  const SuggestedPolicy policy =
+      policies_with({100, 90, 80, 70, 60, 50, 40, 30, 25, 20, 18, 16, 14, 12, 10, 8, 7}).front();
+  EXPECT_EQ(policy.limits[0].count, 150);
+  EXPECT_FALSE(policy.skew);
+}
+
+TEST(ChooseLimits, ASubjectFarAboveTheRestIsReportedOnceTheShareIsUsedUp) {
+  const std::vector<SuggestedPolicy> policies = policies_with({3000}, 3);
+  EXPECT_EQ(policies[0].limits[0].count, 30);
+  EXPECT_FALSE(policies[0].skew);
+  EXPECT_EQ(policies[1].limits[0].count, 1500);
+  EXPECT_THAT(policies[1].skew, testing::Optional(testing::FieldsAre(short_window, 1000, 3U, 61)));
 }
 
 TEST(ChooseLimits, LeavesOutAnHourlyLimitThatAddsNothing) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <bitset>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -17,6 +17,10 @@ class Coverage {
   // An hourly limit needs some hour with requests in this many of its minutes.
   static constexpr std::size_t min_active_minutes = 45;
 
+  // Only so many minutes with requests are kept, which is over two months of them.
+  static constexpr std::size_t max_minutes = 100'000;
+
+  // Times may come in any order.
   void add(Instant time);
 
   [[nodiscard]] std::int64_t requests() const { return requests_; }
@@ -26,13 +30,19 @@ class Coverage {
   [[nodiscard]] std::vector<std::string> warnings() const;
 
  private:
-  [[nodiscard]] bool spans_an_hour() const;
+  struct Minute {
+    Instant first;
+    Instant last;
+  };
+
+  // The time from the first request to the last, less every pause that is longer than `max_pause`.
+  [[nodiscard]] Micros active_time(Micros max_pause) const;
+
+  // The most minutes with requests among any 60 in a row.
+  [[nodiscard]] std::size_t most_active_minutes() const;
 
   std::int64_t requests_ = 0;
-  Instant earliest_ = Instant::max();
-  Instant latest_{};
-  std::bitset<60> recent_minutes_;  // Bit N is set if a request came N minutes before that of `latest_`.
-  std::size_t most_active_minutes_ = 0;
+  std::map<Instant, Minute> minutes_;  // Those with requests, by their start.
 };
 
 }  // namespace penstock::replay

@@ -17,6 +17,9 @@ inline constexpr std::int64_t plausible_logins = 30;
 // An hourly limit is at least this many times the minute's, so that a subject can come back within the hour.
 inline constexpr std::int64_t min_bursts_per_hour = 5;
 
+// With fewer subjects, the median login rate says little.
+inline constexpr std::size_t min_subjects_for_median = 10;
+
 struct SuggestedLimit {
   Window window = short_window;
   std::int64_t count = 1;
@@ -25,10 +28,19 @@ struct SuggestedLimit {
   bool is_minimum = false;         // The baseline and the headroom came to less than `count`.
 };
 
+// A policy's numbers rest on a subject far above the rest, which the share had no room to set aside.
+struct Skew {
+  Window window;
+  std::int64_t peak;         // That subject's.
+  std::size_t far_subjects;  // How many are far above the rest.
+  std::int64_t rest_peak;    // The highest peak among the rest.
+};
+
 struct SuggestedPolicy {
   PolicyKind kind;
   std::size_t subjects = 0;
   std::vector<SuggestedLimit> limits{};
+  std::optional<Skew> skew{};
 };
 
 struct LimitGoals {
