@@ -27,6 +27,7 @@ struct Field {
   std::string_view name;
   Read read;
   std::string (*observe)(const Source&);
+  Scope scope = Scope::repetition;
 };
 
 // A test's store never fails, so store_unavailable is not among the reasons.
@@ -49,6 +50,9 @@ std::string format_names(const std::set<std::string_view>& names) {
 }
 
 std::string format_percentages(std::vector<std::int64_t> percentages) {
+  if (percentages.size() > max_events) {
+    return fmt::format("(over {} of them)", max_events);
+  }
   std::ranges::sort(percentages);
   return percentages.empty() ? "[]" : fmt::format("[{}%]", fmt::join(percentages, "%, "));
 }
@@ -83,11 +87,24 @@ std::string read_text(const Node& value, std::string_view field, const PolicySet
   return value.kind() == Node::Kind::null ? std::string(absent) : in_quotes(value.text(field));
 }
 
-std::string read_wait(const Node& value, std::string_view field, const PolicySet& /*set*/) {
-  const std::string& text = value.text(field);
-  return format_wait(equal_ignoring_case(text, "never")
-                         ? std::nullopt
-                         : std::optional{value.require(policy::parse_duration(text, true))});
+std::string read_status(const Node& value, std::string_view field, const PolicySet& /*set*/) {
+  return std::to_string(value.number(field, 200, 599));
+}
+
+std::string read_subject(const Node& value, std::string_view field, const PolicySet& /*set*/) {
+  if (value.kind() == Node::Kind::null || value.text(field).empty()) {
+    value.fail("subject is empty, but every limit has one; write it like tenant=acme, or global");
+  }
+  return in_quotes(value.text(field));
+}
+
+std::string read_duration(const Node& value, std::string_view field, const PolicySet& /*set*/) {
+  return format_wait(value.require(policy::parse_duration(value.text(field), true)));
+}
+
+std::string read_wait(const Node& value, std::string_view field, const PolicySet& set) {
+  return equal_ignoring_case(value.text(field), "never") ? format_wait(std::nullopt)
+                                                         : read_duration(value, field, set);
 }
 
 std::string read_reason(const Node& value, std::string_view field, const PolicySet& /*set*/) {
@@ -114,6 +131,20 @@ std::string read_policies(const Node& list, std::string_view field, const Policy
   return format_names(names);
 }
 
+std::string read_shadow_policies(const Node& list, std::string_view field, const PolicySet& set) {
+  if (std::ranges::none_of(set.policies, &policy::Policy::shadow)) {
+    list.fail("no policy has mode: shadow, so shadow_refusals tests nothing; remove it, or expect a reason");
+  }
+  for (const Node* name : list.items(field)) {
+    if (const policy::Policy& policy = find_policy(*name, set); !policy.shadow) {
+      name->fail(
+          fmt::format("policy {} is enforced, so it is never among shadow_refusals; expect a reason instead",
+                      quote(policy.name)));
+    }
+  }
+  return read_policies(list, field, set);
+}
+
 std::string read_route(const Node& value, std::string_view field, const PolicySet& set) {
   Names matches;
   for (const policy::Route& route : set.routes.all()) {
@@ -122,10 +153,32 @@ std::string read_route(const Node& value, std::string_view field, const PolicySe
   return value.kind() == Node::Kind::null ? std::string(absent) : read_name(value, field, matches);
 }
 
-std::string read_percentages(const Node& list, std::string_view field, const PolicySet& /*set*/) {
+std::set<std::int64_t> notified_percentages(const PolicySet& set) {
+  std::set<std::int64_t> percentages;
+  for (const policy::Policy& policy : set.policies) {
+    for (const policy::Limit& limit : policy.limits) {
+      percentages.insert(limit.notify.begin(), limit.notify.end());
+    }
+  }
+  percentages.erase(0);  // Zeros pad each limit's list.
+  return percentages;
+}
+
+std::string read_percentages(const Node& list, std::string_view field, const PolicySet& set) {
+  const std::set<std::int64_t> notified = notified_percentages(set);
+  if (notified.empty()) {
+    list.fail("no limit has notify, so events tests nothing; remove it, or give a limit notify");
+  }
   std::vector<std::int64_t> percentages;
   for (const Node* item : list.items(field)) {
     percentages.push_back(item->require(policy::parse_percentage(item->text(field))));
+    if (!notified.contains(percentages.back())) {
+      item->fail(
+          fmt::format("no limit notifies at {}%; use {}%", percentages.back(), fmt::join(notified, "% or ")));
+    }
+  }
+  if (percentages.size() > max_events) {
+    list.fail(fmt::format("events has over {} percentages; split the step", max_events));
   }
   return format_percentages(std::move(percentages));
 }
@@ -183,18 +236,19 @@ constexpr Field<Answer> error_code_field{error_field, read_error, [](const Answe
                                          }};
 
 constexpr Field<Answer> events_field{
-    "events", read_percentages, [](const Answer& answer) { return format_percentages(answer.thresholds); }};
+    "events", read_percentages, [](const Answer& answer) { return format_percentages(answer.thresholds); },
+    Scope::step};
 
 constexpr auto decision_fields = std::to_array<Field<Answer>>({
     reason_field,
     {"allowed", read_flag, [](const Answer& answer) { return format_flag(answer.job.verdict.allowed()); }},
-    {"status", read_count, observe_status},
+    {"status", read_status, observe_status},
     {"retry_after", read_wait,
      [](const Answer& answer) { return format_wait(answer.job.verdict.retry_after); }},
-    {"delay", read_wait, [](const Answer& answer) { return format_wait(answer.job.verdict.delay); }},
+    {"delay", read_duration, [](const Answer& answer) { return format_wait(answer.job.verdict.delay); }},
     {"route", read_route, observe_route},
     {"policies", read_policies, observe_policies},
-    {"shadow_refusals", read_policies, observe_shadow_refusals},
+    {"shadow_refusals", read_shadow_policies, observe_shadow_refusals},
     events_field,
     error_code_field,
 });
@@ -204,13 +258,14 @@ constexpr auto limit_fields = std::to_array<Field<LimitVerdict>>({
     {"allowed", read_flag, [](const LimitVerdict& limit) { return format_flag(limit.admits()); }},
     {"policy", read_policy, [](const LimitVerdict& limit) { return std::string(limit.request->policy); }},
     {"limit", read_count, [](const LimitVerdict& limit) { return std::to_string(limit.limit()); }},
-    {"subject", read_text, [](const LimitVerdict& limit) { return in_quotes(limit.request->key.subject()); }},
+    {"subject", read_subject,
+     [](const LimitVerdict& limit) { return in_quotes(limit.request->key.subject()); }},
     {"remaining", read_count,
      [](const LimitVerdict& limit) { return std::to_string(limit.remaining.count); }},
     {"used", read_count, [](const LimitVerdict& limit) { return std::to_string(limit.used()); }},
     {"overage_used", read_count,
      [](const LimitVerdict& limit) { return std::to_string(limit.overage_used().value_or(0)); }},
-    {"reset_after", read_wait,
+    {"reset_after", read_duration,
      [](const LimitVerdict& limit) { return format_wait(limit.remaining.reset_after); }},
 });
 
@@ -233,7 +288,7 @@ const std::vector<Node::Entry>& read_entries(const Node& map, std::string_view w
 }
 
 Expectation expect_field(const Field<Answer>& field, const Node& value, const PolicySet& set) {
-  return {std::string(field.name), field.read(value, field.name, set), field.observe};
+  return {std::string(field.name), field.read(value, field.name, set), field.observe, field.scope};
 }
 
 // A decision's `limit` is a number, and a refusal's is a name. A test may expect either.
@@ -249,7 +304,28 @@ Field<LimitVerdict> choose_limit_field(std::string_view name, const Node& value,
   return *std::ranges::find(limit_fields, name, &Field<LimitVerdict>::name);
 }
 
+// A shadow policy's limit never binds, so `policy` and `limit` must be able to mean an enforced one.
+void require_enforced(std::string_view field, const Node& value, const PolicySet& set) {
+  const std::string& name = value.text(field);
+  bool is_shadow = false;
+  for (const policy::Policy& policy : set.policies) {
+    if (field == "policy" ? policy.name == name : static_cast<bool>(policy.find_limit(name))) {
+      if (!policy.shadow) {
+        return;
+      }
+      is_shadow = true;
+    }
+  }
+  if (is_shadow) {
+    value.fail(fmt::format("{} {} is in shadow, so it never binds; test it under limits or shadow_refusals",
+                           field, quote(name)));
+  }
+}
+
 Expectation expect_of_binding_limit(std::string_view name, const Node& value, const PolicySet& set) {
+  if (name == "policy" || name == "limit") {
+    require_enforced(name, value, set);
+  }
   const Field<LimitVerdict> field = choose_limit_field(name, value, set);
   return {std::string(name), field.read(value, name, set), [field](const Answer& answer) {
             const LimitVerdict* const binding = answer.job.verdict.binding;
@@ -376,7 +452,7 @@ std::vector<Expectation> read_expectations(const Node& expect, Action action, co
   if (expect.kind() == Node::Kind::scalar) {
     expect.fail(fmt::format("only a check has a reason; write expect: {{{}: true}}, or false", field));
   }
-  read_entries(expect, "expect", {field, events_field.name});
+  read_entries(expect, "expect", action == Action::settle ? Names{field, events_field.name} : Names{field});
   const Node* const open = expect.find(field);
   std::vector<Expectation> expectations{expect_open_hold(action, open == nullptr || open->flag(field))};
   if (const Node* events = expect.find(events_field.name)) {
@@ -385,10 +461,14 @@ std::vector<Expectation> read_expectations(const Node& expect, Action action, co
   return expectations;
 }
 
-std::optional<std::string> find_mismatch(const std::vector<Expectation>& expectations, const Answer& answer) {
+std::optional<std::string> find_mismatch(const std::vector<Expectation>& expectations, Scope scope,
+                                         const Answer& answer) {
   std::vector<std::string> expected;
   std::vector<std::string> got;
   for (const Expectation& expectation : expectations) {
+    if (expectation.scope != scope && !answer.error) {
+      continue;
+    }
     // After an error, the job has no fields to compare.
     const std::string observed =
         answer.error && expectation.field != error_field ? "" : expectation.observe(answer);

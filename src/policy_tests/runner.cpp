@@ -19,17 +19,6 @@ std::string describe(const engine::LimitVerdict& limit) {
                      limit.admits() ? "admits" : "refuses", limit.remaining.count, limit.limit());
 }
 
-// The file's steps do not each keep a copy of their case's attributes, which could take any amount of memory.
-Step with_attributes(Step step, const Attributes& of_case) {
-  Attributes& own = step.check.attributes;
-  for (const auto& attribute : of_case) {
-    if (std::ranges::find(own, attribute.first, &Attributes::value_type::first) == own.end()) {
-      own.push_back(attribute);
-    }
-  }
-  return step;
-}
-
 class CaseRunner {
  public:
   explicit CaseRunner(const std::shared_ptr<const policy::PolicySet>& policies)
@@ -39,11 +28,34 @@ class CaseRunner {
     // An engine can fail to open only over a snapshot or Redis's TLS files, and this one has neither.
     engine_ = *engine::Engine::open(std::move(options), policies);
     engine_->stores().on_threshold = [this](const ThresholdEvent& event) {
-      answer_.thresholds.push_back(event.percent);
+      if (answer_.thresholds.size() <= max_events) {
+        answer_.thresholds.push_back(event.percent);
+      }
     };
   }
 
+  // Adds the case's attributes that neither the step nor its request supplies. The file's steps do not each
+  // keep a copy of them, which could take any amount of memory.
+  [[nodiscard]] Step with_attributes(Step step, const Attributes& of_case) const {
+    const policy::PolicySet& set = answer_.set;
+    policy::Resolver from_request;
+    from_request.start(set);
+    if (const std::optional<Request>& request = step.check.request) {
+      from_request.add_request(request->method, request->path, request->host);
+      from_request.supply_parameters();
+    }
+    Attributes& own = step.check.attributes;
+    for (const auto& [name, value] : of_case) {
+      if (std::ranges::find(own, name, &Attributes::value_type::first) == own.end() &&
+          !from_request.attribute_values().has(set.attribute_ids.find(name)->second)) {
+        own.emplace_back(name, value);
+      }
+    }
+    return step;
+  }
+
   std::optional<Failure> run(const Step& step) {
+    answer_.thresholds.clear();
     for (std::int64_t repetition = 1; repetition <= step.times; ++repetition) {
       now_ = step.time + step.every * (repetition - 1);
       if (const std::optional<std::string> problem = run_once(step)) {
@@ -52,17 +64,25 @@ class CaseRunner {
         return Failure{step.place, which + *problem, details(step)};
       }
     }
+    if (const std::optional<std::string> problem = find_mismatch(step.expectations, Scope::step, answer_)) {
+      return Failure{step.place, *problem, details(step)};
+    }
+    if (missed_every_route(step) && !answer_.error && job_.transaction().limits.empty()) {
+      return Failure{
+          step.place,
+          "this request meets no route and no limit; correct it, or say so with expect: {route: null}",
+          details(step)};
+    }
     return std::nullopt;
   }
 
   // A misspelt path meets no route, and would then pass any test that expects it to be admitted.
   [[nodiscard]] bool missed_every_route(const Step& step) const {
-    const auto is_about_routes = [](const Expectation& expectation) {
-      return expectation.field == "route" || expectation.field == "policies";
-    };
-    return step.check.request && resolver_.routes().first == nullptr &&
+    // A bad attribute ends a check before its routes are looked up, and so before any policy is chosen.
+    const bool was_routed = step.check.request && (!answer_.error || !resolver_.policies().empty());
+    return was_routed && resolver_.routes().first == nullptr &&
            (!answer_.set.routes.all().empty() || answer_.set.always.empty()) &&
-           std::ranges::none_of(step.expectations, is_about_routes);
+           std::ranges::find(step.expectations, "route", &Expectation::field) == step.expectations.end();
   }
 
  private:
@@ -72,7 +92,6 @@ class CaseRunner {
       return fmt::format("expected a hold with the ticket {}, but its check was not admitted",
                          quote(step.ticket));
     }
-    answer_.thresholds.clear();
     answer_.error = prepare(step);
     if (!answer_.error) {
       job_.is_query = true;  // A test raises none of a server's alarms.
@@ -85,7 +104,7 @@ class CaseRunner {
     if (step.action == Action::check && !step.ticket.empty()) {
       tickets_[step.ticket] = answer_.error ? "" : job_.ticket();
     }
-    return find_mismatch(step.expectations, answer_);
+    return find_mismatch(step.expectations, Scope::repetition, answer_);
   }
 
   std::optional<Error> prepare(const Step& step) {
@@ -140,7 +159,7 @@ CaseResult run_case(const Case& test, const std::shared_ptr<const policy::Policy
   CaseRunner runner(policies);
   CaseResult result;
   for (const Step& step : test.steps) {
-    result.failure = runner.run(with_attributes(step, test.attributes));
+    result.failure = runner.run(runner.with_attributes(step, test.attributes));
     if (result.failure) {
       break;
     }

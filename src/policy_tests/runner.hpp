@@ -12,7 +12,7 @@ struct Failure {
 
 struct CaseResult {
   std::optional<Failure> failure;
-  std::vector<config::Place> unrouted_steps;  // These passed, but their requests met no route.
+  std::vector<config::Place> unrouted_steps;  // These passed under `always`, but met no route.
 };
 
 // Runs a case on an empty memory store and a fake clock, up to the first step that fails. `policies` must be

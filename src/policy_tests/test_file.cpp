@@ -129,6 +129,17 @@ void read_target(const Node& node, const PolicySet& set, Check& check) {
   }
 }
 
+// A step that names its policies meets no route, and so its own words would decide these two fields.
+void refuse_routing_fields(const Node& expect) {
+  for (const std::string_view field : {"route", "policies"}) {
+    if (const Node* value = expect.find(field)) {
+      value->fail(fmt::format(
+          "the step names its policies, so expecting {} tests nothing; give it a request in their place",
+          field));
+    }
+  }
+}
+
 // Reads one case, and keeps its clock while it does so.
 class CaseReader {
  public:
@@ -256,6 +267,9 @@ class CaseReader {
     }
     if (const Node* expect = node.find("expect")) {
       step.expectations = read_expectations(*expect, Action::check, set_);
+      if (!check.request) {
+        refuse_routing_fields(*expect);
+      }
     }
     return step;
   }

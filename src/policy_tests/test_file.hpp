@@ -27,7 +27,7 @@ struct Step {
 
 struct Case {
   std::string name;
-  Attributes attributes{};  // A step's own attribute of the same name replaces one of these.
+  Attributes attributes{};  // A step's own value, or one that its request supplies, replaces one of these.
   std::vector<Step> steps{};
 };
 

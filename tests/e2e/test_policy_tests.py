@@ -67,9 +67,29 @@ def test_every_bad_file_is_named_and_nothing_runs(run_tests):
     assert empty.startswith("3.yaml:1:1: the file has no cases")
 
 
-def test_a_request_that_meets_no_route_is_shown(run_tests):
-    status, output, _ = run_tests(POLICY, "- {name: a, steps: [{request: POST /lgoin, expect: ok}]}")
-    assert status == 0 and "1.yaml:1:21: warning: this request meets no route" in output
+def test_a_request_that_meets_no_route_and_no_limit_fails(run_tests):
+    status, output, _ = run_tests(POLICY, "- {name: a, steps: [{request: POST /lgoin, times: 100, expect: ok}]}")
+    assert status == 1 and "1.yaml:1:21: this request meets no route and no limit" in output
+    assert output.endswith("0 passed, 1 failed\n")
+
+
+def test_a_request_that_meets_only_always_gets_a_warning(run_tests):
+    tests = """- name: a
+  attributes: {ip: 192.0.2.1}
+  steps:
+    - {request: POST /lgoin, expect: ok}
+    - {request: POST /other, expect: {route: null}}
+    - {request: POST /login, attributes: {ip: here}, expect: bad_attribute}
+"""
+    status, output, _ = run_tests(POLICY + "always: [login]\n", tests)
+    assert (status, output.count("warning")) == (0, 1) and "1.yaml:4:7: warning: this request meets no route" in output
+
+
+@pytest.mark.parametrize("field, cause", [("shadow_refusals", "no policy has mode: shadow"),
+                                          ("events", "no limit has notify")])
+def test_expecting_none_of_what_the_policy_file_cannot_do_is_an_error(run_tests, field, cause):
+    status, output, errors = run_tests(POLICY, TESTS.replace("expect: limited", f"expect: {{{field}: []}}"))
+    assert (status, output) == (1, "") and errors.startswith("1.yaml:4:") and cause in errors
 
 
 def test_a_name_cannot_steer_the_terminal(run_tests):

@@ -23,6 +23,7 @@ policies:
     overrides: [{when: {plan: staff}, limits: {day: unlimited}}]
   trial: {mode: shadow, per: tenant, limits: {minute: 1/min}}
   search: {per: index, limits: {hour: 10/h}}
+  hosts: {per: host, limits: {hour: 10/h}}
   pace: {per: global, limits: {second: {rate: 10/s, algorithm: leaky_bucket, queue: 5}}}
   llm:
     per: global
@@ -34,6 +35,8 @@ routes:
   - {match: POST /login, policies: [login]}
   - {match: "GET /search/{index}", host: api.example.org, policies: [search], cost: 4}
   - {match: /health, policies: []}
+  - {match: /api, policies: [api, trial]}
+  - {match: /hosts, policies: [hosts]}
 )",
                                                               "policy.yaml"));
   return config.policies;
@@ -116,7 +119,7 @@ TEST(PolicyTests, EachFieldPassesOnItsTrueValueAndFailsOnAnother) {
   };
   const auto run = [](std::string_view field, std::string_view value) {
     return run_steps({"{policies: [api, trial], cost: 60}",
-                      fmt::format("{{policies: [api, trial], cost: 2, expect: {{{}: {}}}}}", field, value)});
+                      fmt::format("{{request: GET /api, cost: 2, expect: {{{}: {}}}}}", field, value)});
   };
   for (const Row& row : std::vector<Row>{
            {"reason", "limited", "ok", "reason ok, but got reason limited"},
@@ -124,11 +127,11 @@ TEST(PolicyTests, EachFieldPassesOnItsTrueValueAndFailsOnAnother) {
            {"status", "429", "503", "status 503, but got status 429"},
            {"retry_after", "2000ms", "never", "retry_after never, but got retry_after 2s"},
            {"delay", "0", "1s", "delay 1s, but got delay 0s"},
-           {"route", "null", "/health", "route /health, but got route null"},
+           {"route", "/api", "null", "route null, but got route /api"},
            {"policies", "[trial, api]", "api", "policies [api], but got policies [api, trial]"},
            {"shadow_refusals", "trial", "[]", "shadow_refusals [], but got shadow_refusals [trial]"},
            {"events", "[]", "[50%]", "events [50%], but got events []"},
-           {"policy", "api", "trial", "policy trial, but got policy api"},
+           {"policy", "api", "login", "policy login, but got policy api"},
            {"limit", "minute", "day", "limit day, but got limit minute"},
            {"limit", "60", "100", "limit 100, but got limit 60"},
            {"subject", "tenant=acme", "global", "subject 'global', but got subject 'tenant=acme'"},
@@ -204,15 +207,62 @@ TEST(PolicyTests, ARequestWithoutALimitHasNoRemaining) {
             "2: expected remaining 0, but got remaining nothing (no enforced limit applied)");
 }
 
-TEST(PolicyTests, ARequestThatMeetsNoRouteGetsAWarningUnlessThatIsExpected) {
-  const policy_tests::TestFile file = must(policy_tests::parse_test_file(
-      case_of({"{request: GET /health, expect: ok}", "{request: POST /lgoin, times: 9, expect: ok}",
-               "{request: GET /other, expect: {route: null}}"}),
-      "tests.yaml", *policies()));
-  const policy_tests::CaseResult result = run_case(file.cases.front(), policies());
-  EXPECT_FALSE(result.failure);
-  ASSERT_EQ(result.unrouted_steps.size(), 1U);
-  EXPECT_EQ(result.unrouted_steps.front().line, 3);
+TEST(PolicyTests, ARequestThatMeetsNoRouteAndNoLimitFailsUnlessThatIsExpected) {
+  EXPECT_EQ(run_steps({"{request: GET /health, expect: ok}", "{request: GET /other, expect: {route: null}}"}),
+            "passed");
+  for (const char* step : {"{request: POST /lgoin, times: 9, expect: ok}", "{request: POST /lgoin}",
+                           "{request: POST /lgoin, expect: {policies: []}}"}) {
+    EXPECT_THAT(run_steps({step, "{policies: api, expect: ok}"}),
+                testing::StartsWith("2: this request meets no route and no limit"));
+  }
+}
+
+TEST(PolicyTests, EventsAreThoseOfTheWholeStep) {
+  EXPECT_EQ(run_steps({"{policies: api, times: 50, expect: {reason: ok, events: [50%]}}",
+                       "{policies: api, times: 5, expect: {events: []}}"}),
+            "passed");
+  EXPECT_EQ(run_steps({"{policies: api, times: 55, expect: {events: []}}"}),
+            "2: expected events [], but got events [50%]");
+  EXPECT_EQ(run_steps({"{policies: api, cost: 50, times: 2, every: 1d, expect: {events: [50%, 50%]}}"}),
+            "passed");
+  EXPECT_EQ(run_steps({"{policies: api, cost: 50, times: 200, every: 1d, expect: {events: [50%]}}"}),
+            "2: expected events [50%], but got events (over 100 of them)");
+  EXPECT_THAT(run_steps({"{policies: llm, expect: {events: []}}"}),
+              HasSubstr("2: expected events [], but got error hold_required"));
+}
+
+TEST(PolicyTests, AStepsAttributeBeatsItsRequestsWhichBeatsTheCases) {
+  EXPECT_EQ(run_file(R"(
+- name: a
+  attributes: {index: case, host: case.example.org}
+  steps:
+    - {request: GET /search/path, host: api.example.org, expect: {subject: index=path}}
+    - {request: GET /search/path, host: api.example.org, attributes: {index: step}, expect: {subject: index=step}}
+    - {policies: search, expect: {subject: index=case}}
+    - {request: GET /hosts, host: step.example.org, expect: {subject: host=step.example.org}}
+    - {request: GET /hosts, expect: {subject: host=case.example.org}}
+)"),
+            "passed");
+}
+
+TEST(PolicyTests, AnExpectationThatCanNeverFailOrNeverPassIsAnError) {
+  for (const auto& [expect, message] : std::vector<std::pair<std::string, std::string>>{
+           {"{subject: null}", "subject is empty"},
+           {"{limits: {day: {subject: ''}}}", "subject is empty"},
+           {"{shadow_refusals: [api]}", "policy 'api' is enforced"},
+           {"{policy: trial}", "policy 'trial' is in shadow"},
+           {"{events: [70%]}", "no limit notifies at 70%; use 50% or 80% or 100%"},
+           {"{status: 42}", "status is 42"},
+           {"{delay: never}", "'never'"},
+           {"{reset_after: never}", "'never'"},
+           {"{route: null}", "expecting route tests nothing"},
+           {"{policies: [api]}", "expecting policies tests nothing"}}) {
+    EXPECT_THAT(run_steps({fmt::format("{{policies: api, expect: {}}}", expect)}),
+                testing::AllOf(testing::StartsWith("tests.yaml:2:"), HasSubstr(message)));
+  }
+  EXPECT_THAT(
+      run_steps({"{policies: llm, hold: 1min, ticket: a}", "{renew: a, hold: 1h, expect: {events: []}}"}),
+      testing::StartsWith("tests.yaml:3:31: unknown key 'events'"));
 }
 
 TEST(PolicyTests, AMistakeInAStepIsAnErrorWithItsPlace) {
