@@ -739,7 +739,7 @@ components:
       oneOf: &names-whom [{required: [attributes]}, {required: [subject]}]
       properties:
         attributes: &whom {$ref: "#/components/schemas/Attributes", description: Literal values. Empty for everybody.}
-        subject: &subject {type: string, description: "A subject or a `lookup`, exactly as Penstock wrote it."}
+        subject: &subject {type: string, description: "A subject or a `context`, exactly as Penstock wrote it."}
         policy: *optional
         limit: &of-policy {type: [string, "null"], description: Needs `policy`.}
     LookUp:
@@ -800,10 +800,10 @@ components:
     Explanation:
       type: object
       additionalProperties: false
-      required: [limits, lookup, notes, blocks, refusals]
+      required: [limits, context, notes, blocks, refusals]
       properties:
         limits: {type: array, items: {$ref: "#/components/schemas/Standing"}}
-        lookup: {type: string, description: "What was looked up, as a subject. Secrets are hashes."}
+        context: {type: string, description: "What was looked up, as a subject. Secrets are hashes."}
         notes: {type: array, items: *text, description: What the answer could not test.}
         blocks: {type: array, items: {$ref: "#/components/schemas/Entry"}, description: Operators' blocks that match.}
         refusals: &refusals {type: array, maxItems: 20, items: {$ref: "#/components/schemas/RecentRefusal"}}
@@ -819,9 +819,9 @@ components:
         problem: {type: [string, "null"], description: Why some instances' refusals may be missing.}
     RecentRefusal:
       type: object
-      description: How often a limit has refused a subject. From `lookup` on, the fields describe the last time.
+      description: How often a limit has refused a subject. From `context` on, the fields describe the last time.
       additionalProperties: false
-      required: [policy, limit, subject, shadow, refusals, last_ms, lookup, reason, rate, capacity, used, cost, unit,
+      required: [policy, limit, subject, shadow, refusals, last_ms, context, reason, rate, capacity, used, cost, unit,
                  retry_after_ms, degraded, source, blocked_on]
       properties:
         policy: *text
@@ -830,7 +830,7 @@ components:
         shadow: *flag
         refusals: *count
         last_ms: *count
-        lookup:
+        context:
           type: [string, "null"]
           description: The request's attributes, to send to explain as `subject`. Null outside the policy file's limits.
         reason: {enum: [limited, blocked, cost_too_high, store_unavailable]}

@@ -19,11 +19,11 @@ function operatorBlocks(blocks, changeButton) {
   });
 }
 
-/** @param {LimitUsage} line @param {string} lookup @param {ChangeButton} changeButton */
-function limitButtons(line, lookup, changeButton) {
+/** @param {LimitUsage} line @param {string} context @param {ChangeButton} changeButton */
+function limitButtons(line, context, changeButton) {
   const [scope, isGlobal] = [limitName(line), line.subject === "global"];
   // The reset carries all the attributes, since they choose the window whose count is forgotten.
-  const reset = {subject: isGlobal ? "global" : lookup, policy: line.policy, limit: line.name};
+  const reset = {subject: isGlobal ? "global" : context, policy: line.policy, limit: line.name};
   return [
     line.block?.by === "limit" && changeButton("Unblock", scope, changes.liftLimitBlock(line)),
     changeButton("Raise", scope, changes.raise(line)),
@@ -37,15 +37,15 @@ function limitButtons(line, lookup, changeButton) {
  * @param {ChangeButton} changeButton @returns {Child[]}
  */
 function explanationView(answer, chosen, changeButton) {
-  const {lookup, limits, notes, blocks} = answer;
+  const {context, limits, notes, blocks} = answer;
   const others = answer.refusals.filter((refusal) => !chosen || !isSameRefusal(refusal, chosen));
   const explanation = {...answer, refusals: chosen ? [chosen, ...others] : others};
   // A global limit is everybody's, so it has buttons only if it was asked for, by name or through its refusal.
   /** @param {LimitUsage} line */
-  const isChangeable = (line) => line.subject !== "global" || lookup === "global" || (chosen && isRefusalOf(chosen, line));
+  const isChangeable = (line) => line.subject !== "global" || context === "global" || (chosen && isRefusalOf(chosen, line));
   const own = limits.filter((line) => line.subject !== "global");
   const resetAll = own.length > 1 &&
-    changeButton("Reset all", counted(own.length, "limit"), changes.reset(own, {subject: lookup}));
+    changeButton("Reset all", counted(own.length, "limit"), changes.reset(own, {subject: context}));
   return [
     ...operatorBlocks(blocks, changeButton),
     notes.length > 0 &&
@@ -55,6 +55,6 @@ function explanationView(answer, chosen, changeButton) {
     limits.length > 0 && el("div", {class: "row"}, el("h3", {}, "Limits now"),
       resetAll && el("div", {class: "end"}, resetAll)),
     ...limits.map((line) =>
-      limitCard(line, explanation, isChangeable(line) ? limitButtons(line, lookup, changeButton) : [])),
+      limitCard(line, explanation, isChangeable(line) ? limitButtons(line, context, changeButton) : [])),
   ];
 }

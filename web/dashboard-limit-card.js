@@ -16,9 +16,9 @@ function roomOf({limit, remaining = 0, overage = 0, overage_used: overageUsed = 
  * attributes settles that.
  * @param {LimitUsage} line @param {Explanation} explanation
  */
-function mayHaveOtherNumbers(line, {lookup, refusals}) {
+function mayHaveOtherNumbers(line, {context, refusals}) {
   return line.untested.length > 0 &&
-    !refusals.some((refusal) => isRefusalOf(refusal, line) && refusal.lookup === lookup && refusal.rate === line.rate);
+    !refusals.some((refusal) => isRefusalOf(refusal, line) && refusal.context === context && refusal.rate === line.rate);
 }
 
 /**
@@ -26,7 +26,7 @@ function mayHaveOtherNumbers(line, {lookup, refusals}) {
  * @param {LimitUsage} line @param {Explanation} explanation @returns {[string, Tone]}
  */
 function limitState(line, explanation) {
-  const {lookup, refusals, blocks} = explanation;
+  const {context, refusals, blocks} = explanation;
   const refusal = refusals.find((candidate) => isRefusalOf(candidate, line));
   const room = roomOf(line);
   if (line.block) return ["Blocked", "refused"];
@@ -34,7 +34,7 @@ function limitState(line, explanation) {
   if (room === 0) return ["Used up", "refused"];
   if (refusal && refusal.cost > room) return [`No room for a cost of ${count(refusal.cost)}`, "refused"];
   // That request had other attributes, so this line does not show what it met.
-  if (refusal && refusal.lookup !== lookup) return ["Refused lately", "warn"];
+  if (refusal && refusal.context !== context) return ["Refused lately", "warn"];
   if (refusal || blocks.length > 0 || refusals.some(({shadow}) => !shadow)) return ["Not used up", "muted"];
   return ["Has room", "good"];
 }

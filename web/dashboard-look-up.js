@@ -31,7 +31,7 @@ class LookUp {
     byId("look-up").addEventListener("submit", (event) => {
       event.preventDefault();
       // The server's form has escapes, which typed text does not, so it must go back as a subject.
-      if (this.#input.value === targetOf(location.hash).lookup) this.refresh();
+      if (this.#input.value === targetOf(location.hash).context) this.refresh();
       else this.#search(this.#input.value);
     });
     byId("board").addEventListener("click", (event) => this.#followLink(event));
@@ -60,36 +60,36 @@ class LookUp {
   /** Looks up what the URL names. @param {Node} [outcome] The outcome of a change, to show above the answer. */
   async refresh(outcome) {
     if (!this.#role) return;
-    const {lookup, refusal: key} = targetOf(location.hash);
-    const isCurrent = this.#startWaiting(lookup ?? "", outcome);
+    const {context, refusal: key} = targetOf(location.hash);
+    const isCurrent = this.#startWaiting(context ?? "", outcome);
     /** @type {Explanation | undefined} */
     let answer;
     /** @type {Refusal | undefined} */
     let refusal;
     let failure;
     try {
-      if (lookup) answer = await api.call("v1/explain", {subject: lookup});
+      if (context) answer = await api.call("v1/explain", {subject: context});
     } catch (error) {
       failure = LookUp.#failure(error);
     }
     try {
-      if (key) refusal = await this.#findRefusal(key, lookup, answer);
+      if (key) refusal = await this.#findRefusal(key, context, answer);
     } catch (error) {
       failure ??= LookUp.#failure(error);
     }
     if (!isCurrent()) return;
     this.#refusal = refusal;
-    if (answer && answer.lookup !== lookup) {
-      history.replaceState(null, "", fragmentOf({lookup: answer.lookup, refusal: key}));
-      if (this.#input.value === lookup) this.#input.value = answer.lookup;
+    if (answer && answer.context !== context) {
+      history.replaceState(null, "", fragmentOf({context: answer.context, refusal: key}));
+      if (this.#input.value === context) this.#input.value = answer.context;
     }
     const isGone = key && !refusal && !failure;
     this.#show([outcome, failure, answer && LookUp.#summary(answer)], [
       refusal && refusalCard(refusal),
       isGone && notice("warn", "The refusal that this link names is no longer among the recent ones."),
-      refusal && !lookup &&
+      refusal && !context &&
         el("p", {class: "hint"}, "This limit is not in the policy file, so its present use cannot be looked up."),
-      !key && !lookup && el("p", {class: "empty"}, "A subject's refusals, use, overrides and blocks will show here."),
+      !key && !context && el("p", {class: "empty"}, "A subject's refusals, use, overrides and blocks will show here."),
       ...answer ? explanationView(answer, refusal, this.#changeButton) : [],
     ]);
   }
@@ -101,8 +101,8 @@ class LookUp {
       /** @type {Explanation} */
       const answer = await api.call("v1/explain", {query});
       if (!isCurrent()) return;
-      LookUp.#pushUrl(fragmentOf({lookup: answer.lookup, refusal: null}));
-      this.#input.value ||= answer.lookup;
+      LookUp.#pushUrl(fragmentOf({context: answer.context, refusal: null}));
+      this.#input.value ||= answer.context;
       this.#show([LookUp.#summary(answer)], explanationView(answer, undefined, this.#changeButton));
     } catch (error) {
       if (!isCurrent()) return;
@@ -113,11 +113,11 @@ class LookUp {
 
   /**
    * Prefers the newest record of the refusal. A record with other attributes would not match the limits shown below it.
-   * @param {RefusalKey} key @param {string | null} lookup @param {Explanation | undefined} answer
+   * @param {RefusalKey} key @param {string | null} context @param {Explanation | undefined} answer
    */
-  async #findRefusal(key, lookup, answer) {
+  async #findRefusal(key, context, answer) {
     /** @param {Refusal | undefined} refusal */
-    const matches = (refusal) => refusal && isSameRefusal(refusal, key) && refusal.lookup === lookup;
+    const matches = (refusal) => refusal && isSameRefusal(refusal, key) && refusal.context === context;
     const known = [...answer?.refusals ?? [], this.#findListed(key), this.#refusal].find(matches);
     if (known) return known;
     /** @type {RecentRefusals} */
@@ -176,8 +176,8 @@ class LookUp {
   }
 
   /** @param {Explanation} answer */
-  static #summary({lookup, limits}) {
-    return el("small", {}, literal(lookup),
+  static #summary({context, limits}) {
+    return el("small", {}, literal(context),
       ` reaches ${counted(limits.length, "limit")}, as of ${utcClock(Date.now())} UTC.`);
   }
 

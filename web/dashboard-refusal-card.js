@@ -32,7 +32,7 @@ function reasonSentence({reason, rate, capacity, used, cost, unit, blocked_on: b
 
 /** @param {Refusal} refusal */
 function refusalCard(refusal) {
-  const {shadow, reason, lookup, retry_after_ms: wait} = refusal;
+  const {shadow, reason, context, retry_after_ms: wait} = refusal;
   const hasNumbers = reason !== "store_unavailable" && !refusal.blocked_on;
   return el("article", {class: `refusal-card ${shadow ? "shadow" : "refused"}`},
     el("header", {class: "row"}, el("h3", {}, `${shadow ? "Would be refused" : "Refused"}: ${reasonLabel(refusal)}`),
@@ -44,7 +44,7 @@ function refusalCard(refusal) {
     el("dl", {class: "facts"},
       fact("Limit", `${refusal.policy} / ${refusal.limit}`),
       hasNumbers && fact("Numbers from", ...sourceText(refusal.source)),
-      lookup !== null && fact("Deciding attributes", literal(lookup)),
+      context !== null && fact("Deciding attributes", literal(context)),
       fact("Last refusal", `${utcClock(refusal.last_ms)} UTC`),
       wait !== null && fact("Wait at that time", span(wait)),
       fact("Recent refusals", count(refusal.refusals))));

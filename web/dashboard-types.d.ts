@@ -21,10 +21,10 @@ interface Sample { time: number; all: Rates | null; policies: Map<string, Rates>
 /** What chose a limit's numbers. */
 interface Source { kind: "base" | "file" | "live" | "attribute"; when?: string; until?: string | null; note?: string }
 
-/** The recent refusals of one subject under one limit. The fields from `lookup` on describe the last of them. */
+/** The recent refusals of one subject under one limit. The fields from `context` on describe the last of them. */
 interface Refusal {
   policy: string; limit: string; subject: string; shadow: boolean; refusals: number; last_ms: number;
-  lookup: string | null; reason: "limited" | "blocked" | "cost_too_high" | "store_unavailable";
+  context: string | null; reason: "limited" | "blocked" | "cost_too_high" | "store_unavailable";
   rate: string; capacity: number; used: number | null; cost: number; unit: string; retry_after_ms: number | null;
   degraded: boolean; source: Source; blocked_on: string | null;
 }
@@ -43,7 +43,7 @@ interface LiveOverride {
   id: string; kind: "block" | "override"; policy: string; limit: string | null; subject: string;
   numbers: string | null; until: string | null; note: string; in_effect: boolean; except?: string[];
 }
-interface Explanation { lookup: string; limits: LimitUsage[]; notes: string[]; refusals: Refusal[]; blocks: LiveOverride[] }
+interface Explanation { context: string; limits: LimitUsage[]; notes: string[]; refusals: Refusal[]; blocks: LiveOverride[] }
 
 interface AdminRequest {
   subject?: string; query?: string; policy?: string; limit?: string; id?: string;
@@ -52,7 +52,7 @@ interface AdminRequest {
 
 type RefusalKey = Pick<Refusal, "policy" | "limit" | "subject">;
 /** What a look-up's URL names: attributes to explain, a refusal to show, or both. */
-interface LookUpTarget { lookup: string | null; refusal: RefusalKey | null }
+interface LookUpTarget { context: string | null; refusal: RefusalKey | null }
 
 /** A field with `choices`, as values and labels, is a menu; any other is a text box. */
 interface DialogField {

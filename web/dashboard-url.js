@@ -3,8 +3,8 @@
 /* exported fragmentOf, targetOf, lookUpLink, refusalLink, isSameRefusal */
 
 /** @param {LookUpTarget} target */
-function fragmentOf({lookup, refusal}) {
-  const fields = {subject: lookup, policy: refusal?.policy, limit: refusal?.limit, refused: refusal?.subject};
+function fragmentOf({context, refusal}) {
+  const fields = {subject: context, policy: refusal?.policy, limit: refusal?.limit, refused: refusal?.subject};
   // The characters that are common in subjects stay readable.
   /** @param {string} text */
   const encode = (text) => encodeURIComponent(text).replace(/%(3D|2C|3A|2F|40)/g, decodeURIComponent);
@@ -14,15 +14,15 @@ function fragmentOf({lookup, refusal}) {
 /** @param {string} fragment @returns {LookUpTarget} */
 function targetOf(fragment) {
   const fields = new URLSearchParams(fragment.slice(1));
-  const [lookup, policy, limit, subject] = ["subject", "policy", "limit", "refused"].map((name) => fields.get(name));
-  return {lookup: lookup || null, refusal: policy ? {policy, limit: limit ?? "", subject: subject ?? ""} : null};
+  const [context, policy, limit, subject] = ["subject", "policy", "limit", "refused"].map((name) => fields.get(name));
+  return {context: context || null, refusal: policy ? {policy, limit: limit ?? "", subject: subject ?? ""} : null};
 }
 
 /** @param {string} subject */
-const lookUpLink = (subject) => el("a", {href: fragmentOf({lookup: subject, refusal: null})}, literal(subject));
+const lookUpLink = (subject) => el("a", {href: fragmentOf({context: subject, refusal: null})}, literal(subject));
 
 /** @param {Refusal} refusal */
-const refusalLink = (refusal) => el("a", {href: fragmentOf({lookup: refusal.lookup, refusal})}, literal(refusal.subject));
+const refusalLink = (refusal) => el("a", {href: fragmentOf({context: refusal.context, refusal})}, literal(refusal.subject));
 
 /** @param {RefusalKey} a @param {RefusalKey} b */
 const isSameRefusal = (a, b) => a.policy === b.policy && a.limit === b.limit && a.subject === b.subject;

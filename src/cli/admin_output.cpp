@@ -99,7 +99,7 @@ std::string refusals_table(std::span<const value> refusals) {
     rows.push_back({at("/policy") + (at("/shadow") == "true" ? " (shadow)" : ""), at("/limit"),
                     at("/subject"), at("/refusals"),
                     format_time(Instant{std::chrono::milliseconds{parse_digits(at("/last_ms")).value_or(0)}}),
-                    why_refused(refusal), source_of(refusal), at("/lookup")});
+                    why_refused(refusal), source_of(refusal), at("/context")});
   }
   return format_table(rows);
 }

@@ -64,7 +64,7 @@ RecentRefusal from_json(const object& json) {
                         .source = source_of(source.at("kind")),
                         .when = source.contains("when") ? text_of(source.at("when")) : "",
                         .blocked_on = text_of(json.at("blocked_on"))};
-  if (const value& context = json.at("lookup"); !context.is_null()) {
+  if (const value& context = json.at("context"); !context.is_null()) {
     refusal.context = text_of(context);
   }
   if (const value& used = json.at("used"); !used.is_null()) {
@@ -105,7 +105,7 @@ object to_json(const RecentRefusal& refusal) {
           {"shadow", refusal.shadow},
           {"refusals", refusal.count},
           {"last_ms", unix_micros(refusal.last) / 1000},
-          {"lookup", text_or_null(refusal.context.value_or(""))},
+          {"context", text_or_null(refusal.context.value_or(""))},
           {"reason", to_string(refusal.reason)},
           {"rate", refusal.rate},
           {"capacity", refusal.capacity},

@@ -25,7 +25,7 @@ def test_it_names_the_overrides_that_it_could_not_test(penstock):
     assert {name: line["untested"] for name, line in lines(answer).items() if line["untested"]} == {
         "api/short": ["ip", "plan"]}
     assert answer["notes"] == [f"api/short has overrides on {name}, which was not given" for name in ("ip", "plan")]
-    assert [entry["lookup"] for entry in answer["refusals"]] == ["ip=,plan=pro,tenant=acme"]
+    assert [entry["context"] for entry in answer["refusals"]] == ["ip=,plan=pro,tenant=acme"]
     for more in ("plan=free", "plan=pro ip=192.0.2.1"):
         assert explain(penstock, query=f"tenant=acme {more}")["refusals"] == answer["refusals"]
     assert explain(penstock, query="tenant=acm")["refusals"] == []
@@ -66,17 +66,17 @@ def test_values_are_literal(penstock, value):
     checks(penstock, 1, tenant="abA")
     answer = explain(penstock, query=f"tenant={value}")
     assert lines(answer)["api/short"]["used"] == 3
-    for again in ({"query": value}, {"subject": answer["lookup"]}, {"attributes": {"tenant": value}}):
-        assert explain(penstock, **again)["lookup"] == answer["lookup"]
+    for again in ({"query": value}, {"subject": answer["context"]}, {"attributes": {"tenant": value}}):
+        assert explain(penstock, **again)["context"] == answer["context"]
 
 
 def test_a_bare_value_finds_its_attribute(penstock):
     checks(penstock, 1, tenant="ann")
     checks(penstock, 1, "strict", user="ann")
     checks(penstock, 1, "strict", user="bob")
-    assert explain(penstock, query=" bob ")["lookup"] == "user=bob"
+    assert explain(penstock, query=" bob ")["context"] == "user=bob"
     assert "the value was taken as tenant, and is also known as user" in explain(penstock, query="ann")["notes"]
-    assert explain(penstock, query="2001:db8::/64")["lookup"] == "ip=2001:db8::/64"
+    assert explain(penstock, query="2001:db8::/64")["context"] == "ip=2001:db8::/64"
     assert "user=bob" in command(penstock, "explain bob")
     assert "has no value" in attempt(penstock, "block bob").stderr
 
@@ -85,13 +85,13 @@ def test_an_unknown_bare_value_is_not_repeated_since_it_may_be_a_secret(penstock
     code, message = error_of(penstock, query=SECRET)
     assert code == "no_subject" and SECRET not in message
     assert "found for this value as api_key or tenant or email or user; as email, login/pair also needs ip" in message
-    for query in (f"{SECRET}=x", f"tenant=acme apikey={SECRET}"):
+    for query in (f"{SECRET}=x", f"tenant=acme apikey={SECRET}", f"tenant=acme kye={SECRET}", f"tenant=a {SECRET}"):
         assert SECRET not in error_of(penstock, query=query)[1]
 
 
 def test_a_literal_value_that_looks_like_a_hash_gets_a_note(penstock):
     answer = explain(penstock, attributes={"tenant": "#" + "a" * 32})
-    assert answer["lookup"] == "tenant=%23" + "a" * 32 and "was taken literally" in answer["notes"][0]
+    assert answer["context"] == "tenant=%23" + "a" * 32 and "was taken literally" in answer["notes"][0]
 
 
 @pytest.mark.parametrize("word, subject", [("tenant=#" + "a" * 32, "tenant=%23" + "a" * 32),
@@ -121,7 +121,7 @@ def test_a_list_chooses_the_override_again(serve):
                                            "overrides": [{"when": {"scope": "bulk"}, "limits": {"all": "9/30d"}}]}}})
     subject = "scope=,scope=bulk,tenant=acme"
     answer = explain(penstock, subject=subject)
-    assert (answer["lookup"], answer["limits"][0]["limit"]) == (subject, 9)
+    assert (answer["context"], answer["limits"][0]["limit"]) == (subject, 9)
 
 
 @pytest.mark.parametrize("subject", ["tenant=", "plan=,tenant=acme", "plan=a,plan=b"])
@@ -138,7 +138,7 @@ def test_a_reset_with_only_absent_attributes_leaves_a_global_limit_alone(serve):
     checks(penstock, 1, tenant="acme")
     assert error_of(penstock, "/v1/reset", subject="tenant=", policy="api")[0] == "no_subject"
     [refusal] = checks(penstock, 1, tenant="acme") and explain(penstock, query="global")["refusals"]
-    assert (refusal["subject"], refusal["lookup"]) == ("global", "tenant=acme")
+    assert (refusal["subject"], refusal["context"]) == ("global", "tenant=acme")
 
 
 @pytest.mark.parametrize("body, advice", [

@@ -158,8 +158,8 @@ def test_every_operation(serve):
     call("admin POST /v1/reset", {**ACME, "policy": "api", "limit": "all"})
     call("admin GET /metrics")
     [refusal, *_] = call("admin GET /v1/refusals")["refusals"]
-    assert refusal in call("admin POST /v1/explain", {"subject": refusal["lookup"]})["refusals"]
-    assert call("admin POST /v1/explain", {"query": "acme"})["lookup"] == "tenant=acme"
+    assert refusal in call("admin POST /v1/explain", {"subject": refusal["context"]})["refusals"]
+    assert call("admin POST /v1/explain", {"query": "acme"})["context"] == "tenant=acme"
     assert all(call("admin GET /v1/status")[rows] for rows in ("policies", "limits", "most_refused"))
     assert call.succeeded == set(OPERATIONS)
 

@@ -80,13 +80,13 @@ def test_a_refusal_under_a_plan_keeps_that_plan(pair):
     assert abs(refusal.pop("last_ms") / 1000 - time.time()) < 120
     assert 0 < refusal.pop("retry_after_ms") <= 30 * 86_400_000 / 8
     assert refusal == {"policy": "api", "limit": "short", "subject": "tenant=acme", "shadow": False, "refusals": 3,
-                       "lookup": "ip=,plan=pro,tenant=acme", "reason": "limited", "rate": "8/30d", "capacity": 8,
+                       "context": "ip=,plan=pro,tenant=acme", "reason": "limited", "rate": "8/30d", "capacity": 8,
                        "used": 8, "cost": 1, "unit": "", "degraded": False, "blocked_on": None,
                        "source": {"kind": "file", "when": "plan is 'pro'"}}
-    answer = explain(asked, subject=refusal["lookup"])
+    answer = explain(asked, subject=refusal["context"])
     line = lines(answer)["api/short"]
     assert (line["used"], line["limit"], line["untested"]) == (8, 8, [])
-    assert (answer["lookup"], answer["notes"]) == (refusal["lookup"], [])
+    assert (answer["context"], answer["notes"]) == (refusal["context"], [])
 
 
 def test_a_block_on_the_address_is_named_though_the_limit_counts_tenants(serve):
@@ -95,7 +95,7 @@ def test_a_block_on_the_address_is_named_though_the_limit_counts_tenants(serve):
     assert checks(penstock, 1, "keyed", api_key="k", ip="192.0.2.9") == ["blocked"]
     [refusal] = refusals(penstock, 1)
     assert (refusal["reason"], refusal["blocked_on"], refusal["used"]) == ("blocked", "ip=192.0.2.9", 0)
-    assert lines(explain(penstock, subject=refusal["lookup"]))["keyed/all"]["block"]["when"] == "ip=192.0.2.9"
+    assert lines(explain(penstock, subject=refusal["context"]))["keyed/all"]["block"]["when"] == "ip=192.0.2.9"
 
     typed = explain(penstock, query="api_key=k")
     assert (lines(typed)["keyed/all"]["block"], lines(typed)["keyed/all"]["untested"]) == (None, ["ip"])
@@ -109,9 +109,9 @@ def test_each_reason_is_kept_with_the_limit_that_explains_it(serve):
     assert checks(penstock, 1, cost=6, tenant="greedy") == ["cost_too_high"]
     assert checks(penstock, 3, "login", ip="192.0.2.1", email="a@example.org") == ["ok", "blocked", "blocked"]
     blocked, costly = refusals(penstock, 3)
-    assert [costly[key] for key in ("reason", "limit", "cost", "capacity", "retry_after_ms", "lookup")] == [
+    assert [costly[key] for key in ("reason", "limit", "cost", "capacity", "retry_after_ms", "context")] == [
         "cost_too_high", "short", 6, 5, None, "ip=,plan=,tenant=greedy"]
-    assert [blocked[key] for key in ("reason", "limit", "blocked_on", "lookup")] == [
+    assert [blocked[key] for key in ("reason", "limit", "blocked_on", "context")] == [
         "blocked", "pair", None, "email=a@example.org,ip=192.0.2.1"]
 
 
@@ -122,8 +122,8 @@ def test_a_live_override_and_a_whole_ipv6_address_are_kept(serve):
     checks(penstock, 4, tenant="six", ip="2001:db8::7")
     six, lent = refusals(penstock, 3)
     assert (lent["source"], lent["rate"]) == ({"kind": "live", "when": "tenant=lent"}, "1/30d")
-    answer = explain(penstock, subject=six["lookup"])
-    assert (six["lookup"], answer["lookup"]) == ("ip=2001:db8::7,plan=,tenant=six",) * 2
+    answer = explain(penstock, subject=six["context"])
+    assert (six["context"], answer["context"]) == ("ip=2001:db8::7,plan=,tenant=six",) * 2
     assert (lines(answer)["api/short"]["limit"], len(answer["refusals"])) == (2, 1)
 
 
@@ -131,12 +131,12 @@ def test_a_hashed_subject_opens_and_changes_without_its_secret(pair, store_url):
     refusing, asked = pair
     assert checks(refusing, 3, "keyed", api_key=SECRET) == ["ok", "ok", "limited"]
     [refusal] = refusals(asked, 1)
-    assert re.fullmatch("api_key=#[0-9a-f]{32}", refusal["lookup"])
-    answer = explain(asked, subject=refusal["lookup"])
+    assert re.fullmatch("api_key=#[0-9a-f]{32}", refusal["context"])
+    answer = explain(asked, subject=refusal["context"])
     line = lines(answer)["keyed/all"]
     assert (line["used"], line["limit"], line["source"]["kind"]) == (2, 2, "file")
-    assert explain(asked, query=SECRET)["lookup"] \
-        == explain(asked, query=refusal["subject"])["lookup"] == refusal["lookup"]
+    assert explain(asked, query=SECRET)["context"] \
+        == explain(asked, query=refusal["subject"])["context"] == refusal["context"]
     shown = json.dumps([refusal, answer]) + command(asked, f"explain --subject {refusal['subject']}")
     assert "2 of 2" in shown and SECRET not in shown
     if store_url != "memory":
@@ -163,7 +163,7 @@ def test_an_inline_limit_is_listed_without_a_look_up(serve):
     for _ in range(2):
         post(penstock, "api", "/v1/check", {"limits": [{"key": "user:7", "rate": "1/30d"}]})
     [entry] = refusals(penstock, 1)
-    assert (entry["policy"], entry["subject"], entry["lookup"]) == ("@inline", "key=user:7", None)
+    assert (entry["policy"], entry["subject"], entry["context"]) == ("@inline", "key=user:7", None)
     assert (listed(penstock)["scope"], listed(penstock)["problem"]) == ("instance", None)
 
 
@@ -196,7 +196,7 @@ def test_a_known_secret_never_reaches_redis_unhashed(running, serve, tmp_path):
     penstock = serve(config(server.url))
     checks(penstock, 1, "keyed", api_key=SECRET)
     ask(server.port, "CONFIG", "SET", "slowlog-log-slower-than", "0")
-    assert explain(penstock, query=SECRET)["lookup"].startswith("api_key=#")
+    assert explain(penstock, query=SECRET)["context"].startswith("api_key=#")
     commands = repr(ask(server.port, "SLOWLOG", "GET", "128"))
     assert "api_key=#" in commands and SECRET not in commands
 
@@ -209,8 +209,8 @@ def test_a_path_that_holds_a_secret_is_kept_as_a_hash(serve):
     for token in [SECRET] * 3 + ["public"] * 3:
         post(penstock, "api", "/v1/check", {"request": {"method": "GET", "path": f"/files/{token}"}})
     secret, public = refusals(penstock, 3)
-    assert re.fullmatch("path=#[0-9a-f]{32},token=#[0-9a-f]{32}", secret["lookup"])
-    assert [explain(penstock, subject=one["lookup"])["limits"][0]["limit"] for one in (secret, public)] == [1, 2]
+    assert re.fullmatch("path=#[0-9a-f]{32},token=#[0-9a-f]{32}", secret["context"])
+    assert [explain(penstock, subject=one["context"])["limits"][0]["limit"] for one in (secret, public)] == [1, 2]
 
 
 def test_a_cluster_shares_them_too(running, serve, tmp_path):

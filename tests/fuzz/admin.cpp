@@ -11,7 +11,7 @@ namespace {
 
 using server::admin::AdminRequest;
 
-// Returns the request's `lookup`, if the request is valid.
+// Returns the request's `context`, if the request is valid.
 std::optional<std::string> look_up(const std::string& body) {
   constexpr std::array<std::string_view, 3> fields{"attributes", "subject", "query"};
   const policy::PolicySet& set = context().policies();
@@ -27,7 +27,7 @@ std::optional<std::string> look_up(const std::string& body) {
       caveats.examine(policy, limit, resolver.choose(policy, limit, system_now()));
     }
   }
-  return request->lookup;
+  return request->context;
 }
 
 std::string body_with(std::string_view field, std::string_view text) {

@@ -36,6 +36,23 @@ const Interpretation* safe_guess(const policy::PolicySet& set, const std::vector
                                                                                     : nullptr;
 }
 
+// Typed text such as `tenant=acme kye=SECRET` reads as one value. Unless that is known, it must not be shown.
+std::optional<Error> check_for_stray_text(const policy::PolicySet& set, const Interpretation& found) {
+  if (!found.request.was_typed || found.is_known() ||
+      std::ranges::none_of(set.attributes, &policy::Attribute::secret)) {
+    return std::nullopt;
+  }
+  for (const GivenAttribute& given : found.request.attributes) {
+    if (given.value.find_first_of(", \t") != std::string::npos) {
+      return make_error("no_subject",
+                        "nothing is recorded for this {}, whose value has a space or a comma; if another "
+                        "attribute follows that, check its name",
+                        given.name);
+    }
+  }
+  return std::nullopt;
+}
+
 // The message must not repeat the value.
 Error nothing_known(const std::vector<Interpretation>& tried) {
   if (tried.empty()) {
@@ -109,6 +126,10 @@ void AdminService::complete(std::vector<Interpretation> pending,
 }
 
 void AdminService::answer_with(const Interpretation& found) {
+  if (const std::optional<Error> error = check_for_stray_text(*set_, found)) {
+    answer_(*error);
+    return;
+  }
   if (!found.limits.empty() || !found.blocks.empty() || !found.refusals.empty()) {
     answer_(found.to_answer(*set_));
     return;

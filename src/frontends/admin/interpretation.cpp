@@ -123,7 +123,7 @@ void Interpretation::find_refusals(const RefusalSync& sync) {
   RefusalSync::View view = sync.of_fleet([&](std::string_view context, std::string_view subject) {
     return subjects.contains(subject) ||
            (request.subject != "global" &&
-            (has_parts(context, request.subject) || has_parts(context, request.lookup)));
+            (has_parts(context, request.subject) || has_parts(context, request.context)));
   });
   for (engine::RecentRefusal& refusal : view.list.refusals) {
     if (refusals.size() < most_refusals_shown && request.policy.value_or(refusal.policy) == refusal.policy &&
@@ -162,7 +162,7 @@ object Interpretation::to_answer(const policy::PolicySet& set) const {
     recent.emplace_back(server::to_json(refusal));
   }
   return {{"limits", std::move(lines)},
-          {"lookup", request.lookup},
+          {"context", request.context},
           {"notes", std::move(all_notes)},
           {"blocks", std::move(entries)},
           {"refusals", std::move(recent)}};

@@ -78,8 +78,8 @@ void append_as_in_subject(std::string& out, const policy::PolicySet& set, policy
 }
 
 // A subject has only the network of an IPv6 address, and an override may name a part of that.
-void append_to_lookup(std::string& out, const policy::PolicySet& set, policy::AttributeId id,
-                      const policy::AttributeValues& values) {
+void append_to_context(std::string& out, const policy::PolicySet& set, policy::AttributeId id,
+                       const policy::AttributeValues& values) {
   if (id == policy::ip_attribute && values.ip && !values.is_hashed(id) && !set.attributes[id].secret &&
       *values.ip != values.ip->masked(set.client_ip.ipv6_prefix)) {
     values.ip->append_to(out += "ip=");
@@ -208,6 +208,7 @@ Result<AdminRequest> AdminRequest::parse(std::string_view body, std::span<const 
                         quote(whom_field), quote(name));
     }
     whom_field = name;
+    request.was_typed = name == "query";
     ASSIGN_OR_RETURN(request.attributes, read_whom(name, given, set));
     std::ranges::stable_sort(request.attributes, {}, &GivenAttribute::name);
   }
@@ -220,7 +221,7 @@ Result<AdminRequest> AdminRequest::parse(std::string_view body, std::span<const 
 std::optional<Error> AdminRequest::resolve(const policy::PolicySet& set, policy::Resolver& resolver) {
   resolver.start(set);
   std::vector<std::string> names;
-  lookup.clear();
+  context.clear();
   for (const GivenAttribute& given : attributes) {
     const auto found = set.attribute_ids.find(given.name);
     if (found == set.attribute_ids.end()) {
@@ -232,14 +233,14 @@ std::optional<Error> AdminRequest::resolve(const policy::PolicySet& set, policy:
     RETURN_IF_ERROR(give(set, found->second, given, is_item, resolver));
     if (!is_item && !given.value.empty()) {
       names.push_back(given.name);
-      append_to_lookup(lookup, set, found->second, resolver.attribute_values());
+      append_to_context(context, set, found->second, resolver.attribute_values());
     } else {
-      lookup += given.name + '=';
-      append_as_in_subject(lookup, set, found->second, given);
+      context += given.name + '=';
+      append_as_in_subject(context, set, found->second, given);
     }
-    lookup += ',';
+    context += ',';
   }
-  lookup = lookup.empty() ? "global" : lookup.substr(0, lookup.size() - 1);
+  context = context.empty() ? "global" : context.substr(0, context.size() - 1);
   subject.clear();
   append_live_subject(subject, set, names, resolver.attribute_values());
   if (limit && !policy) {

@@ -16,12 +16,13 @@ struct AdminRequest {
   std::optional<std::string> id;
   std::optional<Micros> length;
   std::string note;
+  bool was_typed = false;  // The attributes come from a `query`.
   bool unlimited = false;
   std::vector<std::pair<std::string, std::string>> numbers;  // By limit.
 
   // resolve() sets these.
   std::string subject;  // The attributes that have one value, as a live override names them.
-  std::string lookup;   // The same, with the lists and the attributes that are said to be absent.
+  std::string context;  // The same, with the lists and the attributes that are said to be absent.
 
   // `fields` are those that this endpoint takes.
   static Result<AdminRequest> parse(std::string_view body, std::span<const std::string_view> fields,
