@@ -37,10 +37,12 @@ Result<Config> read_config(const Node& root, const std::vector<PolicySpec>* spec
                                "stores",        "events"},
                   "x-");
   Config config;
+  std::vector<Warning> warnings;
   std::vector<Warning> unchecked;
   const Context context{.folder = std::filesystem::path(path).parent_path(),
                         .overrides = overrides,
                         .files = overrides.files_read != nullptr ? *overrides.files_read : config.files,
+                        .warnings = &warnings,
                         .unchecked = overrides.reads_secrets ? nullptr : &unchecked};
   policy::PolicySet set;
   set.file_hash = std::move(file_hash);
@@ -60,7 +62,6 @@ Result<Config> read_config(const Node& root, const std::vector<PolicySpec>* spec
   if (const Node* flag = root.find("method_overrides")) {
     set.method_overrides = flag->flag("method_overrides");
   }
-  std::vector<Warning> warnings;
   read_attributes(root, context, set, warnings);
   if (const Node* section = root.find("events")) {
     set.events = read_events(*section, context, warnings);
@@ -85,6 +86,7 @@ Result<Config> read_config(const Node& root, const std::vector<PolicySpec>* spec
   set.serves_throttles = config.server.listeners.at("resp").address.has_value();
   read_refusals(root, set, warnings);
   read_routes(root, set);
+  advise_on_routes(root, set, warnings);
   advise_on_identity(root, set, config.server.listeners.at("proxy").address.has_value(), warnings);
   advise_on_quotas(root, set, warnings);
   for (const Warning& warning : warnings) {

@@ -246,10 +246,31 @@ class PolicyCompiler {
       policy::Limit& limit = policy_.limits[static_cast<std::size_t>(index)];
       policy::LimitValues values = compile_override(limit, numbers);
       warn_of_long_log(numbers.place, limit, values.rule);
+      if (is_hidden(*conditions, limit)) {
+        warn(name.place, limit,
+             "has an earlier override that matches the same requests, and the first one wins; move this one "
+             "up, or remove it");
+      }
       values.when = conditions;
       limit.overrides.add(std::move(values));
       note_reads(*conditions, limit);
     }
+  }
+
+  // Whether an earlier override of the limit takes every request that meets these conditions. Only conditions
+  // with one plain value are examined.
+  [[nodiscard]] bool is_hidden(const std::vector<policy::Condition>& conditions, const policy::Limit& limit) {
+    sample_.reset(set_.attributes.size());
+    for (const policy::Condition& condition : conditions) {
+      if (condition.values.size() != 1 || condition.if_absent) {
+        return false;
+      }
+      sample_.values[condition.attribute] = *condition.values.begin();
+    }
+    const policy::LimitValues* const earlier = limit.overrides.find(sample_);
+    return earlier != nullptr && std::ranges::all_of(*earlier->when, [&](const policy::Condition& one) {
+             return sample_.has(one.attribute);
+           });
   }
 
   static void note_reads(const std::vector<policy::Condition>& conditions, policy::Limit& limit) {
@@ -263,6 +284,7 @@ class PolicyCompiler {
   policy::PolicySet& set_;
   std::vector<Warning>& warnings_;
   policy::Policy policy_;
+  policy::AttributeValues sample_;
 };
 
 }  // namespace

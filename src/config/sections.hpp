@@ -43,6 +43,9 @@ policy::Cors read_cors(const Node& section);
 void read_client_ip(const Node& section, const Context& context, policy::ClientIp& client_ip);
 void read_routes(const Node& root, policy::PolicySet& set);
 
+// Warns of each route that earlier ones hide.
+void advise_on_routes(const Node& root, const policy::PolicySet& set, std::vector<Warning>& warnings);
+
 // Warns of the ways in which a client could dodge the routes' limits. `root` has been read into `set`.
 void advise_on_identity(const Node& root, const policy::PolicySet& set, bool proxying,
                         std::vector<Warning>& warnings);

@@ -97,6 +97,36 @@ Setting failure_mode_setting(store::FailureMode& mode) {
   });
 }
 
+namespace {
+
+bool looks_like_variable(std::string_view text) {
+  if (text.starts_with("${") && text.ends_with('}')) {
+    return true;
+  }
+  return text.starts_with('$') && is_word(text.substr(1), "_") &&
+         std::ranges::none_of(text, [](char c) { return c != to_upper(c); });
+}
+
+// The messages leave the text out, since it may be a secret in the wrong place.
+void check_secret_source(const Node& node, const std::string& key, std::string_view suffix,
+                         const Context& context) {
+  const std::string& text = node.text(key);
+  if (suffix == "_env" && !text.empty() && !is_word(text, "_-.")) {
+    node.fail(
+        fmt::format("{0}_env is not the name of a variable; write the name alone, without $, and keep the "
+                    "secret in that variable",
+                    key));
+  }
+  if (suffix.empty() && looks_like_variable(text) && context.warnings != nullptr) {
+    context.warnings->push_back(
+        {node.place(), fmt::format("{0} looks like a variable, but is not expanded, so that text itself is "
+                                   "the secret; write {0}_env: NAME",
+                                   key)});
+  }
+}
+
+}  // namespace
+
 void read_secret(const Node& section, const std::string& key, const Context& context, std::string& secret) {
   constexpr std::size_t max_secret_bytes = 4096;
   bool found = false;
@@ -110,6 +140,7 @@ void read_secret(const Node& section, const std::string& key, const Context& con
       node->fail(fmt::format("{0} is given twice; keep one of {0}, {0}_file and {0}_env", key));
     }
     secret = node->text(name);
+    check_secret_source(*node, key, suffix, context);
     if (!suffix.empty() && !secret.empty() &&
         context.skips_secret(node->place(), fmt::format("{} {}", name, quote(secret)))) {
       // Two stand-ins are equal if they name the same place, as the secrets would be.

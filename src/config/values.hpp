@@ -14,6 +14,7 @@ struct Context {
   std::filesystem::path folder;
   Overrides overrides;
   std::vector<FileStamp>& files;
+  std::vector<Warning>* warnings = nullptr;
   std::vector<Warning>* unchecked = nullptr;  // Set if secrets are not read.
 
   // If secrets are not read, this notes that `what` went unchecked, and returns true.

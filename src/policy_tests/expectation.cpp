@@ -108,6 +108,10 @@ std::string read_wait(const Node& value, std::string_view field, const PolicySet
 }
 
 std::string read_reason(const Node& value, std::string_view field, const PolicySet& /*set*/) {
+  if (const std::optional<std::int64_t> status =
+          value.kind() == Node::Kind::scalar ? parse_digits(value.text(field)) : std::nullopt) {
+    value.fail(fmt::format("{0} is no reason; for an HTTP status, write expect: {{status: {0}}}", *status));
+  }
   return std::string(reasons.at(value.choice(field, reasons)));
 }
 
