@@ -800,11 +800,12 @@ components:
     Explanation:
       type: object
       additionalProperties: false
-      required: [limits, context, notes, blocks, refusals]
+      required: [limits, context, notes, unreached, blocks, refusals]
       properties:
         limits: {type: array, items: {$ref: "#/components/schemas/Standing"}}
         context: {type: string, description: "What was looked up, as a subject. Secrets are hashes."}
         notes: {type: array, items: *text, description: What the answer could not test.}
+        unreached: {type: array, items: *text, description: The notes on limits that need a further attribute.}
         blocks: {type: array, items: {$ref: "#/components/schemas/Entry"}, description: Operators' blocks that match.}
         refusals: &refusals {type: array, maxItems: 20, items: {$ref: "#/components/schemas/RecentRefusal"}}
     RecentRefusals:

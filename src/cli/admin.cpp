@@ -92,7 +92,12 @@ Result<object> ask_admin(const AdminPort& port, const std::string& target, const
   const value& message = answer.get_object()["message"];
   if (status == 401) {
     return Error{"unauthorized",
-                 "the admin token is missing or wrong; set PENSTOCK_ADMIN_TOKEN, or give -c FILE"};
+                 "the admin token is missing or wrong; set PENSTOCK_ADMIN_TOKEN, or for the unnamed token "
+                 "give -c FILE"};
+  }
+  if (status == 404) {
+    return make_error("not_found", "{} is not an admin port; give --admin the address of listen.admin",
+                      port.address.to_string());
   }
   return Error{"refused",
                message.is_string() ? std::string(message.get_string()) : fmt::format("status {}", status)};
@@ -206,30 +211,51 @@ Result<object> list_overrides(const AdminPort& port, const AdminArguments& argum
   }
 }
 
-Result<object> send_command(const AdminArguments& arguments) {
+Result<std::string> run_command(const AdminArguments& arguments) {
+  const std::string& command = arguments.command;
   ASSIGN_OR_RETURN(const AdminPort port, port_of(arguments));
-  if (arguments.command == "list") {
-    return list_overrides(port, arguments);
+  if (command == "list") {
+    ASSIGN_OR_RETURN(const object list, list_overrides(port, arguments));
+    return arguments.json ? serialize(list) : format_changes(command, list);
   }
   ASSIGN_OR_RETURN(const object body, body_of(arguments));
-  std::string path = arguments.command == "set" ? "overrides" : arguments.command;
-  path = arguments.command == "remove" ? "overrides/remove" : path;
-  return ask_admin(port, "/v1/" + path, serialize(body));
+  std::string path = command == "set" ? "overrides" : command;
+  path = command == "remove" ? "overrides/remove" : path;
+
+  // These commands are meant to free a subject, so they also say what still holds it.
+  const bool compares = !arguments.json && (command == "reset" || command == "unblock" || command == "set");
+  object selection = body;
+  for (const std::string_view field : {"limits", "for", "note"}) {
+    selection.erase(field);
+  }
+  const auto explain = [&] {
+    return compares ? ask_admin(port, "/v1/explain", serialize(selection)) : Result<object>(Error{});
+  };
+  const Result<object> before = explain();
+  ASSIGN_OR_RETURN(const object answer, ask_admin(port, "/v1/" + path, serialize(body)));
+  if (arguments.json) {
+    return serialize(answer);
+  }
+  if (command == "explain") {
+    return format_explanation(answer);
+  }
+  const std::string text = format_changes(command, answer);
+  const Result<object> after = explain();
+  std::string notes = before && after ? describe_what_remains(command, *before, *after) : "";
+  if (command == "unblock" && items_at(answer, "limits").empty() && items_at(answer, "overrides").empty()) {
+    notes += after ? describe_unreached(*after) : "note: " + after.error().message;
+  }
+  return notes.empty() ? text : fmt::format("{}\n\n{}", trim(text), notes);
 }
 
 }  // namespace
 
 int admin(const AdminArguments& arguments) {
-  const Result<object> answer = send_command(arguments);
-  if (!answer) {
-    return fail(answer.error().message);
+  const Result<std::string> text = run_command(arguments);
+  if (!text) {
+    return fail(text.error().message);
   }
-  if (arguments.json) {
-    print(stdout, serialize(*answer));
-  } else {
-    print(stdout, trim(arguments.command == "explain" ? format_explanation(*answer)
-                                                      : format_changes(arguments.command, *answer)));
-  }
+  print(stdout, trim(*text));
   return finish_output();
 }
 

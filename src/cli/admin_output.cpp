@@ -99,7 +99,10 @@ std::string refusals_table(std::span<const value> refusals) {
     rows.push_back({at("/policy") + (at("/shadow") == "true" ? " (shadow)" : ""), at("/limit"),
                     at("/subject"), at("/refusals"),
                     format_time(Instant{std::chrono::milliseconds{parse_digits(at("/last_ms")).value_or(0)}}),
-                    why_refused(refusal), source_of(refusal), at("/context")});
+                    why_refused(refusal) + (at("/degraded") == "true" && !at("/used").empty()
+                                                ? ", by one instance's own count in an outage"
+                                                : ""),
+                    source_of(refusal), at("/context")});
   }
   return format_table(rows);
 }
@@ -126,6 +129,41 @@ std::string format_explanation(const object& answer) {
   }
   if (const std::span<const value> refusals = items_at(answer, "refusals"); !refusals.empty()) {
     text += "\nRecent refusals, each with the facts of its last time:\n" + refusals_table(refusals);
+  }
+  return text;
+}
+
+std::string describe_what_remains(const std::string& command, const object& before, const object& after) {
+  std::string text;
+  for (const value& block : items_at(after, "blocks")) {
+    text += fmt::format("note: an operator's block on {} remains under {}\n", text_at(block, "/subject"),
+                        policy_of(block));
+  }
+  const std::span<const value> earlier = items_at(before, "limits");
+  const std::span<const value> lines = items_at(after, "limits");
+  for (std::size_t i = 0; i < lines.size() && lines.size() == earlier.size(); ++i) {
+    const auto at = [&](std::string_view pointer) { return text_at(lines[i], pointer); };
+    const auto was = [&](std::string_view pointer) { return text_at(earlier[i], pointer); };
+    if (was("/block/by") == "limit" && at("/block").empty() && at("/remaining") == "0") {
+      text += fmt::format(
+          "note: {}/{} still has {} of {} used, so its next refusal starts another block; reset it, or raise "
+          "it\n",
+          at("/policy"), at("/name"), at("/used"), at("/limit"));
+    }
+    if (command == "set" && at("/used") == "0" && parse_digits(was("/used")).value_or(0) > 0 &&
+        at("/rate") != was("/rate")) {
+      text += fmt::format(
+          "note: {}/{} had {} used under {}, and now counts from 0; each window has a count of its own\n",
+          at("/policy"), at("/name"), was("/used"), was("/rate"));
+    }
+  }
+  return text;
+}
+
+std::string describe_unreached(const object& explanation) {
+  std::string text;
+  for (const value& note : items_at(explanation, "unreached")) {
+    text += fmt::format("note: {}\n", text_at(note, ""));
   }
   return text;
 }

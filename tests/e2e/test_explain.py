@@ -1,6 +1,7 @@
 """A look-up says what it could not test, and takes values as they were typed."""
 import pytest
 
+from parts.penstock import run
 from parts.process import wait_for
 from test_admin import attempt, command, post, send
 from test_recent_refusals import SECRET, checks, config, explain, lines
@@ -158,3 +159,32 @@ def test_unblock_with_a_limit_lifts_only_that_limits_own_block(penstock):
     answer = post(penstock, "admin", "/v1/unblock", {"attributes": who, "policy": "login", "limit": "pair"})
     assert ([line["name"] for line in answer["limits"]], answer["overrides"]) == (["pair"], [])
     assert lines(explain(penstock, attributes=who))["login/pair"]["block"]["by"] == "operator"
+
+
+def test_a_change_refuses_a_secrets_hash_as_its_value(penstock):
+    for path in ("/v1/block", "/v1/reset"):
+        assert "is a hash" in error_of(penstock, path, attributes={"api_key": "#" + "a" * 32})[1]
+
+
+def test_a_command_says_what_still_holds_the_subject(penstock):
+    checks(penstock, 2, "login", ip="192.0.2.1", email="a@example.org")
+    for alone, other in (("email=a@example.org", "ip"), ("ip=192.0.2.1", "email")):
+        assert f"note: login/pair also needs {other}" in command(penstock, f"unblock {alone}")
+    command(penstock, "block ip=192.0.2.1 -p login")
+    lifted = command(penstock, "unblock ip=192.0.2.1 email=a@example.org")
+    assert "note: an operator's block on ip=192.0.2.1 remains under login" in lifted
+
+    checks(penstock, 2, "login", ip="192.0.2.2", email="a@example.org")
+    assert "note: login/pair still has 1 of 1 used" in command(penstock, "unblock ip=192.0.2.2 email=a@example.org")
+    assert "note" not in command(penstock, "reset ip=192.0.2.2 email=a@example.org")
+
+
+def test_an_override_says_when_it_restarts_the_count(penstock):
+    checks(penstock, 3, tenant="acme")
+    assert "note:" not in command(penstock, "override set tenant=acme -p api --to short=6/30d")
+    assert "note: api/short had 3 used under 6/30d, and now counts from 0" in command(
+        penstock, "override set tenant=acme -p api --to short=6/29d")
+
+
+def test_the_api_port_is_not_taken_for_the_admin_port(penstock):
+    assert "is not an admin port" in run("explain", "acme", "--admin", f"127.0.0.1:{penstock.port()}").stderr

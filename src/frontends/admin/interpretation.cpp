@@ -161,11 +161,9 @@ object Interpretation::to_answer(const policy::PolicySet& set) const {
   for (const engine::RecentRefusal& refusal : refusals) {
     recent.emplace_back(server::to_json(refusal));
   }
-  return {{"limits", std::move(lines)},
-          {"context", request.context},
-          {"notes", std::move(all_notes)},
-          {"blocks", std::move(entries)},
-          {"refusals", std::move(recent)}};
+  return {{"limits", std::move(lines)},    {"context", request.context},
+          {"notes", std::move(all_notes)}, {"unreached", array(partly_given.begin(), partly_given.end())},
+          {"blocks", std::move(entries)},  {"refusals", std::move(recent)}};
 }
 
 }  // namespace penstock::server::admin

@@ -2,6 +2,7 @@
 
 #include <boost/json/array.hpp>
 
+#include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "server/refusal_report.hpp"
@@ -38,6 +39,15 @@ std::optional<Error> AdminService::dispatch(const Endpoint& endpoint, std::strin
       endpoint.action != &AdminService::explain && endpoint.action != &AdminService::reset;
   if (names_entry && !request.has_single_values()) {
     return Error{"bad_attribute", "the subject has an empty value or a list; give each attribute one value"};
+  }
+  // The hash of a hash looks right, so a change to it would pass unnoticed.
+  for (const GivenAttribute& given : request.attributes) {
+    if (endpoint.action != &AdminService::explain && given.form == GivenAttribute::Form::literal &&
+        is_hash(given.value) && set_->attributes[set_->attribute_ids.at(given.name)].secret) {
+      return make_error("bad_attribute",
+                        "the value of {} is a hash; give the secret itself, or give the hash in a subject",
+                        quote(given.name));
+    }
   }
   return (this->*endpoint.action)(request);
 }
