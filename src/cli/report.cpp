@@ -61,12 +61,33 @@ std::string routes_table(const bj::array& routes) {
   return routes.size() == 1 && routes[0].at("route").is_null() ? "" : '\n' + format_table(rows);
 }
 
-std::string subjects_table(std::string_view title, const bj::value& subjects) {
+// Names the limits that refused a subject. If there are several, each has its count, unless the subject's own
+// count is net and so would not be their sum.
+std::string refusing_limits(const bj::value& subject, bool is_net) {
+  std::vector<std::pair<std::string, std::int64_t>> causes;
+  std::int64_t unexplained = number_at(subject, "requests");
+  for (const bj::value& limit : subject.at("limits").as_array()) {
+    causes.emplace_back(text_at(limit, "policy") + '/' + text_at(limit, "limit"),
+                        number_at(limit, "refused"));
+    unexplained -= number_at(limit, "refused");
+  }
+  if (unexplained > 0) {
+    causes.emplace_back("a full store", unexplained);
+  }
+  std::string text;
+  for (const auto& [name, count] : causes) {
+    text += text.empty() ? name : ", " + name;
+    text += causes.size() > 1 && !is_net ? fmt::format(" ({})", with_commas(count)) : "";
+  }
+  return text;
+}
+
+std::string subjects_table(std::string_view title, const bj::value& subjects, bool is_net = false) {
   const bj::array& top = subjects.at("top").as_array();
-  std::vector<Row> rows{{"SUBJECT", "REQUESTS", "FIRST", "LAST"}};
+  std::vector<Row> rows{{"SUBJECT", "REQUESTS", "FIRST", "LAST", "REFUSED BY"}};
   for (const bj::value& subject : top) {
     rows.push_back({text_at(subject, "subject"), count_at(subject, "requests"), text_at(subject, "first"),
-                    text_at(subject, "last")});
+                    text_at(subject, "last"), refusing_limits(subject, is_net)});
   }
   return fmt::format("\n{}: {}{} subject{}\n{}", title, subjects.at("exact").as_bool() ? "" : "over ",
                      count_at(subjects, "count"), number_at(subjects, "count") == 1 ? "" : "s",
@@ -105,7 +126,7 @@ std::string difference_tables(const bj::value& against) {
               : "\n";
   for (const auto& [key, title] : {std::pair("newly_refused", "Newly refused"), {"freed", "Freed"}}) {
     text += subjects_table(fmt::format("{} ({} requests)", title, count_at(against.at(key), "requests")),
-                           against.at(key));
+                           against.at(key), true);
   }
   return text;
 }

@@ -99,11 +99,7 @@ std::optional<RequestError> read_direct(const policy::ClientIp& client_ip, const
 
 std::optional<net::IpAddress> logged_client(const policy::ClientIp& client_ip, std::string_view peer,
                                             std::string_view forwarded) {
-  std::optional<net::IpAddress> address = policy::parse_hop(trim(peer));
-  if (!address && peer.find(',') != std::string_view::npos) {
-    address = net::IpAddress::parse(take_last(peer, ','));
-    forwarded = peer;
-  }
+  const std::optional<net::IpAddress> address = policy::parse_hop(trim(peer));
   if (address && !forwarded.empty() && client_ip.trusts(*address)) {
     return client_ip.walk(*address, {&forwarded, 1}).address;
   }

@@ -39,7 +39,7 @@ std::optional<http::RequestError> read_forwarded_client(const policy::ClientIp& 
 std::optional<http::RequestError> read_direct(const policy::ClientIp& client_ip, const net::IpAddress& peer,
                                               Request& request, HeaderLines& lines);
 
-// The client behind a logged request. `peer` may also be a whole X-Forwarded-For. Empty if it is no address.
+// Returns the client behind a logged peer and its forwarding header, or nothing if `peer` is no address.
 std::optional<net::IpAddress> logged_client(const policy::ClientIp& client_ip, std::string_view peer,
                                             std::string_view forwarded);
 

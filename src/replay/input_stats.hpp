@@ -32,9 +32,13 @@ struct InputStats {
     for (const std::string& error : first_errors) {
       message += error + '\n';
     }
-    return Error{
-        "no_records",
-        message + "no record could be decided; give an access log, or JSON Lines of checks with their times"};
+    message += "no record could be decided; give an access log, or JSON Lines of checks with their times";
+    if (std::ranges::any_of(reader.files(),
+                            [](const LogFile& file) { return file.parser().holds_checks(); })) {
+      message +=
+          ". If these lines are an access log, name its fields with --field time=NAME and --field ip=NAME";
+    }
+    return Error{"no_records", message};
   }
 
   std::int64_t unreadable = 0;  // Also those that the server would answer with a 400.

@@ -130,13 +130,23 @@ std::optional<Error> Simulator::prepare_request(const Record& record) {
   }
   store::Transaction& transaction = job_.start();
   if (std::optional<Error> error = resolver_.add_to(transaction)) {
-    if (!resolver_.missing_attribute().empty()) {
+    if (!resolver_.missing_attribute().empty() && !record.text.empty() &&
+        resolver_.missing_attribute_id() == policy::ip_attribute) {
+      error->message = fmt::format(
+          "{}; the client field holds {}, which is no address, forwarding chain or host name; name the "
+          "right field with --field ip=NAME, or give the log's format with --format",
+          resolver_.missing_attribute(), quote(record.text));
+    } else if (!resolver_.missing_attribute().empty()) {
       error->message = resolver_.missing_attribute();
-      error->message += resolver_.attribute_values().ip
-                            ? "; say where the log has it with --field, or give the policy fallback: ip"
-                            : "; say where the log has the client with --field ip=NAME";
+      error->message += resolver_.missing_attribute_id() == policy::ip_attribute
+                            ? "; say where the log has the client with --field ip=NAME"
+                            : "; say where the log has it with --field";
+      error->message += resolver_.attribute_values().ip ? ", or give the policy fallback: ip" : "";
     }
     return error;
+  }
+  if (!record.text.empty() && bad_clients_++ == 0) {
+    first_bad_client_ = quote(record.text);
   }
   transaction.time = record.time;
   for (std::size_t i = transaction.limits.size(); i-- > 0;) {
@@ -210,6 +220,12 @@ std::vector<std::string> Simulator::notes() const {
   if (!had_paths_ && !routeless_) {
     notes.emplace_back(
         "No request had a path, so each was taken for /. If the log holds it, say where: --field path=NAME.");
+  }
+  if (bad_clients_ > 0) {
+    notes.push_back(fmt::format(
+        "Requests that were decided without a client, since its field held no address or host name: {}. The "
+        "first held {}.",
+        with_commas(bad_clients_), first_bad_client_));
   }
   if (routeless_) {
     notes.emplace_back("The policy file has no routes, so every policy was applied to every request.");

@@ -65,6 +65,8 @@ class Simulator {
   std::vector<bool> seen_;          // By attribute: whether some request had it.
   bool decided_ = false;
   bool had_requests_ = false;
+  std::int64_t bad_clients_ = 0;
+  std::string first_bad_client_;
   bool had_paths_ = false;
   bool dropped_concurrency_ = false;
   bool routeless_;

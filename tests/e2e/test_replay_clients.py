@@ -74,3 +74,39 @@ def test_other_proxies_get_the_warning(report, proxies, named):
                          ids=["a public address", "89%", "many private addresses", "19 requests"])
 def test_other_logs_get_no_warning(report, log):
     assert report(policy("1/min"), log)["input"]["warnings"] == []
+
+
+@pytest.mark.parametrize("chain", ["203.0.113.1 , 10.0.0.1", "203.0.113.1, unknown, 10.0.0.1"])
+def test_an_untidy_chain_gets_the_guess_that_the_warning_describes(report, chain):
+    got = report(policy("1/min"), [line(ip=chain)] * 2)
+    assert listed(got["subjects"]) == {"ip=203.0.113.1": 1}
+    assert f"203.0.113.1 from '{chain}'" in got["input"]["warnings"][0]
+
+
+@pytest.mark.parametrize("log, held", [
+    (json.dumps({"time": NOON, "client": "Mobile App", "remote_user": "a", "path": "/"}), "Mobile App"),
+    (line(ip="Mar  1 12:00:00 web nginx", user="a"), "Mar  1 12:00:00 web nginx"),
+])
+def test_a_bad_client_matters_only_to_a_limit_per_ip(tmp_path, report, log, held):
+    got = report(policy("1/min", "tenant"), [log] * 2, "--field", "tenant=remote_user")
+    assert (listed(got["subjects"]), got["unreadable"]) == ({"tenant=a": 1}, 0)
+    assert any(note.endswith(f": 2. The first held '{held}'.") for note in got["notes"])
+    result = replayed(tmp_path, policy("1/min"), tmp_path / "access.log")
+    assert result.returncode == 1 and f"the client field holds '{held}'" in result.stderr
+
+
+@pytest.mark.parametrize("fields", [{"ip": "203.0.113.1", "client": "android"},
+                                    {"client": "Mobile App", "ip": "203.0.113.1"},
+                                    {"client": "203.0.113.1", "ip": "10.0.0.5"}], ids=str)
+def test_the_field_client_goes_first_only_as_an_address(report, fields):
+    assert listed(report(policy("1/min"), [json.dumps({"time": NOON} | fields)] * 2)["subjects"]) == {
+        "ip=203.0.113.1": 1}
+
+
+def test_one_host_name_gets_a_warning(report):
+    def warnings(others):
+        log = [line(ip=f"pc{n}.example.org") for n in range(others)] + [line(ip="lb.example.org")] * (100 - others)
+        return report(policy("1/min"), log)["input"]["warnings"]
+    [warning] = warnings(2)
+    assert warning.startswith("98% of the requests come from the host name 'lb.example.org'.")
+    assert warnings(12) == []

@@ -3,12 +3,16 @@
 Every file in log_samples holds the same eight requests. Of its six `POST /login`, three come from 203.0.113.7, all
 answered with 401; two from 2001:db8::7, of which only the second got a 401; and one from 198.51.100.9.
 """
+import fcntl
 import json
+import subprocess
+import termios
 from pathlib import Path
 
 import pytest
 
-from parts.penstock import run
+from parts.penstock import PROGRAM, run
+from parts.process import wait_for
 from replay_cases import NOON, line, listed, policy, replayed, report_of, write
 
 LOGIN = policy("1/min") + "routes: [{match: POST /login, policies: [p]}]"
@@ -147,8 +151,8 @@ def test_cloudflares_custom_header_supplies_an_attribute(report):
 UNKNOWN = {"when": "2026-03-01T12:00:00Z", "peer": "192.0.2.1"}
 
 
-@pytest.mark.parametrize("more", [{}, {"attributes": {"a": "b"}}, {"ticket": "T-1"}, {"request": {"path": "/"}}],
-                         ids=str)
+@pytest.mark.parametrize("more", [{}, {"attributes": {"a": "b"}}, {"ticket": "T-1"}, {"request": {"path": "/"}},
+                                  {"policies": ["x"]}], ids=str)
 @pytest.mark.parametrize("collect", [str, lambda text: f"{LATER} {text}",
                                      lambda text: json.dumps(WRAPPERS["Docker"](text))],
                          ids=["bare", "prefix", "wrapper"])
@@ -164,3 +168,73 @@ def test_an_unknown_json_log_gets_advice_that_works(tmp_path, more, collect):
 def test_a_misspelt_field_of_a_recorded_check_is_still_named(tmp_path):
     check = json.dumps({"time": "2026-03-01T12:00:00Z", "policies": ["p"], "atributes": {}})
     assert "unknown field 'atributes'" in replayed(tmp_path, policy("1/min"), write(tmp_path / "a.log", [check])).stderr
+
+
+def test_an_access_log_that_resembles_checks_gets_advice_that_works(tmp_path):
+    log = write(tmp_path / "a.log", [json.dumps({"time": NOON, "peer": "192.0.2.1", "policies": ["x"]})] * 2)
+    assert "--field ip=NAME" in replayed(tmp_path, policy("1/min"), log).stderr
+    assert listed(report_of(tmp_path, policy("1/min"), log, "--field", "ip=peer")["subjects"]) == {"ip=192.0.2.1": 1}
+
+
+CHECK = {"time": "2026-03-01T12:00:00Z", "request": {"method": "GET", "path": "/"},
+         "attributes": {"ip": "192.0.2.1"}, "cost": 10}
+GLOBAL = policy("10/min", "global") + "always: [p]"
+
+
+@pytest.mark.parametrize("bad, good", [(1, 4), (3, 2)])
+def test_bad_first_checks_do_not_make_an_access_log(report, bad, good):
+    got = report(GLOBAL, [json.dumps(CHECK | {"note": "x"})] * bad + [json.dumps(CHECK)] * good)
+    assert (got["logs"][0]["format"], got["allowed"], got["refused"], got["unreadable"]) == ("checks", 1, good - 1, bad)
+
+
+MESSAGE = json.dumps({"time": "2026-03-01T11:59:00Z", "msg": "listening", "url": "http://0.0.0.0:3000"})
+
+
+@pytest.mark.parametrize("strays", [[MESSAGE], [f"app-1  | {MESSAGE}"], [f"app-1  | {MESSAGE}"] * 5,
+                                    [f"2026/03/01 11:59:00 [notice] 1#1: {MESSAGE}"], [json.dumps(CHECK | {"a": 1})],
+                                    sample("haproxy")[:1]],
+                         ids=["bare", "compose", "five", "notice", "check", "haproxy"])
+def test_stray_lines_do_not_decide_the_format(report, strays):
+    got = report(policy("1/min"), strays + [f"web-1  | {line()}"] * 3)
+    assert (got["logs"][0]["format"], got["allowed"], got["refused"], got["unreadable"]) == (
+        "combined", 1, 2, len(strays))
+
+
+@pytest.mark.parametrize("name", ["iis", "istio_json"])
+def test_a_stray_combined_line_does_not_decide_the_format(report, name):
+    got = report(LOGIN, [line(), *sample(name)])
+    assert (got["logs"][0]["format"], got["unreadable"], listed(got["subjects"])) == (SAMPLES[name], 1, REFUSED)
+
+
+def test_a_stray_line_that_a_pipe_brings_alone_does_not_decide_the_format():
+    with subprocess.Popen([PROGRAM, "replay", "--limit", "1/min", "-"], stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                          text=True) as child:
+        print(MESSAGE, file=child.stdin, flush=True)
+        wait_for(lambda: fcntl.ioctl(child.stdin, termios.FIONREAD, bytes(4)) == bytes(4), "the line to be read")
+        assert child.communicate(f"{line()}\n" * 3, timeout=60)[0].startswith("1 allowed, 2 refused, 1 unreadable\n")
+
+
+@pytest.mark.parametrize("time, size", [("01/Mar/2026:12:00:00 +0000", "5"), ("01/Mar/2026:12:00:00 +0000", "-"),
+                                        ("2026-03-01T12:00:00+00:00", "5")])
+def test_a_combined_line_in_the_shape_of_envoys_is_not_envoys(report, time, size):
+    text = f'203.0.113.1 - - [{time}] "GET / HTTP/1.1" 200 {size} 100 200 0.1 0.1 "10.0.0.2:80" "-" "ua" "-" "a.org"'
+    got = report(policy("1/min"), [text] * 2)
+    assert (got["logs"][0]["format"], listed(got["subjects"])) == ("combined", {"ip=203.0.113.1": 1})
+
+
+@pytest.mark.parametrize("name", ["istio_json", "envoy_gateway", "cloudflare_rfc3339"])
+def test_fields_that_a_collector_merged_in_are_passed_over(report, name):
+    added = {"time": LATER, "@timestamp": LATER, "ip": "10.0.0.5", "host": "node1", "path": "/var/log/a.log"}
+    log = [json.dumps(added | json.loads(text)) for text in sample(name)]
+    assert_read(report(LOGIN, log), name)
+    assert listed(report(policy("1/min", "host"), log)["subjects"]) == {"host=shop.example": 7}
+
+
+def test_a_wrappers_own_fields_are_a_last_resort_with_a_warning(report):
+    def wrapped(text):
+        return json.dumps(WRAPPERS["Docker"](text) | {"ip": "10.0.0.5", "path": "/a"})
+    got = report(policy("1/min"), [wrapped("hello")] * 3 + [wrapped(line())] * 2)
+    assert (listed(got["subjects"]), got["unreadable"], got["input"]["warnings"]) == ({"ip=203.0.113.7": 1}, 3, [])
+    got = report(policy("1/min"), [wrapped("hello")] * 3)
+    [warning] = got["input"]["warnings"]
+    assert listed(got["subjects"]) == {"ip=10.0.0.5": 2} and "may be the collector's" in warning

@@ -47,7 +47,8 @@ routes: [{match: POST /login, policies: [login]}, {match: /api/**, policies: [tr
                                "refused": [0, 0, 1, 1, 1, 0, 0]}
     rows = [" ".join(row.split()) for row in replayed(tmp_path, text, log).stdout.splitlines()]
     assert {"6 allowed, 3 refused, 0 unreadable", "tight 5 3 60.00%", "POST /login 5 3 60.00%",
-            "trial (shadow) 3 2 66.67%"} <= set(rows)
+            "trial (shadow) 3 2 66.67%", "SUBJECT REQUESTS FIRST LAST REFUSED BY",
+            "ip=203.0.113.7 3 2026-03-01T12:00:02Z 2026-03-01T12:00:04Z login/tight"} <= set(rows)
 
 
 def test_a_subjects_refusals_are_split_by_the_limit_that_binds(tmp_path):
@@ -60,6 +61,9 @@ policies:
     expected = [{"policy": "api", "limit": "hour", "refused": 3}, {"policy": "api", "limit": "minute", "refused": 1}]
     got = report_of(tmp_path, text, log, "--against", old)
     assert got["subjects"]["top"][0]["limits"] == got["against"]["newly_refused"]["top"][0]["limits"] == expected
+    rows = replayed(tmp_path, text, log, "--against", old).stdout.splitlines()
+    assert [row.split("Z  ")[-1] for row in rows if row.startswith("ip=")] == ["api/hour (3), api/minute (1)",
+                                                                               "api/hour, api/minute"]
     got = report_of(tmp_path, policy("100/min"), log, "--against", write(old, [text]))
     assert got["against"]["freed"]["top"][0]["limits"] == expected
 

@@ -11,6 +11,7 @@ namespace {
 
 using Kind = Record::Kind;
 
+constexpr std::size_t min_sample_bytes = 64 << 10;
 constexpr std::size_t max_detailed_causes = 16;
 constexpr std::size_t max_listed_bytes = 300;
 
@@ -81,17 +82,19 @@ void BatchParser::detect() {
   if (!detector_) {
     detector_ = std::make_unique<FormatDetector>(field_map_);
   }
-  for (const std::string_view line : split_) {
-    if (std::optional<DetectedFormat> found =
-            line.size() <= max_line_bytes ? detector_->detect(line) : std::nullopt) {
-      name_ = found->name;
-      format_ = std::move(found->format);
-      wrapper_ = found->wrapper;
-      holds_checks_ = name_ == "checks";
-      detector_.reset();
-      return;
-    }
+  if (const std::optional<DetectedFormat> found = detector_->detect(split_)) {
+    name_ = found->name;
+    format_ = make_format(field_map_, *found);
+    wrapper_ = found->wrapper;
+    holds_checks_ = found->kind == DetectedFormat::Kind::checks;
+    reads_wrapper_ = found->reads_wrapper;
+    detector_.reset();
   }
+}
+
+// A valid check leaves no doubt, so checks that are piped in are answered as they come.
+bool BatchParser::needs_more(std::string_view bytes) const {
+  return !format_ && bytes.size() < min_sample_bytes && !is_valid_check(bytes.substr(0, bytes.find('\n')));
 }
 
 // Only the first few causes get a detail, since each must be stored for as long as its record.
@@ -125,13 +128,10 @@ bool BatchParser::read(std::string_view line, std::span<std::string_view> values
     record.text = with_detail(fault, [&] { return list_fields(line); });
   } else if (!complete_request(values)) {
     record.kind = Kind::no_request;
-  } else if (!clients_.read(values, fields)) {
-    record.text = with_detail(
-        "the client is no address, forwarding chain or host name; name its field with --field ip=NAME, or "
-        "give "
-        "the log's format with --format",
-        [&] { return "the field holds " + quote(values[client_slot]); });
   } else {
+    if (!clients_.read(values, fields)) {
+      record.text = std::exchange(values[client_slot], {});
+    }
     record.kind = Kind::request;
     record.values = values.data();
   }

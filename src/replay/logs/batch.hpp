@@ -8,8 +8,6 @@
 
 namespace penstock::replay {
 
-inline constexpr std::size_t max_line_bytes = 1 << 20;
-
 // One line of a log.
 struct Record {
   enum class Kind : std::uint8_t {
@@ -23,7 +21,9 @@ struct Record {
   Instant time;  // For a line that has none, that of the line before.
   Kind kind = Kind::unreadable;
   std::size_t line = 0;
-  std::string_view text;                     // A check's JSON, or why the line cannot be read.
+  // A check's JSON, or why the line cannot be read. For a request, this is what its client field held if
+  // that was no client; the client's slot is then empty.
+  std::string_view text;
   const std::string_view* values = nullptr;  // By slot, with the method and any target filled in.
 };
 
@@ -36,7 +36,7 @@ struct Batch {
   std::size_t unreleased = 0;
 };
 
-// Turns one log's lines into records, and finds out its format from the first that it can read.
+// Turns one log's lines into records, and finds out its format from the first batch that it can read.
 class BatchParser {
  public:
   // If `given` is null, the format is detected.
@@ -46,11 +46,15 @@ class BatchParser {
         format_(std::move(given)),
         name_(format_ ? "given" : "unknown") {}
 
+  // Whether the start of a batch is too short to decide the log's format. A pipe may bring a line at a time.
+  [[nodiscard]] bool needs_more(std::string_view bytes) const;
+
   // Fills in the rest of `batch` from its bytes. If `cut`, its first line has lost its start.
   void parse(Batch& batch, bool cut);
 
   [[nodiscard]] std::string_view format_name() const { return name_; }
   [[nodiscard]] bool holds_checks() const { return holds_checks_; }
+  [[nodiscard]] bool reads_wrapper() const { return reads_wrapper_; }  // See DetectedFormat.
   [[nodiscard]] bool has_read_nothing() const { return failed_once_ && !read_once_; }
   [[nodiscard]] std::size_t lines() const { return lines_; }
 
@@ -69,6 +73,7 @@ class BatchParser {
   const Wrapper* wrapper_ = nullptr;
   std::string_view name_;
   bool holds_checks_ = false;
+  bool reads_wrapper_ = false;
   bool after_return_ = false;
   bool failed_once_ = false;
   bool read_once_ = false;

@@ -64,11 +64,12 @@ bool ClientReader::read(std::span<std::string_view> values, LineFields& fields) 
   if (!client) {
     const std::optional<Chain> chain = split_chain(field);
     if (!chain) {
-      requests_ += is_host_name(field) ? 1 : 0;
-      if (field == "localhost") {
-        count(net::IpAddress::loopback());
+      const bool is_name = is_host_name(field);
+      if (is_name) {
+        ++requests_;
+        count_name(field);
       }
-      return is_host_name(field);
+      return is_name;
     }
     values[client_slot] = chain->last_hop;
     if (!chain->earlier_hops.empty() && client_ip_) {
@@ -88,10 +89,13 @@ bool ClientReader::read(std::span<std::string_view> values, LineFields& fields) 
 
 void ClientReader::guess(std::string_view field, const Chain& chain, std::span<std::string_view> values,
                          LineFields& fields) {
+  // Unlike the server's walk, the guess passes over entries such as `unknown`.
+  net::IpAddress address = policy::parse_hop(chain.last_hop).value_or(net::IpAddress());
+  for (std::string_view hops = chain.earlier_hops; !hops.empty() && likely_proxies_.trusts(address);) {
+    address = policy::parse_hop(trim(take_last(hops, ','))).value_or(address);
+  }
   std::string client;
-  identity::logged_client(likely_proxies_, chain.last_hop, chain.earlier_hops)
-      .value_or(net::IpAddress())
-      .append_to(client);
+  address.append_to(client);
   values[client_slot] = fields.keep(client);
   if (guesses_++ == 0) {
     first_guess_ = fmt::format("{} from {}", client, quote(field));
@@ -117,6 +121,23 @@ void ClientReader::count(const net::IpAddress& client) {
   }
 }
 
+void ClientReader::count_name(std::string_view name) {
+  if (name == "localhost") {
+    count(net::IpAddress::loopback());
+  } else if (name == frequent_name_.name) {
+    ++frequent_name_.weight;
+    ++frequent_name_.requests;
+  } else if (frequent_name_.weight == 0) {
+    frequent_name_ = {.name = std::string(name), .weight = 1, .requests = 1};
+  } else {
+    --frequent_name_.weight;
+  }
+}
+
+bool ClientReader::is_nearly_all(std::int64_t requests) const {
+  return requests_ >= min_requests && 100 * requests >= min_percent * requests_;
+}
+
 std::optional<std::string> ClientReader::proxy_warning() const {
   const policy::ClientIp local{.trusted_proxies = policy::named_ranges("private")};
   std::vector<Frequent> busiest;
@@ -131,7 +152,7 @@ std::optional<std::string> ClientReader::proxy_warning() const {
     addresses += is_first ? "" : ", ";
     entry.address.append_to(addresses);
     requests += entry.requests;
-    if (requests_ >= min_requests && 100 * requests >= min_percent * requests_) {
+    if (is_nearly_all(requests)) {
       return fmt::format(
           "{}% of the requests come from the private {} {}. If that is a proxy or a load balancer, limits "
           "per ip "
@@ -149,13 +170,19 @@ std::vector<std::string> ClientReader::warnings() const {
   if (guesses_ > 0) {
     warnings.push_back(fmt::format(
         "The client of {} request{} was guessed from a forwarding chain, such as {}. The guess is the last "
-        "address "
-        "that is neither private nor Cloudflare's. List your proxies under client_ip.trusted_proxies, which "
-        "live traffic needs too.",
+        "address that is neither private nor Cloudflare's, or else the first address. List your proxies "
+        "under client_ip.trusted_proxies, which live traffic needs too.",
         with_commas(guesses_), guesses_ == 1 ? "" : "s", first_guess_));
   }
   if (std::optional<std::string> warning = proxy_warning()) {
     warnings.push_back(*std::move(warning));
+  }
+  if (is_nearly_all(frequent_name_.requests)) {
+    warnings.push_back(fmt::format(
+        "{}% of the requests come from the host name {}. If that names a proxy, or is a word of a "
+        "collector's prefix, limits per ip count all clients together. Name the client's field with "
+        "--field ip=NAME, or give the log's format with --format.",
+        100 * frequent_name_.requests / requests_, quote(frequent_name_.name)));
   }
   return warnings;
 }

@@ -38,14 +38,24 @@ class ClientReader {
     std::int64_t requests = 0;  // Since the address took the entry, so never too many.
   };
 
+  // The same summary with a single entry, for clients that are host names.
+  struct FrequentName {
+    std::string name;
+    std::int64_t weight = 0;
+    std::int64_t requests = 0;
+  };
+
   void guess(std::string_view field, const Chain& chain, std::span<std::string_view> values,
              LineFields& fields);
   void count(const net::IpAddress& client);
+  void count_name(std::string_view name);
+  [[nodiscard]] bool is_nearly_all(std::int64_t requests) const;
   [[nodiscard]] std::optional<std::string> proxy_warning() const;
 
   std::optional<policy::ClientIp> client_ip_;
   policy::ClientIp likely_proxies_;
   std::array<Frequent, 6> frequent_{};
+  FrequentName frequent_name_;
   std::int64_t requests_ = 0;
   std::int64_t guesses_ = 0;
   std::string first_guess_;

@@ -1,10 +1,9 @@
 #include <fmt/core.h>
 
 #include "base/text.hpp"
-#include "policy/client_ip.hpp"
-#include "replay/logs/clients.hpp"
 #include "replay/logs/escapes.hpp"
 #include "replay/logs/format.hpp"
+#include "replay/logs/sender.hpp"
 
 namespace penstock::replay {
 namespace {
@@ -15,100 +14,6 @@ constexpr std::size_t npos = std::string_view::npos;
 std::size_t find_last(std::string_view text, char wanted) {
   const void* const found = text.empty() ? nullptr : ::memrchr(text.data(), wanted, text.size());
   return found != nullptr ? static_cast<std::size_t>(static_cast<const char*>(found) - text.data()) : npos;
-}
-
-// What a line says before its time: `client ident user`, perhaps after a virtual host or a collector's
-// prefix.
-struct Sender {
-  std::string_view vhost;
-  std::string_view client;
-  std::string_view user;
-};
-
-// Takes the last word off `text`, with the earlier hops of a forwarding chain.
-std::string_view take_last_client(std::string_view& text) {
-  const std::string_view whole = text;
-  take_last(text, ' ');
-  while (text.ends_with(',')) {
-    take_last(text, ' ');
-  }
-  const std::string_view client = trim(whole.substr(text.size()));
-  text = trim(text);
-  return client;
-}
-
-bool ends_in_address(std::string_view client) { return split_chain(client).has_value(); }
-
-// Returns the virtual host in the text before the client. After a prefix, only a name with a port counts,
-// since a bare name may be the collector's.
-std::string_view vhost_in(std::string_view before) {
-  const std::string_view word = take_last(before, ' ');
-  std::string_view port = word;
-  const bool is_name = is_host_name(take_until(port, ':'));
-  const bool has_port = parse_digits(port).has_value();
-  if (!before.empty()) {
-    return is_name && has_port ? word : "";
-  }
-  return (is_name && (has_port || word.find(':') == npos)) || net::IpAddress::parse(word) ? word : "";
-}
-
-// Reads the text as `client - user`, with the dash at `dash`, if the client is an address or a chain.
-std::optional<Sender> sender_at(std::string_view text, std::size_t dash, bool allows_prefix) {
-  std::string_view before = text.substr(0, dash);
-  const std::string_view client = take_last_client(before);
-  const std::string_view vhost = vhost_in(before);
-  if (!ends_in_address(client) || (!allows_prefix && vhost != before)) {
-    return std::nullopt;
-  }
-  return Sender{vhost, client, text.substr(dash + 3)};
-}
-
-// Reads the last three fields, so that no word of a prefix can be the client. The user must be one word.
-std::optional<Sender> sender_at_end(std::string_view text) {
-  const std::string_view user = take_last(text, ' ');
-  const std::string_view ident = take_last(text, ' ');
-  const std::string_view client = take_last_client(text);
-  if (ends_in_address(client)) {
-    return Sender{vhost_in(text), client, user};
-  }
-  if (client.empty() || (ident != "-" && (!text.empty() || ends_in_address(ident)))) {
-    return std::nullopt;
-  }
-  // An address and then a name are the client and the virtual host. After a prefix, they could as well be the
-  // collector's host and the client, so the line is left unread.
-  std::string_view prefix = text;
-  if (const std::string_view earlier = take_last_client(prefix); client != "-" && ends_in_address(earlier)) {
-    return prefix.empty() ? std::optional{Sender{client, earlier, user}} : std::nullopt;
-  }
-  return Sender{vhost_in(text), client, user};
-}
-
-std::optional<Sender> find_sender(std::string_view text) {
-  const std::size_t space = text.find(' ');
-  if (space != npos && text.substr(space) == " - -") {
-    return Sender{{}, text.substr(0, space), {}};  // This is the usual line.
-  }
-  // rsyslog folds equal lines into one, which must not pass for a single request.
-  if (text.find(": message repeated ") != npos) {
-    return std::nullopt;
-  }
-  // The client chooses the user's name, so a line without a prefix is read from the left.
-  const std::size_t first_dash = text.find(" - ");
-  if (std::optional<Sender> sender = first_dash != npos ? sender_at(text, first_dash, false) : std::nullopt) {
-    return sender;
-  }
-  if (std::optional<Sender> sender = sender_at_end(text)) {
-    return sender;
-  }
-  // What is left is a user's name with spaces, after a prefix or after a client's host name.
-  if (first_dash == npos) {
-    return std::nullopt;
-  }
-  if (std::optional<Sender> sender = sender_at(text, text.rfind(" - "), true)) {
-    return sender;
-  }
-  return first_dash == space ? std::optional{Sender{{}, text.substr(0, space), text.substr(space + 3)}}
-                             : std::nullopt;
 }
 
 class CombinedFormat final : public Format {

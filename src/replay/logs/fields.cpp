@@ -1,6 +1,7 @@
 #include "replay/logs/fields.hpp"
 
 #include "base/text.hpp"
+#include "replay/logs/clients.hpp"
 
 namespace penstock::replay {
 namespace {
@@ -93,7 +94,7 @@ std::string normal_name(std::string_view field) {
 
 FieldMap::FieldMap(std::span<const policy::PolicySet* const> sets,
                    const std::map<std::string, std::string>& chosen)
-    : names_(builtin_fields()) {
+    : names_(builtin_fields()), describes_access_log_(chosen.contains("time") || chosen.contains("ip")) {
   for (const policy::PolicySet* set : sets) {
     const policy::ClientIp& client_ip = set->client_ip;
     if (!client_ip.trusted_proxies.empty() && !client_ip_) {
@@ -130,11 +131,18 @@ Bindings FieldMap::bind(std::string_view field) const {
   Bindings bindings;
   for (std::size_t slot = 0; slot < names_.size(); ++slot) {
     if (const auto found = std::ranges::find(names_[slot], name); found != names_[slot].end()) {
+      const auto rank =
+          static_cast<std::uint8_t>(std::min<std::ptrdiff_t>(found - names_[slot].begin(), 200));
+      // Apps also log the name of their client program, such as `android`, as `client`.
       bindings.push_back(
-          {slot, static_cast<std::uint8_t>(std::min<std::ptrdiff_t>(found - names_[slot].begin(), 200))});
+          {.slot = slot, .rank = rank, .is_ambiguous = slot == client_slot && name == "client"});
     }
   }
   return bindings;
+}
+
+std::uint8_t LineFields::rank_by_value(const Binding& binding, std::string_view value) {
+  return split_chain(value) ? binding.rank : UINT8_MAX - 1;
 }
 
 }  // namespace penstock::replay

@@ -26,6 +26,7 @@ enum Slot : std::uint8_t {
 struct Binding {
   std::size_t slot;
   std::uint8_t rank;
+  bool is_ambiguous = false;  // The field may name something else, so it ranks last unless it is an address.
 };
 using Bindings = std::vector<Binding>;
 
@@ -50,6 +51,9 @@ class FieldMap {
   // Returns the `client_ip` of the first policy set that has trusted proxies, if one has.
   [[nodiscard]] const std::optional<policy::ClientIp>& client_ip() const { return client_ip_; }
 
+  // Whether `chosen` names the time or the client, which shows that the user has an access log.
+  [[nodiscard]] bool describes_access_log() const { return describes_access_log_; }
+
   // Returns the names in `chosen` that no policy knows.
   [[nodiscard]] const std::vector<std::string>& unknown_fields() const { return unknown_fields_; }
 
@@ -58,6 +62,7 @@ class FieldMap {
   std::map<std::string, std::size_t> attribute_slots_;
   std::vector<std::string> unknown_fields_;
   std::optional<policy::ClientIp> client_ip_;
+  bool describes_access_log_;
 };
 
 // The most that a line may write to the arena, as a multiple of its length. It may be unwrapped, have its
@@ -78,7 +83,9 @@ class LineFields {
   // Logs write `-` for an absent value. Only the slots of the request line keep that dash.
   void offer(const Bindings& bindings, std::string_view value) {
     const bool absent = value.empty() || value == "-";
-    for (const auto [slot, rank] : bindings) {
+    for (const Binding& binding : bindings) {
+      const std::size_t slot = binding.slot;
+      const std::uint8_t rank = binding.is_ambiguous ? rank_by_value(binding, value) : binding.rank;
       // `time` may also be a duration.
       if (slot == time_slot && (value.size() < 9 || value.substr(0, 8).find('.') != std::string_view::npos)) {
         continue;
@@ -101,6 +108,8 @@ class LineFields {
   [[nodiscard]] std::string& arena() { return arena_; }
 
  private:
+  static std::uint8_t rank_by_value(const Binding& binding, std::string_view value);
+
   std::span<std::string_view> values_;
   std::vector<std::uint8_t> ranks_;
   std::string& arena_;

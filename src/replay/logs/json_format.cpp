@@ -7,11 +7,13 @@ namespace penstock::replay {
 namespace {
 
 constexpr std::size_t max_known_paths = 4096;
+constexpr int last_resort_rank = 32;  // No built-in slot has this many fields.
 
 // A nested key goes by its path, joined with dots. Of a list, the first item counts.
 class Handler : public json::TokenHandler {
  public:
-  explicit Handler(const FieldMap& field_map) : field_map_(field_map) {}
+  Handler(const FieldMap& field_map, std::span<const std::string_view> last_resorts)
+      : field_map_(field_map), last_resorts_(last_resorts) {}
 
   void start(LineFields& fields) {
     fields_ = &fields;
@@ -57,14 +59,27 @@ class Handler : public json::TokenHandler {
       known_.clear();
     }
     const auto found = known_.find(path_);
-    const Bindings& bindings = found != known_.end() ? found->second : known_[path_] = field_map_.bind(path_);
+    const Bindings& bindings = found != known_.end() ? found->second : known_[path_] = bind_path();
     if (!bindings.empty()) {
       fields_->offer(bindings, fields_->keep(value));
     }
     return true;
   }
 
+  [[nodiscard]] Bindings bind_path() const {
+    Bindings bindings = field_map_.bind(path_);
+    if (std::ranges::find(last_resorts_, path_) != last_resorts_.end()) {
+      for (Binding& binding : bindings) {
+        if (binding.slot < builtin_slots) {
+          binding.rank = static_cast<std::uint8_t>(binding.rank + last_resort_rank);
+        }
+      }
+    }
+    return bindings;
+  }
+
   const FieldMap& field_map_;
+  std::span<const std::string_view> last_resorts_;
   LineFields* fields_ = nullptr;
   std::string path_;
   std::vector<std::size_t> starts_;  // Of the keys of each open object.
@@ -73,7 +88,8 @@ class Handler : public json::TokenHandler {
 
 class JsonFormat final : public Format {
  public:
-  explicit JsonFormat(const FieldMap& field_map) : parser_(options(), field_map) {}
+  JsonFormat(const FieldMap& field_map, std::span<const std::string_view> last_resorts)
+      : parser_(options(), field_map, last_resorts) {}
 
   Match read(std::string_view line, LineFields& fields) override {
     line = json::sanitize(json_part(line), spare_);
@@ -97,8 +113,9 @@ class JsonFormat final : public Format {
 
 }  // namespace
 
-std::unique_ptr<Format> make_json_format(const FieldMap& field_map) {
-  return std::make_unique<JsonFormat>(field_map);
+std::unique_ptr<Format> make_json_format(const FieldMap& field_map,
+                                         std::span<const std::string_view> last_resorts) {
+  return std::make_unique<JsonFormat>(field_map, last_resorts);
 }
 
 }  // namespace penstock::replay

@@ -3,6 +3,7 @@
 #include "base/text.hpp"
 #include "frontends/json/read.hpp"
 #include "identity/json_field.hpp"
+#include "replay/logs/times.hpp"
 
 namespace penstock::replay {
 namespace {
@@ -40,33 +41,30 @@ bool has_field(std::string_view object, std::string_view path) {
   return found.not_scalar || !found.values.empty();
 }
 
-// Other logs also have fields called `attributes` or `ticket`, but beside fields that no check has.
-bool is_recorded_check(std::string_view object) {
-  Check check;
-  const std::optional<Error> error = json::CheckReader().read(object, check, json::Form::record);
-  if (!error || has_field(object, "policies")) {
-    return true;
-  }
-  return error->code != "unknown_field" && (has_field(object, "ticket") || has_field(object, "attributes"));
-}
+bool is_no_number(std::string_view value) { return !parse_digits(value); }
 
 }  // namespace
 
 std::span<const TextFormat> text_formats() {
+  // A combined line with more fields can have the shape of Envoy's, with its size in place of the flags.
+  static const std::vector<ValueRule> envoy_rules{{"start_time", starts_as_iso_time},
+                                                  {"response_flags", is_no_number}};
   static const std::vector<TextFormat> formats{
       // Envoy's default format has no peer address, so the client comes from X-Forwarded-For.
       {.name = "envoy",
        .layouts =
            {R"([$start_time] "$request" $status $response_flags $bytes_received $bytes_sent $duration )"
             R"($upstream_service_time "$http_x_forwarded_for" "$http_user_agent" "$http_x_request_id" )"
-            R"("$host" "$upstream_host")"}},
+            R"("$host" "$upstream_host")"},
+       .rules = envoy_rules},
       {.name = "istio",
        .layouts =
            {R"([$start_time] "$request" $status $response_flags $response_code_details )"
             R"($connection_termination_details "$upstream_transport_failure_reason" $bytes_received )"
             R"($bytes_sent $duration $upstream_service_time "$http_x_forwarded_for" "$http_user_agent" )"
             R"("$http_x_request_id" "$host" "$upstream_host" $upstream_cluster $upstream_local_address )"
-            R"($downstream_local_address $downstream_remote_address $requested_server_name)"}},
+            R"($downstream_local_address $downstream_remote_address $requested_server_name)"},
+       .rules = envoy_rules},
       // `option httplog` and `option httpslog`, with no, one or two blocks of captured headers.
       {.name = "haproxy",
        .layouts = {R"($remote_addr:$remote_port [$time] $frontend $backend $timers $status $bytes_sent )"
@@ -91,13 +89,35 @@ std::span<const TextFormat> text_formats() {
   return formats;
 }
 
-std::string_view json_writer(std::string_view object) {
+std::optional<std::string_view> json_writer(std::string_view object) {
   const auto* const found = std::ranges::find_if(
       json_writers, [&](const JsonWriter& writer) { return has_field(object, writer.marker); });
-  if (found != json_writers.end()) {
-    return found->name;
+  return found != json_writers.end() ? std::optional{found->name} : std::nullopt;
+}
+
+std::span<const std::string_view> collector_fields() {
+  static constexpr std::array<std::string_view, 8> fields{"time", "timestamp", "@timestamp", "date",
+                                                          "ip",   "client",    "host",       "path"};
+  return fields;
+}
+
+bool is_valid_check(std::string_view object) {
+  Check check;
+  return !json::CheckReader().read(object, check, json::Form::record);
+}
+
+bool resembles_check(std::string_view object) {
+  const auto has = [&](std::string_view path) { return has_field(object, path); };
+  const bool has_cost = has("cost") || has("hold");
+  Check check;
+  const std::optional<Error> error = json::CheckReader().read(object, check, json::Form::record);
+  if (!error || error->code != "unknown_field") {
+    return !error || has("policies") || has("ticket") || has("attributes") ||
+           (has_cost && has("request.path"));
   }
-  return is_recorded_check(object) ? "checks" : "json";
+  // Other logs also have fields with these names, so beside an unknown field one of them proves little.
+  return has("time") && !has("status") &&
+         (has("policies") || (has_cost && (has("ticket") || has("attributes") || has("request.path"))));
 }
 
 std::optional<std::string> Wrapper::unwrap(std::string_view text) const {

@@ -8,8 +8,17 @@ namespace penstock::replay {
 // They are in the order in which to try them.
 std::span<const TextFormat> text_formats();
 
-// Names the program that wrote a JSON object, or returns `json`, or `checks` for a recorded check.
-std::string_view json_writer(std::string_view object);
+// Names the program that wrote a JSON object, if it is a known one.
+std::optional<std::string_view> json_writer(std::string_view object);
+
+// The fields that a collector may merge into the object of a known program.
+std::span<const std::string_view> collector_fields();
+
+// Whether a JSON object is a recorded check without a fault.
+bool is_valid_check(std::string_view object);
+
+// Whether a JSON object is a recorded check, perhaps with a fault such as a misspelt field.
+bool resembles_check(std::string_view object);
 
 // A collector that stores each line as a string in a JSON object of its own.
 struct Wrapper {

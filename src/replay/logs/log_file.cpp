@@ -48,13 +48,16 @@ Result<bool> LogFile::read_lines(std::string& bytes) {
   bool cut = false;
   bytes = partial_line_;
   partial_line_.clear();
+  std::size_t searched = bytes.size();
   while (true) {
-    const std::size_t searched = bytes.size();
     ASSIGN_OR_RETURN(const bool more, source_.read(bytes));
     ended_ = !more;
     if (ended_) {
       bytes += cut ? "\n" : "";
       return cut;
+    }
+    if (parser_.needs_more(bytes)) {
+      continue;
     }
     if (const std::size_t last = std::string_view(bytes).substr(searched).find_last_of("\r\n");
         last != std::string::npos) {
@@ -67,6 +70,7 @@ Result<bool> LogFile::read_lines(std::string& bytes) {
       cut = cut || bytes.find_first_not_of('\0') != std::string::npos;
       bytes = cut ? "x" : "";
     }
+    searched = bytes.size();
   }
 }
 

@@ -120,6 +120,20 @@ std::optional<Error> LogReader::error_if_unreadable() const {
   return std::nullopt;
 }
 
+std::vector<std::string> LogReader::warnings() const {
+  std::vector<std::string> warnings = clients_->warnings();
+  const auto wrapped =
+      std::ranges::find_if(files_, [](const LogFile& file) { return file.parser().reads_wrapper(); });
+  if (wrapped != files_.end()) {
+    warnings.push_back(fmt::format(
+        "A collector wrapped the lines of {}, and they are in no known format, so the fields of its own "
+        "objects were replayed. The time and the client may be the collector's. If so, unwrap the lines, as "
+        "with jq, and give their format with --format or --field.",
+        printable(wrapped->path())));
+  }
+  return warnings;
+}
+
 std::string LogReader::place() const {
   const LogFile& file = files_[current_.value_or(0)];
   return fmt::format("{}:{}", printable(file.path()), file.current()->line);

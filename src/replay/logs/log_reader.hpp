@@ -30,7 +30,7 @@ class LogReader {
   [[nodiscard]] std::optional<Error> error_if_unreadable() const;
 
   // Call at the end. Says why the clients may have been told apart wrongly.
-  [[nodiscard]] std::vector<std::string> warnings() const { return clients_->warnings(); }
+  [[nodiscard]] std::vector<std::string> warnings() const;
 
   // Returns the last record's `file:line`.
   [[nodiscard]] std::string place() const;

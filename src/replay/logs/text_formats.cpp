@@ -16,6 +16,7 @@ struct Piece {
   std::string after;
   bool is_list = false;      // The value lists the upstreams that were tried: `a, b : c`.
   bool before_path = false;  // Nothing but the path's own slash ends it.
+  bool (*accepts)(std::string_view value) = nullptr;  // Null if any value will do.
 };
 
 // A format string, cut at its variables.
@@ -24,7 +25,8 @@ struct Layout {
   std::vector<Piece> pieces;
 };
 
-Result<Layout> parse_layout(const FieldMap& field_map, std::string_view rest) {
+Result<Layout> parse_layout(const FieldMap& field_map, std::string_view rest,
+                            std::span<const ValueRule> rules = {}) {
   Layout layout{.lead = std::string(take_until(rest, '$')), .pieces = {}};
   std::vector<Piece>& pieces = layout.pieces;
   bool has_time = false;
@@ -50,6 +52,8 @@ Result<Layout> parse_layout(const FieldMap& field_map, std::string_view rest) {
       pieces.back().after = after;
     } else {
       pieces.push_back({std::move(bindings), std::string(after), name.starts_with("upstream_"), before_path});
+      const auto rule = std::ranges::find(rules, name, &ValueRule::variable);
+      pieces.back().accepts = rule != rules.end() ? rule->accepts : nullptr;
     }
   }
   if (!has_time) {
@@ -142,7 +146,7 @@ class FixedFormat final : public Format {
     for (const Piece& piece : layout.pieces) {
       const bool is_enclosed = before.ends_with('"') || before.ends_with('[') || before.ends_with('{');
       const std::size_t end = is_enclosed ? end_of_enclosed(piece, line) : end_of_word(piece, line);
-      if (end == npos) {
+      if (end == npos || (piece.accepts != nullptr && !piece.accepts(line.substr(0, end)))) {
         return false;
       }
       values_.push_back(line.substr(0, end));
@@ -214,7 +218,7 @@ std::unique_ptr<Format> make_text_format(const FieldMap& field_map, const TextFo
   std::vector<Layout> layouts;
   for (const std::string_view text : description.layouts) {
     // A layout fails only if --field names a time that it lacks. No line can then be read in that layout.
-    if (Result<Layout> layout = parse_layout(field_map, text)) {
+    if (Result<Layout> layout = parse_layout(field_map, text, description.rules)) {
       layouts.push_back(*std::move(layout));
     }
   }
