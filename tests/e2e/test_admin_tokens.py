@@ -32,7 +32,8 @@ def scrape(penstock, headers=None):
 def test_a_token_reads_by_default_and_changes_nothing(serve):
     penstock = serve(with_tokens(TOKENS), env=ENV)
     reader = bearer(ENV["SCRAPE"])
-    assert [scrape(penstock, headers)[0] for headers in (reader, {}, bearer("wrong"), bearer(""))] == [200, 401, 401, 401]
+    assert scrape(penstock, reader)[0] == 200
+    assert [scrape(penstock, headers)[0] for headers in ({}, bearer("wrong"), bearer(""))] == [401] * 3
     for path, body in CHANGES.items():
         assert send(penstock, "admin", path, body, reader) == (403, {
             "error": "read_only", "message": "the token 'prometheus' may only read; use one whose role is write"})
