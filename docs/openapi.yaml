@@ -852,9 +852,10 @@ components:
       type: object
       description: An unlimited limit has no `limit`, `used`, `remaining` or `reset_after_ms`.
       additionalProperties: false
-      required: [policy, name, subject, algorithm, shadow, rate, source, block, untested]
+      required: [policy, name, subject, algorithm, shadow, rate, source, block, untested, untested_blocks]
       properties:
-        untested: {type: array, items: *text, description: The attributes that could change this line.}
+        untested: {type: array, items: *text, description: Attributes that were not given and could change its numbers.}
+        untested_blocks: {type: array, items: *text, description: Those on which an operator has blocks.}
         policy: *text
         name: *text
         subject: *text

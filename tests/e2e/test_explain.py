@@ -71,6 +71,11 @@ def test_values_are_literal(penstock, value):
         assert explain(penstock, **again)["context"] == answer["context"]
 
 
+def test_an_attribute_can_be_typed_after_a_context(penstock):
+    answer = explain(penstock, query="plan=,tenant=acme ip=192.0.2.1")
+    assert (answer["context"], lines(answer)["api/short"]["untested"]) == ("ip=192.0.2.1,plan=,tenant=acme", [])
+
+
 def test_a_bare_value_finds_its_attribute(penstock):
     checks(penstock, 1, tenant="ann")
     checks(penstock, 1, "strict", user="ann")
@@ -86,7 +91,8 @@ def test_an_unknown_bare_value_is_not_repeated_since_it_may_be_a_secret(penstock
     code, message = error_of(penstock, query=SECRET)
     assert code == "no_subject" and SECRET not in message
     assert "found for this value as api_key or tenant or email or user; as email, login/pair also needs ip" in message
-    for query in (f"{SECRET}=x", f"tenant=acme apikey={SECRET}", f"tenant=acme kye={SECRET}", f"tenant=a {SECRET}"):
+    for query in (f"{SECRET}=x", f"tenant=acme apikey={SECRET}", f"tenant=acme kye={SECRET}", f"tenant=a {SECRET}",
+                  f"ip={SECRET}"):
         assert SECRET not in error_of(penstock, query=query)[1]
 
 
@@ -145,6 +151,7 @@ def test_a_reset_with_only_absent_attributes_leaves_a_global_limit_alone(serve):
 @pytest.mark.parametrize("body, advice", [
     ({"query": "tenat=acme"}, "did you mean 'tenant'?"), ({"query": " "}, "nothing to look up"),
     ({"query": "tenant="}, "is blank"), ({"query": "tenant=a,tenant=b"}, "given twice"),
+    ({"query": "api_key=#182cd6eb"}, "a part of a hash"), ({"query": "global"}, "no limit is global"),
     ({"subject": "acme"}, "as it is shown"), ({"subject": ""}, "as it is shown"), ({"subject": 7}, "a string"),
     ({"subject": "tenant=#abc"}, "as it is shown"), ({"subject": "ip=nowhere"}, "IPv4 or IPv6"),
     ({"subject": "tenant=a", "attributes": {}}, "give one of them")])

@@ -98,7 +98,7 @@ def test_a_block_on_the_address_is_named_though_the_limit_counts_tenants(serve):
     assert lines(explain(penstock, subject=refusal["context"]))["keyed/all"]["block"]["when"] == "ip=192.0.2.9"
 
     typed = explain(penstock, query="api_key=k")
-    assert (lines(typed)["keyed/all"]["block"], lines(typed)["keyed/all"]["untested"]) == (None, ["ip"])
+    assert [lines(typed)["keyed/all"][key] for key in ("block", "untested", "untested_blocks")] == [None, [], ["ip"]]
     assert "an operator has blocks on ip under keyed, and no ip was given" in typed["notes"]
     assert typed["refusals"] == [refusal]
     assert [block["id"] for block in explain(penstock, query="192.0.2.9")["blocks"]] == ["keyed//ip=192.0.2.9"]

@@ -53,11 +53,11 @@ std::string_view Caveats::untested_role(const policy::Limit& limit, policy::Attr
   return (!is_given || id == policy::ip_attribute) && has_overrides_on(limit, id) ? "has overrides on" : "";
 }
 
-std::vector<std::string> Caveats::examine(const policy::Policy& policy, const policy::Limit& limit,
-                                          const policy::Resolver::Choice& choice) {
+Untested Caveats::examine(const policy::Policy& policy, const policy::Limit& limit,
+                          const policy::Resolver::Choice& choice) {
   const bool file_has_no_say =
       choice.live && choice.values == choice.live->limit_values.get() && !choice.overage;
-  std::vector<std::string> untested;
+  Untested untested;
   for (policy::AttributeId id = 0; id < set_.attributes.size(); ++id) {
     const std::string& name = set_.attributes[id].name;
     const bool is_given = request_.gives(name);
@@ -71,14 +71,12 @@ std::vector<std::string> Caveats::examine(const policy::Policy& policy, const po
     }
     if (!role.empty()) {
       note(fmt::format("{}/{} {} {}, {}", policy.name, limit.name, role, name, lack));
+      untested.numbers.push_back(name);
     }
-    const bool may_be_blocked = !is_given && has_blocks_on(set_, policy, id);
-    if (may_be_blocked) {
+    if (!is_given && has_blocks_on(set_, policy, id)) {
       note(
           fmt::format("an operator has blocks on {} under {}, and no {} was given", name, policy.name, name));
-    }
-    if (!role.empty() || may_be_blocked) {
-      untested.push_back(name);
+      untested.blocks.push_back(name);
     }
   }
   return untested;

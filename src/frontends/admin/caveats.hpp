@@ -4,15 +4,21 @@
 
 namespace penstock::server::admin {
 
+// The attributes that a look-up lacked, and that could change its answer for one limit.
+struct Untested {
+  std::vector<std::string> numbers;  // These could choose other numbers, or another subject.
+  std::vector<std::string> blocks;   // An operator has blocks on these.
+};
+
 // Finds what a look-up cannot test with the attributes that it was given, and puts that into words.
 class Caveats {
  public:
   // It borrows all three. `values` are those that the request gave the resolver.
   Caveats(const policy::PolicySet& set, const AdminRequest& request, const policy::AttributeValues& values);
 
-  // Examines a limit that the look-up reached. Returns the attributes that could change its answer.
-  std::vector<std::string> examine(const policy::Policy& policy, const policy::Limit& limit,
-                                   const policy::Resolver::Choice& choice);
+  // Examines a limit that the look-up reached.
+  Untested examine(const policy::Policy& policy, const policy::Limit& limit,
+                   const policy::Resolver::Choice& choice);
 
   // Examines the limits that the look-up did not reach, if their policy reads some attribute that was given.
   void examine_unreached(const policy::Policy& policy, const policy::Resolver& resolver);

@@ -67,6 +67,8 @@ Error nothing_known(const std::vector<Interpretation>& tried) {
       unread += fmt::format("; as {}, {}", names.back(), note);
     }
   }
+  unread +=
+      unread.empty() ? "" : "; a refusal under another subject, such as an address, is found by that subject";
   return make_error("no_subject",
                     "no use, block or recent refusal was found for this value as {}{}; to see its limits, "
                     "name the attribute, like {}=VALUE",
@@ -132,6 +134,10 @@ void AdminService::answer_with(const Interpretation& found) {
   }
   if (!found.limits.empty() || !found.blocks.empty() || !found.refusals.empty()) {
     answer_(found.to_answer(*set_));
+    return;
+  }
+  if (found.request.attributes.empty() && !found.request.policy) {
+    answer_(Error{"no_subject", "no limit is global; look up a subject, like tenant=acme"});
     return;
   }
   Error error = no_subject();

@@ -83,10 +83,12 @@ Result<std::vector<GivenAttribute>> parse_query(std::string_view query,
   while (!query.empty()) {
     const std::string_view name = take_until(query, '=');
     const std::string_view value = take_value(query, names);
-    if (value.empty()) {
-      return make_error("bad_attribute", "attribute {} is blank; give a value", quote(name));
-    }
-    attributes.push_back(typed(name, value));
+    attributes.push_back(value.empty() ? GivenAttribute{std::string(name), "", Form::clean}
+                                       : typed(name, value));
+  }
+  // An empty value says that the attribute is absent, as in a context, and so names nobody by itself.
+  if (std::ranges::count(attributes, "", &GivenAttribute::value) == std::ssize(attributes)) {
+    return make_error("bad_attribute", "attribute {} is blank; give a value", quote(attributes.front().name));
   }
   return attributes;
 }

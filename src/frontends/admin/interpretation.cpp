@@ -63,7 +63,8 @@ object explain_limit(const SelectedLimit& item) {
   if (!item.limit->unit.empty()) {
     line["unit"] = item.limit->unit;
   }
-  line["untested"] = array(item.untested.begin(), item.untested.end());
+  line["untested"] = array(item.untested.numbers.begin(), item.untested.numbers.end());
+  line["untested_blocks"] = array(item.untested.blocks.begin(), item.untested.blocks.end());
   line["source"] = describe_source(item.choice);
   line["block"] = describe_block(item.job.outcome(), item.block_entry);
   return line;

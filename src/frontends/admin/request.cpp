@@ -114,6 +114,24 @@ std::optional<std::string> value_in_overrides(const policy::PolicySet& set, poli
   return std::nullopt;
 }
 
+// These messages leave the value out, since it may be a secret that was typed in the wrong place.
+std::optional<Error> check_typed(const policy::PolicySet& set, policy::AttributeId id,
+                                 const GivenAttribute& given) {
+  const std::string_view text = given.value;
+  if (given.form != Form::literal) {
+    return std::nullopt;
+  }
+  if (id == policy::ip_attribute && !net::IpAddress::parse(text.substr(0, text.find('/')))) {
+    return Error{"bad_attribute", "the value of 'ip' is no address; give one IPv4 or IPv6 address"};
+  }
+  if (set.attributes[id].secret && text.starts_with('#') &&
+      text.find_first_not_of("0123456789abcdef", 1) == std::string_view::npos) {
+    return make_error("bad_attribute", "the value of {} looks like a part of a hash; give all its 32 digits",
+                      quote(given.name));
+  }
+  return std::nullopt;
+}
+
 // Hands the resolver one attribute, or one item of a list.
 std::optional<Error> give(const policy::PolicySet& set, policy::AttributeId id, GivenAttribute given,
                           bool is_item, policy::Resolver& resolver) {
@@ -230,6 +248,7 @@ std::optional<Error> AdminRequest::resolve(const policy::PolicySet& set, policy:
     }
     const bool is_item =
         given.form != Form::literal && std::ranges::count(attributes, given.name, &GivenAttribute::name) > 1;
+    RETURN_IF_ERROR(was_typed ? check_typed(set, found->second, given) : std::nullopt);
     RETURN_IF_ERROR(give(set, found->second, given, is_item, resolver));
     if (!is_item && !given.value.empty()) {
       names.push_back(given.name);

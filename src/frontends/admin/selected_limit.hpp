@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/job.hpp"
-#include "frontends/admin/request.hpp"
+#include "frontends/admin/caveats.hpp"
 
 namespace penstock::server::admin {
 
@@ -12,7 +12,7 @@ struct SelectedLimit {
   std::string subject;
   policy::Resolver::Choice choice{};
   policy::LiveTable::Entry block_entry;
-  std::vector<std::string> untested;  // For explain: the attributes that could change the answer.
+  Untested untested;  // Only explain fills this in.
   engine::Job job;
 
   store::LimitRequest& add_to_job(const policy::LimitValues& limit_values) {
