@@ -48,23 +48,25 @@ const changes = (() => {
     raise(line) {
       const {subject, policy, name} = line;
       const isConcurrency = line.algorithm === "concurrency";
+      const isRateKnown = line.untested.length === 0;
       const example = isConcurrency ? "A number, such as 20, or unlimited."
         : "A rate, such as 500/min, or unlimited. A rate with another window starts the count from zero.";
       return {
-        title: "Raise this limit for a while",
-        verb: "Raise",
+        title: "Raise or lower this limit for a while",
+        verb: "Set limit",
         description: [
           paragraph("This gives ", subjectName(subject),
             ` other numbers under ${limitName(line)}, in place of ${line.rate} and of any override in the file.`),
-          line.untested.length > 0 && notice("warn", `This look-up could not test ${line.untested.join(" or ")}, `,
-            "so the subject's limit may already be higher than that."),
+          hint("The new limit applies whether it is higher or lower."),
+          !isRateKnown && notice("warn", `This look-up could not test ${line.untested.join(" or ")}, `,
+            `so the subject's present limit may not be ${line.rate}.`),
         ],
         fields: [{name: "numbers", label: "New limit", hint: example}, ...durationAndNote("1h")],
         async send({numbers, for: duration, note}) {
           const limits = {[name]: isConcurrency && /^\d+$/.test(numbers) ? `{max: ${numbers}}` : numbers};
           const {overrides: [entry]} = await api.call("v1/overrides", {subject, policy, limits, for: duration, note});
-          return [`Set ${limitName(line)} to ${entry.numbers} for `, subjectName(entry.subject),
-            untilText(entry.until), "."];
+          return [`Set ${limitName(line)} to ${numbersText(entry.numbers)} for `, subjectName(entry.subject),
+            untilText(entry.until), ".", isRateKnown && ` It was ${line.rate}.`];
         },
       };
     },
@@ -74,10 +76,13 @@ const changes = (() => {
       title: "Block this subject?",
       verb: "Block",
       destructive: true,
-      description: [paragraph("This refuses every request with ", literal(subject), ", whatever its other attributes.")],
+      description: [
+        paragraph("This refuses requests with ", literal(subject), ", whatever their other attributes."),
+        hint("It covers only the enforced policies that read these attributes. Other policies still admit the requests."),
+      ],
       fields: [
         {name: "policy", label: "Under", choices: [
-          ["", "Every policy that applies"],
+          ["", "Every such policy, and those added later"],
           .../** @type {[string, string][]} */ (shadow ? [] : [[policy, `Only ${policy}`]]),
         ]},
         ...durationAndNote("24h"),
@@ -121,19 +126,25 @@ const changes = (() => {
       const scope = {name: "scope", label: "Under", choices: [
         ["", `Only ${place}`], ["all", "Every policy, with the limits' own blocks"],
       ]};
+      const others = "Any block that it has under another policy stays.";
       return {
         title: `Remove this ${entry.kind}?`,
         verb: "Remove",
         destructive: true,
-        description: [isBlock ? paragraph("This lifts the operator's block on ", subjectName(entry.subject), ".")
-          : paragraph("This removes the override that gives ", subjectName(entry.subject),
-            ` ${entry.numbers} under ${place}.`)],
+        description: isBlock ? [
+          paragraph("This removes one entry of the operator's block on ", subjectName(entry.subject),
+            `: the one for ${place}.`),
+          hint(`${others} To unblock the subject, choose every policy.`),
+        ] : [
+          paragraph("This removes the override that gives ", subjectName(entry.subject),
+            ` ${numbersText(entry.numbers ?? "")} under ${place}.`),
+        ],
         fields: isBlock ? [scope] : [],
         async send(values) {
           if (values.scope === "all") return sendUnblock({subject: entry.subject});
           const {overrides} = await api.call("v1/overrides/remove", {id: entry.id});
           return [overrides.length > 0 ? `Removed the ${entry.kind} of ` : `There was no ${entry.kind} left for `,
-            subjectName(entry.subject), ` under ${place}.`];
+            subjectName(entry.subject), ` under ${place}.`, isBlock && ` ${others}`];
         },
       };
     },

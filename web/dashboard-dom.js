@@ -1,6 +1,6 @@
 // Elements and wording that the dashboard's parts share.
 "use strict";
-/* exported patch, fact, utcClock, untilText, noteText, subjectName, sourceText, policyText */
+/* exported patch, fact, utcClock, untilText, noteText, subjectName, sourceText, policyText, numbersText */
 
 /**
  * Updates the children of `holder` to match `wanted`. Only what differs changes, so a click or a selection survives.
@@ -36,6 +36,12 @@ const untilText = (until) => until ? `, until ${utc(until)} UTC` : "";
 /** @param {string | undefined} note */
 const noteText = (note) => note ? ` (${escapeInvisible(note)})` : "";
 
+/** An override's numbers, with a concurrency limit's in the words that its card uses. @param {string} numbers */
+function numbersText(numbers) {
+  const max = /^\{\s*max:\s*(\d+)\s*\}$/.exec(numbers)?.[1];
+  return max ? `${count(Number(max))} at once` : numbers;
+}
+
 /** @param {string} subject */
 const subjectName = (subject) => subject === "global" ? el("b", {}, "everybody") : literal(subject);
 
@@ -49,4 +55,4 @@ function sourceText({kind, when, until, note}) {
 }
 
 /** Names the policy of an entry, which is `*` for the block that covers later policies. @param {LiveOverride} entry */
-const policyText = ({policy, except = []}) => policy === "*" ? `all policies but ${except.join(", ")}` : policy;
+const policyText = ({policy}) => policy === "*" ? "policies added later" : policy;

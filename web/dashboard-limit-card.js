@@ -22,7 +22,7 @@ function mayHaveOtherNumbers(line, {context, refusals}) {
 }
 
 /**
- * The line's badge. It is green only if nothing in the explanation says that this subject is being refused.
+ * The line's badge. It is green only if nothing in the explanation says that this subject is, or may be, refused.
  * @param {LimitUsage} line @param {Explanation} explanation @returns {[string, Tone]}
  */
 function limitState(line, explanation) {
@@ -35,7 +35,10 @@ function limitState(line, explanation) {
   if (refusal && refusal.cost > room) return [`No room for a cost of ${count(refusal.cost)}`, "refused"];
   // That request had other attributes, so this line does not show what it met.
   if (refusal && refusal.context !== context) return ["Refused lately", "warn"];
-  if (refusal || blocks.length > 0 || refusals.some(({shadow}) => !shadow)) return ["Not used up", "muted"];
+  if (refusal) return ["Room left, but refused lately", "muted"];
+  if (blocks.length > 0) return ["Room left, but blocked elsewhere", "muted"];
+  if (refusals.some(({shadow}) => !shadow)) return ["Room left, but refused elsewhere", "muted"];
+  if (line.untested_blocks.length > 0) return [`May be blocked by ${line.untested_blocks.join(" or ")}`, "muted"];
   return ["Has room", "good"];
 }
 
@@ -61,6 +64,12 @@ function blockLine({by, when = "", until, offences}) {
   return el("p", {class: "refused"}, ...cause, untilText(until), ".");
 }
 
+/** @param {LimitUsage} line */
+function untestedBlocksLine({untested_blocks: attributes}) {
+  return attributes.length > 0 && el("p", {class: "hint"},
+    `An operator has blocks on ${attributes.join(" and ")}, which this look-up did not give, so a request may be blocked.`);
+}
+
 /** @param {LimitUsage} line @param {Explanation} explanation @param {Child[]} buttons */
 function limitCard(line, explanation, buttons) {
   const [state, tone] = limitState(line, explanation);
@@ -69,7 +78,7 @@ function limitCard(line, explanation, buttons) {
     el("header", {class: "row"}, el("h3", {}, limitName(line)), literal(line.subject),
       line.shadow && badge("shadow", "shadow"), badge(state, tone)),
     ...usageOf(line, explanation, tone),
-    line.block && blockLine(line.block),
+    line.block ? blockLine(line.block) : untestedBlocksLine(line),
     el("div", {class: "row"}, el("p", {class: "hint"}, `${line.rate}${algorithm}, from `, ...sourceText(line.source)),
       buttons.some(Boolean) && el("div", {class: "row actions end"}, ...buttons)));
 }

@@ -5,7 +5,10 @@
 /** All lists pause together, since one that grows would move those below it. */
 class ListPause {
   #lists = [...document.querySelectorAll(".list")];
-  /** CSS's :hover would do, but it sticks after a tap on a touch screen. @type {Element | null} */
+  /**
+   * The list that the pointer is in, if any. CSS's :hover would tell, but it sticks after a tap on a touch screen.
+   * @type {Element | null}
+   */
   #underPointer = null;
   /** The newest postponed drawing of each list's owner. @type {Map<object, () => void>} */
   #postponed = new Map();

@@ -30,7 +30,7 @@ class LookUp {
     this.#onChange = onChange;
     byId("look-up").addEventListener("submit", (event) => {
       event.preventDefault();
-      // The server's form has escapes, which typed text does not, so it must go back as a subject.
+      // The server's form has escapes, which typed text does not, so it must not go back as a query.
       if (this.#input.value === targetOf(location.hash).context) this.refresh();
       else this.#search(this.#input.value);
     });
@@ -60,38 +60,28 @@ class LookUp {
   /** Looks up what the URL names. @param {Node} [outcome] The outcome of a change, to show above the answer. */
   async refresh(outcome) {
     if (!this.#role) return;
-    const {context, refusal: key} = targetOf(location.hash);
-    const isCurrent = this.#startWaiting(context ?? "", outcome);
-    /** @type {Explanation | undefined} */
-    let answer;
-    /** @type {Refusal | undefined} */
-    let refusal;
-    let failure;
-    try {
-      if (context) answer = await api.call("v1/explain", {subject: context});
-    } catch (error) {
-      failure = LookUp.#failure(error);
-    }
-    try {
-      if (key) refusal = await this.#findRefusal(key, context, answer);
-    } catch (error) {
-      failure ??= LookUp.#failure(error);
-    }
+    const target = targetOf(location.hash);
+    const isCurrent = this.#startWaiting(target.context ?? "", outcome);
+    // A refusal is shown even if its limits cannot be read, so each step fails by itself.
+    const explained = await LookUp.#attempt(LookUp.#explain(target.context));
+    const found = await LookUp.#attempt(this.#findRefusal(target, explained.value));
     if (!isCurrent()) return;
-    this.#refusal = refusal;
-    if (answer && answer.context !== context) {
-      history.replaceState(null, "", fragmentOf({context: answer.context, refusal: key}));
-      if (this.#input.value === context) this.#input.value = answer.context;
-    }
-    const isGone = key && !refusal && !failure;
-    this.#show([outcome, failure, answer && LookUp.#summary(answer)], [
-      refusal && refusalCard(refusal),
-      isGone && notice("warn", "The refusal that this link names is no longer among the recent ones."),
-      refusal && !context &&
-        el("p", {class: "hint"}, "This limit is not in the policy file, so its present use cannot be looked up."),
-      !key && !context && el("p", {class: "empty"}, "A subject's refusals, use, overrides and blocks will show here."),
-      ...answer ? explanationView(answer, refusal, this.#changeButton) : [],
+    const answer = explained.value;
+    this.#refusal = found.value?.refusal;
+    if (answer) this.#adoptContext(target, answer.context);
+    this.#show([outcome, explained.failure ?? found.failure, answer && LookUp.#summary(answer)], [
+      ...found.value ? refusalView(found.value) : [],
+      !target.key && !target.context &&
+        el("p", {class: "empty"}, "A subject's refusals, use, overrides and blocks will show here."),
+      ...answer ? explanationView(answer, this.#refusal, this.#changeButton) : [],
     ]);
+  }
+
+  /** Puts the server's form of the context into the URL and the box. @param {LookUpTarget} target @param {string} context */
+  #adoptContext(target, context) {
+    if (context === target.context) return;
+    history.replaceState(null, "", fragmentOf({context, key: target.key}));
+    if (this.#input.value === target.context) this.#input.value = context;
   }
 
   /** @param {string} query */
@@ -101,7 +91,7 @@ class LookUp {
       /** @type {Explanation} */
       const answer = await api.call("v1/explain", {query});
       if (!isCurrent()) return;
-      LookUp.#pushUrl(fragmentOf({context: answer.context, refusal: null}));
+      LookUp.#pushUrl(fragmentOf({context: answer.context, key: null}));
       this.#input.value ||= answer.context;
       this.#show([LookUp.#summary(answer)], explanationView(answer, undefined, this.#changeButton));
     } catch (error) {
@@ -112,17 +102,23 @@ class LookUp {
   }
 
   /**
-   * Prefers the newest record of the refusal. A record with other attributes would not match the limits shown below it.
-   * @param {RefusalKey} key @param {string | null} context @param {Explanation | undefined} answer
+   * Prefers the newest record of the refusal. A record with another context would not match the limits shown below it,
+   * so it is returned only as the newer one.
+   * @param {LookUpTarget} target @param {Explanation | undefined} answer @returns {Promise<RefusalSearch | undefined>}
    */
-  async #findRefusal(key, context, answer) {
+  async #findRefusal({context, key}, answer) {
+    if (!key) return undefined;
     /** @param {Refusal | undefined} refusal */
-    const matches = (refusal) => refusal && isSameRefusal(refusal, key) && refusal.context === context;
-    const known = [...answer?.refusals ?? [], this.#findListed(key), this.#refusal].find(matches);
-    if (known) return known;
+    const hasKey = (refusal) => refusal && isSameRefusal(refusal, key);
+    const known = [...answer?.refusals ?? [], this.#findListed(key), this.#refusal]
+      .find((refusal) => hasKey(refusal) && refusal?.context === context);
+    if (known) return {refusal: known};
     /** @type {RecentRefusals} */
-    const {refusals, shadow} = await api.call("v1/refusals");
-    return [...refusals, ...shadow].find(matches);
+    const {refusals, shadow, problem} = await api.call("v1/refusals");
+    // The lists have only the most refused subjects. A look-up of the subject finds its refusal under any context.
+    const newest = [...refusals, ...shadow].find(hasKey) ??
+      (answer && (await LookUp.#explain(key.subject))?.refusals.find(hasKey));
+    return newest?.context === context ? {refusal: newest} : {newer: newest, problem};
   }
 
   /** @param {MouseEvent} event */
@@ -166,6 +162,16 @@ class LookUp {
     this.#message.replaceChildren(...present(message));
     this.#result.replaceChildren(...present(content));
     this.#result.ariaBusy = "false";
+  }
+
+  /** @param {string | null} context @returns {Promise<Explanation | undefined>} */
+  static async #explain(context) {
+    return context ? api.call("v1/explain", {subject: context}) : undefined;
+  }
+
+  /** @template T @param {Promise<T>} step @returns {Promise<Attempt<T>>} */
+  static #attempt(step) {
+    return step.then((value) => ({value}), (error) => ({failure: LookUp.#failure(error)}));
   }
 
   /** @param {string} fragment */

@@ -2,8 +2,15 @@
 "use strict";
 /* exported OverrideList */
 
+/**
+ * The API lists entries by policy. This keeps a subject's entries together, with the one for later policies last.
+ * @param {LiveOverride[]} entries
+ */
+const sortedBySubject = (entries) => [...entries].sort((a, b) =>
+  a.subject.localeCompare(b.subject) || Number(a.policy === "*") - Number(b.policy === "*"));
+
 class OverrideList {
-  /** A page can hold 1,000 entries, so it is read this seldom, unless the number of entries changes. */
+  /** A page can hold 1,000 entries, so it is read this seldom, unless their number or the store's state changes. */
   static #maxAgeMillis = 10_000;
   #list = byId("overrides");
   #message = byId("overrides-message");
@@ -15,6 +22,8 @@ class OverrideList {
   /** @type {string | null} */
   #next = null;
   #canWrite = false;
+  /** Whether Redis is failing, so that this instance may lack what others have set. */
+  #isCutOff = false;
   #lastRead = {time: -Infinity, total: 0};
   /** Only the newest request's answer is shown. */
   #requestNumber = 0;
@@ -56,8 +65,11 @@ class OverrideList {
   }
 
   /** @param {Status} status */
-  update({caller, live_overrides: total}) {
+  update({caller, store, live_overrides: total}) {
     this.#canWrite = caller.role === "write";
+    const isCutOff = store.kind === "redis" && store.state !== "available";
+    if (isCutOff !== this.#isCutOff) this.#lastRead.time = -Infinity;
+    this.#isCutOff = isCutOff;
     const time = performance.now();
     if (total === this.#lastRead.total && time - this.#lastRead.time < OverrideList.#maxAgeMillis) return;
     this.#lastRead = {time, total};
@@ -94,7 +106,8 @@ class OverrideList {
     const columns = [
       {title: "Subject", cell: (entry) => [lookUpLink(entry.subject), el("small", {}, place(entry), noteText(entry.note))]},
       {title: "Set to", cell: (entry) =>
-        [entry.numbers ?? badge("Blocked", "refused"), !entry.in_effect && el("small", {class: "warn"}, "has no effect")]},
+        [entry.numbers === null ? badge("Blocked", "refused") : numbersText(entry.numbers),
+          !entry.in_effect && el("small", {class: "warn"}, "has no effect")]},
       {title: "Until (UTC)", cell: ({until}) => until ? el("time", {}, utc(until)) : "No end"},
     ];
     if (this.#canWrite) {
@@ -102,9 +115,11 @@ class OverrideList {
         type: "button", class: "small", value: entry.id, "aria-label": `Remove: ${entry.subject} under ${place(entry)}`,
       }, "Remove")});
     }
-    patch(byId("overrides-problem"));
-    patch(this.#list,
-      table(overrides, pageNumber > 1 ? "There are no more." : "There are no live overrides or blocks.", columns));
+    patch(byId("overrides-problem"), this.#isCutOff &&
+      notice("warn", "The store is failing, so changes made through other instances may be missing."));
+    const none = this.#isCutOff ? "This instance knows of no live overrides or blocks."
+      : "There are no live overrides or blocks.";
+    patch(this.#list, table(sortedBySubject(overrides), pageNumber > 1 ? "There are no more." : none, columns));
     patch(byId("overrides-page"), `Page ${pageNumber}`);
     byId("overrides-pages").hidden = pageNumber === 1 && next === null;
     byId("overrides-previous").toggleAttribute("disabled", pageNumber === 1);

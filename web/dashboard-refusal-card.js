@@ -1,6 +1,6 @@
 // Shows refusals as the server recorded them: one in full, or several as a table.
 "use strict";
-/* exported refusalCard, refusalTable */
+/* exported refusalView, refusalTable */
 
 /** @param {Refusal} refusal */
 function reasonLabel({reason, blocked_on: blockedOn}) {
@@ -48,6 +48,23 @@ function refusalCard(refusal) {
       fact("Last refusal", `${utcClock(refusal.last_ms)} UTC`),
       wait !== null && fact("Wait at that time", span(wait)),
       fact("Recent refusals", count(refusal.refusals))));
+}
+
+/** The refusal that a URL names, or what became of it. @param {RefusalSearch} search @returns {Child[]} */
+function refusalView({refusal, newer, problem}) {
+  if (refusal) {
+    return [refusalCard(refusal), refusal.context === null &&
+      el("p", {class: "hint"}, "This limit is not in the policy file, so its present use cannot be looked up.")];
+  }
+  if (newer) {
+    return [notice("warn", "A newer refusal of the same limit and subject, with other attributes, has replaced the one ",
+      "that this link names. ", refusalLink(newer, "Show the newer refusal"))];
+  }
+  if (problem) {
+    return [notice("warn", "This instance does not have the refusal that this link names, and other instances' ",
+      "refusals are missing: ", literal(problem))];
+  }
+  return [notice("warn", "The refusal that this link names is no longer among the recent ones.")];
 }
 
 /** Each subject is a link to its refusal. @param {Refusal[]} refusals @param {string} whenEmpty */

@@ -33,8 +33,7 @@ class RefusalLists {
     const request = this.#request = api.call("v1/refusals");
     const draw = await request.then(
       (answer) => () => this.#draw(answer, limits.some(({shadow}) => shadow)),
-      (error) => () => patch(byId("most-refused-problem"),
-        notice("warn", `This list is out of date: ${messageOf(error)}.`)));
+      (error) => () => RefusalLists.#warn(`This list is out of date: ${messageOf(error)}.`));
     if (request !== this.#request) return;
     this.#request = null;
     this.#pause.whenResumed(this, draw);
@@ -46,10 +45,15 @@ class RefusalLists {
     const fleet = instances > 0 ? `All instances, ${count(instances)} with refusals` : "All instances";
     patch(byId("most-refused-scope"), scope === "fleet" ? fleet : "This instance");
     patch(byId("shadow-refused-scope"), scope === "fleet" ? "All instances" : "This instance");
-    patch(byId("most-refused-problem"),
-      problem && notice("warn", "Other instances' refusals are missing: ", literal(problem)));
-    patch(byId("most-refused"), refusalTable(refusals, "Nobody has been refused lately."));
-    patch(byId("shadow-refused"), refusalTable(shadow, "No shadow policy would have refused anybody lately."));
+    RefusalLists.#warn(problem && `Other instances' refusals are missing: ${escapeInvisible(problem)}`);
+    const where = problem ? " on this instance" : "";
+    patch(byId("most-refused"), refusalTable(refusals, `Nobody has been refused lately${where}.`));
+    patch(byId("shadow-refused"), refusalTable(shadow, `No shadow policy would have refused anybody lately${where}.`));
     byId("shadow-card").hidden = !hasShadowPolicy && shadow.length === 0;
+  }
+
+  /** Both lists come from one answer, so they share its problem. @param {string | null} text */
+  static #warn(text) {
+    for (const id of ["most-refused-problem", "shadow-refused-problem"]) patch(byId(id), text && notice("warn", text));
   }
 }

@@ -1,4 +1,7 @@
-// The admin API's JSON, and the dashboard's own types. A subject is opaque text: the page never parses one.
+// The admin API's JSON, and the dashboard's own types.
+//
+// A subject is whom one limit counts, or one override or block names: `tenant=acme`. A context is all the attributes of
+// a request or a look-up: `plan=pro,tenant=acme`. Both are opaque text, which the page never parses.
 interface Status {
   version: string; instance: string; time_ms: number; started_ms: number; live_overrides: number;
   store: {
@@ -36,23 +39,34 @@ interface RecentRefusals {
 interface LimitUsage {
   policy: string; name: string; subject: string; algorithm: string; shadow: boolean; rate: string;
   limit?: number; used?: number; remaining?: number; reset_after_ms?: number;
-  unit?: string; overage?: number | "unlimited"; overage_used?: number; source: Source; untested: string[];
+  unit?: string; overage?: number | "unlimited"; overage_used?: number; source: Source;
+  /** The attributes that the look-up did not give, and that could change this line's numbers. */
+  untested: string[];
+  /** The attributes that the look-up did not give, and on which an operator's block might refuse the subject. */
+  untested_blocks: string[];
   block: { by: "limit" | "operator"; until: string | null; offences?: number; when?: string; note?: string } | null;
 }
 interface LiveOverride {
   id: string; kind: "block" | "override"; policy: string; limit: string | null; subject: string;
-  numbers: string | null; until: string | null; note: string; in_effect: boolean; except?: string[];
+  numbers: string | null; until: string | null; note: string; in_effect: boolean;
 }
 interface Explanation { context: string; limits: LimitUsage[]; notes: string[]; refusals: Refusal[]; blocks: LiveOverride[] }
 
 interface AdminRequest {
-  subject?: string; query?: string; policy?: string; limit?: string; id?: string;
+  /** The API takes a subject or a context in this one field. */
+  subject?: string;
+  query?: string; policy?: string; limit?: string; id?: string;
   limits?: Record<string, string>; for?: string; note?: string;
 }
 
+/** Names a refusal. The server keeps only the newest refusal of each key. */
 type RefusalKey = Pick<Refusal, "policy" | "limit" | "subject">;
 /** What a look-up's URL names: attributes to explain, a refusal to show, or both. */
-interface LookUpTarget { context: string | null; refusal: RefusalKey | null }
+interface LookUpTarget { context: string | null; key: RefusalKey | null }
+/** The refusal that a URL names, or else the newer one that replaced it, or else why some refusals could not be read. */
+interface RefusalSearch { refusal?: Refusal; newer?: Refusal; problem?: string | null }
+/** The value of a step that may fail, or the notice of its failure. */
+interface Attempt<T> { value?: T; failure?: Node }
 
 /** A field with `choices`, as values and labels, is a menu; any other is a text box. */
 interface DialogField {

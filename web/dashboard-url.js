@@ -3,8 +3,8 @@
 /* exported fragmentOf, targetOf, lookUpLink, refusalLink, isSameRefusal */
 
 /** @param {LookUpTarget} target */
-function fragmentOf({context, refusal}) {
-  const fields = {subject: context, policy: refusal?.policy, limit: refusal?.limit, refused: refusal?.subject};
+function fragmentOf({context, key}) {
+  const fields = {context, policy: key?.policy, limit: key?.limit, subject: key?.subject};
   // The characters that are common in subjects stay readable.
   /** @param {string} text */
   const encode = (text) => encodeURIComponent(text).replace(/%(3D|2C|3A|2F|40)/g, decodeURIComponent);
@@ -14,15 +14,16 @@ function fragmentOf({context, refusal}) {
 /** @param {string} fragment @returns {LookUpTarget} */
 function targetOf(fragment) {
   const fields = new URLSearchParams(fragment.slice(1));
-  const [context, policy, limit, subject] = ["subject", "policy", "limit", "refused"].map((name) => fields.get(name));
-  return {context: context || null, refusal: policy ? {policy, limit: limit ?? "", subject: subject ?? ""} : null};
+  const [context, policy, limit, subject] = ["context", "policy", "limit", "subject"].map((name) => fields.get(name));
+  return {context: context || null, key: policy ? {policy, limit: limit ?? "", subject: subject ?? ""} : null};
 }
 
-/** @param {string} subject */
-const lookUpLink = (subject) => el("a", {href: fragmentOf({context: subject, refusal: null})}, literal(subject));
+/** Links to a look-up whose whole context is this subject. @param {string} subject */
+const lookUpLink = (subject) => el("a", {href: fragmentOf({context: subject, key: null})}, literal(subject));
 
-/** @param {Refusal} refusal */
-const refusalLink = (refusal) => el("a", {href: fragmentOf({context: refusal.context, refusal})}, literal(refusal.subject));
+/** @param {Refusal} refusal @param {Child} label */
+const refusalLink = (refusal, label = literal(refusal.subject)) =>
+  el("a", {href: fragmentOf({context: refusal.context, key: refusal})}, label);
 
 /** @param {RefusalKey} a @param {RefusalKey} b */
 const isSameRefusal = (a, b) => a.policy === b.policy && a.limit === b.limit && a.subject === b.subject;

@@ -73,7 +73,7 @@ def test_a_read_only_token_is_named_and_is_offered_no_change(page, serve):
         page.wait_for_text("#overrides", "tenant=acme")
         return page.each("#board button", "node.innerText")
 
-    page.visit(penstock, "Locked", "#subject=tenant=acme")
+    page.visit(penstock, "Locked", "#context=tenant=acme")
     assert sign_in("the-reader-token-0123") == ["Look up"]
     assert page.text("#caller").splitlines() == ["Signed in as support", "Read-only"]
     page.click("#sign-out")
@@ -204,7 +204,9 @@ def test_rates_add_up_to_the_checks_across_an_outage_and_a_restart(page, serve):
 
 def test_store_health_scope_policies_and_schemes(page, serve, running, tmp_path):
     redis = running(RedisServer(tmp_path))
-    penstock = serve(POLICY | {"store": {"url": redis.url, "timeout": "5s"}})
+    trial = {"per": "team", "mode": "shadow", "limits": {"all": "3/366d"}}
+    penstock = serve(POLICY | {"store": {"url": redis.url, "timeout": "5s"},
+                               "policies": POLICY["policies"] | {"trial": trial}})
     page.visit(penstock)
     page.wait_for_text("#most-refused-scope", "All instances")
     assert page.text("#look-up-scope") == page.text("#overrides-scope") == "All instances"
@@ -219,4 +221,9 @@ def test_store_health_scope_policies_and_schemes(page, serve, running, tmp_path)
               "the store's alert")
     page.wait_for_text("#most-refused-problem", "Other instances' refusals are missing")
     assert page.text("#most-refused-scope") == "This instance"
+    assert "Other instances' refusals are missing" in page.text("#shadow-refused-problem")
+    assert page.text("#most-refused") == "Nobody has been refused lately on this instance."
+    assert page.text("#shadow-refused") == "No shadow policy would have refused anybody lately on this instance."
+    page.wait_for_text("#overrides-problem", "changes made through other instances may be missing")
+    assert page.text("#overrides") == "This instance knows of no live overrides or blocks."
     assert page.errors() == []

@@ -76,10 +76,35 @@ def test_a_limit_is_raised_for_a_while_and_the_override_is_listed_and_removed(pa
     assert admin(penstock, "overrides")["overrides"] == []
     assert "the file's override" in page.text(".limit-card")
 
+
+def test_a_lowered_concurrency_limit_is_put_in_true_and_plain_words(page, penstock):
     page.look_up("queue=mail")
-    page.propose("Raise: jobs / running")
-    page.confirm(numbers="20")
-    assert used(page)[0] == "0 of 20 used"
+    assert "whether it is higher or lower" in page.propose("Raise: jobs / running")
+    assert (page.text("#change-title"), page.text("#change-confirm")) == (
+        "Raise or lower this limit for a while", "Set limit")
+    page.confirm(numbers="1")
+    assert used(page)[0] == "0 of 1 used"
+    outcome = page.text("#look-up-message")
+    assert "Set jobs / running to 1 at once for queue=mail" in outcome and "It was 2 at once." in outcome
+    page.wait_for_text("#overrides", "1 at once")
+    assert "gives queue=mail 1 at once" in page.propose("Remove: queue=mail under jobs / running")
+
+
+def test_a_blocks_entry_for_later_policies_is_named_so_and_is_removed_alone(page, penstock):
+    admin(penstock, "block", subject="tenant=acme")
+    page.look_up("queue=mail")
+    assert "only the enforced policies that read these attributes" in page.propose("Block: jobs / running")
+    page.confirm()
+    page.wait_for_text("#overrides", "queue=mail")
+    assert [row[0].splitlines() for row in page.rows("#overrides")] == [
+        ["queue=mail", "jobs"], ["queue=mail", "policies added later"],
+        ["tenant=acme", "api"], ["tenant=acme", "search"], ["tenant=acme", "policies added later"]]
+
+    assert "one entry of the operator's block" in page.propose("Remove: queue=mail under policies added later")
+    page.confirm()
+    assert page.text("#overrides-message") == (
+        "Removed the block of queue=mail under policies added later. Any block that it has under another policy stays.")
+    assert page.states()["jobs / running"] == "Blocked"
 
 
 def test_a_block_names_the_address_and_is_lifted_by_policy_or_everywhere(page, penstock):
@@ -88,7 +113,7 @@ def test_a_block_names_the_address_and_is_lifted_by_policy_or_everywhere(page, p
 
     page.look_up("email=ann@example.com ip=203.0.113.7")
     text = page.propose("Block: login / address")
-    assert "every request with ip=203.0.113.7," in text and "ann@" not in text
+    assert "requests with ip=203.0.113.7," in text and "ann@" not in text
     page.confirm(note="guessing")
     assert page.states()["login / address"] == "Blocked"
     assert allowed() == [False, False]

@@ -4,7 +4,7 @@ import re
 import pytest
 from selenium.webdriver.common.keys import Keys
 
-from parts.dashboard import Dashboard, spend
+from parts.dashboard import Dashboard, admin, spend
 
 SECRET = "sk-live-0123456789"
 POLICY = {"attributes": {"key": {"secret": True}}, "policies": {
@@ -86,7 +86,7 @@ def test_a_look_up_has_a_url_that_reload_back_and_forward_follow(page, serve):
 
     page.choose("tenant=a&b+c")
     page.look_up("other")
-    assert page.driver.current_url == url + "#subject=tenant=other"
+    assert page.driver.current_url == url + "#context=tenant=other"
     page.driver.back()
     wait_for_view("tenant=a&b+c", True)
     page.driver.refresh()
@@ -98,7 +98,43 @@ def test_a_look_up_has_a_url_that_reload_back_and_forward_follow(page, serve):
     page.driver.forward()
     wait_for_view("tenant=other", False)
 
-    page.driver.get(url + "#subject=tenant=other&policy=api&limit=all&refused=tenant=other")
+    page.driver.get(url + "#context=tenant=other&policy=api&limit=all&subject=tenant=other")
     page.wait_for_text("#look-up-result", "no longer among the recent ones")
     assert "1 of 3 used" in page.text(".limit-card")
     assert page.errors() == []
+
+
+@pytest.mark.parametrize("busier_tenants", [0, 20], ids=["listed", "not among the most refused"])
+def test_a_link_to_a_replaced_refusal_leads_to_the_newer_one(page, serve, busier_tenants):
+    penstock = serve({"policies": {"api": {"per": "tenant", "limits": {"all": "3/366d"},
+                                           "overrides": [{"when": {"plan": "pro"}, "limits": {"all": "5/366d"}}]}}})
+    spend(penstock, tenant="acme", plan="free")
+    page.visit(penstock)
+    page.choose("tenant=acme")
+    assert spend(penstock, times=6, tenant="acme", plan="pro")[-1] is False
+    for number in range(busier_tenants):
+        spend(penstock, times=15, tenant=f"busy-{number}")
+    listed = [refusal["subject"] for refusal in admin(penstock, "refusals")["refusals"]]
+    assert ("tenant=acme" in listed) == (busier_tenants == 0)
+
+    page.driver.refresh()
+    page.wait_for_text("#look-up-result", "has replaced the one that this link names")
+    assert "no longer" not in page.text("#look-up-result")
+    page.choose("Show the newer refusal", "#look-up-result")
+    assert page.box() == "plan=pro,tenant=acme"
+    assert "under a limit of 5/366d" in page.text(".refusal-card .reason")
+
+
+def test_a_block_on_some_address_leaves_a_tenants_numbers_on_show(page, serve):
+    penstock = serve(POLICY)
+    spend(penstock, times=1, tenant="acme")
+    admin(penstock, "block", subject="ip=203.0.113.7", policy="api")
+    page.visit(penstock)
+    page.look_up("tenant=acme")
+    assert page.states() == {"api / all": "May be blocked by ip"}
+    assert "1 of 3 used" in page.text(".limit-card")
+    assert (len(page.each(".limit-card .bar", "0")), page.each(".limit-card .good", "0")) == (1, [])
+    assert "could not test" not in page.propose("Raise: api / all")
+    page.click("#change-cancel")
+    page.look_up(page.box() + " ip=192.0.2.1")
+    assert page.states() == {"api / all": "Has room"}

@@ -57,7 +57,7 @@ def test_a_refusal_under_an_override_shows_that_overrides_numbers(page, refuser)
     page.choose("tenant=acme")
     assert page.text(".refusal-card .reason") == "It had used 100 of 100, under a limit of 100/h."
     assert "the file's override where plan is 'pro'" in page.text(".refusal-card")
-    assert page.states()["api / hour"] == "Used up"
+    assert page.states() == {"api / hour": "Used up", "api / year": "Room left, but refused elsewhere"}
     assert "100 of 100 used" in page.text(".limit-card")
 
     page.look_up("acme")
@@ -81,12 +81,13 @@ def test_a_tenant_whose_address_is_blocked_never_has_room(page, refuser):
     assert re.search(r"ip=203.0.113.7 under search, until .* UTC \(scraping\)", page.text(".block"))
 
     page.look_up("user=globex")
-    assert page.states() == {"search / all": "Depends on ip"}
+    assert page.states() == {"search / all": "Refused lately"}
+    assert "An operator has blocks on ip" in page.text(".limit-card")
     assert "blocked by an operator" in page.text("#look-up-refusals")
     page.choose("user=globex", "#look-up-refusals")
     assert "blocks on ip=203.0.113.7" in page.propose("Unblock: ip=203.0.113.7")
     page.confirm()
-    assert page.states() == {"search / all": "Not used up"}
+    assert page.states() == {"search / all": "Room left, but refused lately"}
     wait_for(lambda: spend(refuser, "search", times=1, user="globex", ip="203.0.113.7") == [True], "the block to end")
 
 
