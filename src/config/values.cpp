@@ -144,7 +144,7 @@ void read_secret(const Node& section, const std::string& key, const Context& con
     if (!suffix.empty() && !secret.empty() &&
         context.skips_secret(node->place(), fmt::format("{} {}", name, quote(secret)))) {
       // Two stand-ins are equal if they name the same place, as the secrets would be.
-      secret = sha256_hex(name.substr(key.size()) + secret);
+      secret = sha256_hex(fmt::format("{} {}", suffix, secret));
     } else if (suffix == "_file") {
       secret = std::string(trim_unicode(context.read(*node, max_secret_bytes)));
     } else if (suffix == "_env") {

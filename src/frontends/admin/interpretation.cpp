@@ -86,8 +86,10 @@ bool has_parts(std::string_view context, std::string_view subject) {
     const auto is_boundary = [&](std::size_t index) {
       return index >= context.size() || context[index] == ',' || context[index] == '\n';
     };
-    while (at != std::string_view::npos &&
-           !((at == 0 || is_boundary(at - 1)) && is_boundary(at + part.size()))) {
+    const auto is_whole_part = [&] {
+      return (at == 0 || is_boundary(at - 1)) && is_boundary(at + part.size());
+    };
+    while (at != std::string_view::npos && !is_whole_part()) {
       at = context.find(part, at + 1);
     }
     if (at == std::string_view::npos) {
