@@ -80,6 +80,7 @@ void RefusalSync::notify() {
 
 engine::RefusalList RefusalSync::of_this_instance(const engine::RefusalFilter& filter) const {
   std::vector<const engine::RecentRefusals*> threads;
+  threads.reserve(metrics_.threads.size());
   for (const engine::ThreadMetrics& thread : metrics_.threads) {
     threads.push_back(&thread.recent_refusals);
   }
