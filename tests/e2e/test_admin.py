@@ -168,7 +168,9 @@ def test_unblock_lifts_a_limits_own_block_and_keeps_its_use(penstock):
     earn_block(penstock)
     block = explain(penstock, "user=eve")["block"]
     assert block["by"] == "limit" and 3400 < seconds_until(block["until"]) <= 3601
-    assert command(penstock, "unblock user=eve").splitlines()[0] == "Lifted the block of login/tries for user=eve"
+    assert command(penstock, "unblock user=eve").splitlines() == [
+        "Lifted the block of login/tries for user=eve", "",
+        "note: login/tries still has 1 of 1 used, so its next refusal starts another block; reset it, or raise it"]
     line = explain(penstock, "user=eve")
     assert (line["block"], line["used"]) == (None, 1)
 
